@@ -1,0 +1,46 @@
+"""The command line: its commands, and how failures become messages and exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from bench import __version__
+from bench.cli.doctor import doctor
+from bench.cli.listing import list_all
+from bench.cli.run import run
+from bench.cli.show import show
+from bench.errors import BenchError, MachineError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("list")(list_all)
+app.command()(run)
+app.command()(show)
+app.command()(doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"launchbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """CUDA Graphs, fusion or a persistent kernel: measure what each buys on your GPU."""
+
+
+def main() -> None:
+    try:
+        app()
+    except BenchError as error:
+        print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except MemoryError:
+        print("Out of host memory. Free some, or choose a smaller case.", file=sys.stderr)
+        sys.exit(MachineError.exit_code)

@@ -1,0 +1,22 @@
+import typer
+
+from bench.cli.output import JsonOption, print_all, print_json
+from bench.errors import MachineError
+
+
+def doctor(as_json: JsonOption = False) -> None:
+    """Say what this machine can run, and how to mend what it cannot."""
+    from bench.measure.diagnosis import diagnose
+    from bench.publish.tables import table
+
+    diagnosis = diagnose()
+    if as_json:
+        print_json(diagnosis)
+    else:
+        rows = (
+            [f"{part.name} ", "yes " if part.works else "no ", part.detail]
+            for part in diagnosis.parts
+        )
+        print_all([table(["<part", "<works", "<detail"], rows), "", diagnosis.conclusion])
+    if not diagnosis.can_run:
+        raise typer.Exit(MachineError.exit_code)

@@ -1,0 +1,132 @@
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bench.cli.output import JsonOption, console, print_all, print_json
+from bench.errors import BenchError, CheckError, UsageError
+from bench.records.summary import read_summary
+
+MAX_ROUNDS = 100_000
+MAX_BATCH = 100_000
+INTERRUPTED = 130
+
+
+class Traces(StrEnum):
+    small = "small"
+    all = "all"
+    none = "none"
+
+
+def run(
+    case: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A case's name, a glob over the shipped cases, or a TOML file. Repeatable."
+        ),
+    ] = None,
+    all_cases: Annotated[bool, typer.Option("--all", help="The study's twelve cases.")] = False,
+    variant: Annotated[
+        list[str] | None, typer.Option(help="Only this variant, and the floors. Repeatable.")
+    ] = None,
+    device: Annotated[
+        str, typer.Option(help="auto, cpu (the emulator) or a GPU's number.")
+    ] = "auto",
+    rounds: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=MAX_ROUNDS, help="Default: 21, or more until ratios are within 1%."
+        ),
+    ] = None,
+    batch: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_BATCH, help="Default: 32 calls, or fewer of a slow variant."),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(min=0, max=2**32 - 1, help="For inputs, layouts and order. Default: 0."),
+    ] = None,
+    traces: Annotated[
+        Traces | None, typer.Option(help="Which traces to save. Default: small, up to 128 rows.")
+    ] = None,
+    keep_arrays: Annotated[
+        bool, typer.Option("--keep-arrays", help="Save the input and each variant's output.")
+    ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish the run in --out, or the last unfinished one.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. Default: results/<run_id>.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Prove variants right on some cases, time them, and write a run folder."""
+    if not (case or all_cases or resume):
+        raise UsageError("Say what to run: --case NAME, or --all. `list` shows the cases.")
+    from bench.measure.request import resolve_request
+
+    request = resolve_request(
+        case or [],
+        all_cases=all_cases,
+        out=out,
+        resume=resume,
+        variants=variant,
+        rounds=rounds,
+        batch=batch,
+        seed=seed,
+        traces=traces and traces.value,
+        keep_arrays=keep_arrays or None,
+    )
+
+    from bench.cli.progress import progress_bar
+    from bench.devices.selection import open_device
+    from bench.measure.suite import begin_summary, run_suite
+    from bench.publish.terminal import body, heading
+    from bench.records.folder import default_folder
+
+    if device == "auto" and request.resumed and request.resumed.emulated:
+        device = "cpu"
+    opened = open_device(device, request.settings.seed)
+    summary = begin_summary(request, opened)
+    folder = request.out or default_folder(summary.run_id)
+    console(stderr=as_json).print(heading(summary), soft_wrap=True)
+    with _advising_resume(folder), progress_bar(summary.unfinished) as on_stage:
+        run_suite(request, opened, summary, folder, on_stage)
+
+    if as_json:
+        print_json(summary)
+    else:
+        print_all([*body(summary), ""])
+    print(f"Saved in {folder}", file=sys.stderr)
+    if failed := [name for name, record in summary.cases.items() if record.failed]:
+        raise CheckError(
+            f"Checks failed in {', '.join(failed)}. A variant that fails is not timed."
+        )
+
+
+@contextmanager
+def _advising_resume(folder: Path) -> Iterator[None]:
+    def advice() -> str:
+        try:
+            kept = read_summary(folder)
+        except UsageError:
+            return "Nothing was saved."
+        return (
+            f"{len(kept.cases)} of {len(kept.settings.cases)} cases are saved. For the rest, "
+            f"run again with --resume --out {shlex.quote(str(folder))}"
+        )
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"Interrupted. {advice()}", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
+    except BenchError as error:
+        if not isinstance(error, UsageError):
+            error.add_note(advice())
+        raise

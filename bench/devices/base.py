@@ -1,0 +1,107 @@
+"""What the measuring code needs of any device."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from bench.plan import Array, Buffer, Kernel, Launch, Mode, Plan, pack_arguments
+from bench.records.summary import Environment, GpuState, KernelResources, Setup
+
+if TYPE_CHECKING:
+    from bench.devices.calls import Instruments
+
+POISON_BYTE = 0xFF  # four of them are a NaN
+
+
+class Memory(ABC):
+    """Gives each buffer one fixed address from its first use until `release`."""
+
+    def __init__(self) -> None:
+        self._addresses: dict[Buffer, int] = {}
+
+    def address_of(self, buffer: Buffer) -> int:
+        if buffer not in self._addresses:
+            self._addresses[buffer] = self._allocate(buffer)
+            self.reset(buffer)
+        return self._addresses[buffer]
+
+    def reset(self, buffer: Buffer) -> None:
+        if buffer.initial is None:
+            self._poison(self.address_of(buffer), buffer.nbytes)
+        else:
+            self.write(buffer, buffer.initial)
+
+    def write(self, buffer: Buffer, values: Array) -> None:
+        self._copy(self.address_of(buffer), values.ctypes.data, buffer.nbytes)
+
+    def read(self, buffer: Buffer) -> Array:
+        values = np.empty(buffer.count, buffer.dtype)
+        self._copy(values.ctypes.data, self.address_of(buffer), buffer.nbytes)
+        return values
+
+    def release(self) -> None:
+        self._addresses.clear()
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def _allocate(self, buffer: Buffer) -> int: ...
+
+    @abstractmethod
+    def _poison(self, address: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def _copy(self, destination: int, source: int, nbytes: int) -> None: ...
+
+
+class PackedArguments:
+    """A launch's arguments as the driver takes them: an array of pointers to their bytes."""
+
+    def __init__(self, launch: Launch, memory: Memory) -> None:
+        self._values = list(pack_arguments(launch, memory.address_of))
+        self._pointers = np.array([value.ctypes.data for value in self._values], np.uint64)
+        self.address: int = self._pointers.ctypes.data
+
+
+@dataclass
+class Program:
+    """A plan that is ready to run in either mode."""
+
+    plan: Plan
+    run: Callable[[Mode], None]
+    graph_nodes: int
+    graph_dot: str
+    # The rest comes from a GPU only.
+    calls: dict[Mode, Array] = field(default_factory=dict)
+    setup: Setup | None = None
+    resources: list[KernelResources] = field(default_factory=list)
+
+
+class Device(Protocol):
+    sms: int
+    l2_bytes: int
+    memory: Memory
+
+    @property
+    def instruments(self) -> "Instruments | None":
+        """None on a device whose time means nothing."""
+
+    def environment(self) -> Environment: ...
+
+    def state(self) -> GpuState | None: ...
+
+    def blocks_per_sm(self, kernel: Kernel) -> int: ...
+
+    def load(self, plan: Plan) -> Program: ...
+
+    def release(self) -> None:
+        """Frees every loaded program and every buffer."""
+
+
+def host_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -1,0 +1,83 @@
+"""The emulator as a device. Each launch gets the next seed, and so another interleaving."""
+
+import ctypes
+import itertools
+from pathlib import Path
+
+from bench.devices.base import Memory, PackedArguments, Program
+from bench.devices.build_cache import source_hash
+from bench.devices.emulator.compiler import compiler_version, load_module, load_scheduler
+from bench.devices.emulator.memory import HostMemory
+from bench.errors import CheckError, UnsupportedError
+from bench.paths import KERNELS
+from bench.plan import Kernel, Launch, Mode, Module, Plan
+from bench.records.summary import Environment
+
+_BLOCKS_PER_SM = 2
+
+
+class Emulator:
+    instruments = None
+    l2_bytes = 0
+
+    def __init__(
+        self, kernels: Path = KERNELS, seed: int = 0, sms: int = 8, resident: int | None = None
+    ) -> None:
+        """`resident` lets fewer blocks run at once than plans are told, as on a busy GPU."""
+        self.sms = sms
+        self._host_memory = HostMemory()
+        self.memory: Memory = self._host_memory
+        self._kernels = kernels
+        self._resident = resident or sms * _BLOCKS_PER_SM
+        self._scheduler = load_scheduler()
+        self._libraries: dict[Module, ctypes.CDLL] = {}
+        self._seeds = itertools.count(seed)
+
+    def environment(self) -> Environment:
+        return Environment(
+            sms=self.sms,
+            versions={"g++": compiler_version()},
+            kernel_sha256=source_hash(self._kernels),
+        )
+
+    def state(self) -> None:
+        return None
+
+    def blocks_per_sm(self, kernel: Kernel) -> int:
+        return _BLOCKS_PER_SM
+
+    def load(self, plan: Plan) -> Program:
+        if len(plan.launches) < len(plan.steps):
+            raise UnsupportedError("cuDNN runs on a GPU only")
+        # As in a CUDA graph, the arguments are frozen now; stream mode packs them at each launch.
+        graph = [(launch, PackedArguments(launch, self.memory)) for launch in plan.launches]
+
+        def run(mode: Mode) -> None:
+            for launch, frozen in graph:
+                packed = frozen if mode == "graph" else PackedArguments(launch, self.memory)
+                # A cooperative launch waits until its whole grid can be resident.
+                resident = launch.blocks if launch.cooperative else self._resident
+                self.run_grid(launch.kernel, launch.blocks, packed.address, resident)
+
+        return Program(plan, run, len(graph), _dot(plan.launches))
+
+    def run_grid(self, kernel: Kernel, blocks: int, arguments: int, resident: int) -> None:
+        if kernel.module not in self._libraries:
+            self._libraries[kernel.module] = load_module(kernel.module, self._kernels)
+        library = self._libraries[kernel.module]
+        failure = self._scheduler.run_grid(
+            *(library[f"run_{kernel.name}"], arguments, library.shared_anchor),
+            *(blocks, kernel.threads, resident, self.sms, next(self._seeds) % 2**32),
+        )
+        self._host_memory.check_guards(kernel.name)
+        if failure:
+            raise CheckError(f"kernel {kernel.name} stopped: {failure.decode()}")
+
+    def release(self) -> None:
+        self.memory.release()
+
+
+def _dot(launches: list[Launch]) -> str:
+    nodes = [f'node_{at} [label="{launch.kernel.name}"];' for at, launch in enumerate(launches)]
+    edges = [f"node_{at - 1} -> node_{at};" for at in range(1, len(launches))]
+    return "\n".join(["digraph emulated {", *nodes, *edges, "}\n"])

@@ -1,0 +1,113 @@
+"""Opens the device that --device names. A GPU that does not work is an error, never a fallback."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bench.devices.base import Device
+from bench.errors import MachineError, UsageError
+from bench.paths import KERNELS
+
+if TYPE_CHECKING:
+    from bench.devices.cuda import Gpu
+
+OLDEST_ARCHITECTURE = 75
+INSTALL_CURE = (
+    "In the checkout, run: pip install '.[cu13]' (or '.[cu12]', in a fresh environment, "
+    "if nvidia-smi shows CUDA 12)."
+)
+_EMULATOR_HINT = "--device cpu runs the checks without a GPU."
+
+
+def has_nvidia_gpu(root: Path = Path("/")) -> bool:
+    """Looks at the hardware, so that a GPU with no working driver still counts."""
+    if any(root.glob("dev/nvidia[0-9]*")) or (root / "usr/lib/wsl/lib/libcuda.so.1").exists():
+        return True
+    return any(
+        (device / "vendor").read_text().strip() == "0x10de"
+        and (device / "class").read_text().startswith("0x03")  # display and 3D controllers
+        for device in root.glob("sys/bus/pci/devices/*")
+    )
+
+
+def open_device(choice: str, seed: int = 0, kernels: Path = KERNELS) -> Device:
+    """The seed picks the emulator's interleavings."""
+    if choice == "cpu" or (choice == "auto" and not has_nvidia_gpu()):
+        from bench.devices.emulator.device import Emulator
+
+        return Emulator(kernels, seed)
+    if choice != "auto" and not choice.isdecimal():
+        raise UsageError(f"--device takes auto, cpu or a GPU's number, not '{choice}'.")
+    if os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0"):
+        raise UsageError(
+            "CUDA_LAUNCH_BLOCKING is set, which makes every launch wait and every timing "
+            "meaningless. Unset it."
+        )
+    ordinal = 0 if choice == "auto" else int(choice)
+    if not has_nvidia_gpu():
+        raise MachineError(f"This machine has no NVIDIA GPU. {_EMULATOR_HINT}")
+    gpu = open_gpu(ordinal)
+    with _cuda_packages():
+        from bench.devices.cuda import CudaDevice
+        from bench.devices.cupy_backend import CupyBackend
+
+        backend = CupyBackend(ordinal, gpu.architecture, kernels)
+    return CudaDevice(gpu, backend)
+
+
+def open_gpu(ordinal: int) -> "Gpu":
+    """Checks that the driver, the compiler and the GPU suit each other."""
+    with _cuda_packages():
+        from cuda.bindings import driver as cu
+
+        from bench.devices import nvrtc
+        from bench.devices.cuda import Gpu
+
+        compiler, architectures = nvrtc.nvrtc_version(), nvrtc.supported_architectures()
+    try:
+        (status,) = cu.cuInit(0)
+    except RuntimeError as error:
+        raise MachineError(
+            "The NVIDIA driver's libcuda.so.1 cannot be loaded. Install the driver; in a "
+            f"container, start it with --gpus all. {_EMULATOR_HINT}"
+        ) from error
+    if status:
+        raise MachineError(
+            f"The NVIDIA driver does not start: {status.name}. Check CUDA_VISIBLE_DEVICES, and "
+            f"that nvidia-smi works; after a driver update, reboot. {_EMULATOR_HINT}"
+        )
+    driver_major = cu.cuDriverGetVersion()[1] // 1000
+    if driver_major < int(compiler.split(".")[0]):
+        raise MachineError(
+            f"The driver supports CUDA {driver_major}, but the CUDA {compiler} packages are "
+            f"installed. Update the driver, or change packages. {INSTALL_CURE}"
+        )
+    count = cu.cuDeviceGetCount()[1]
+    if ordinal >= count:
+        raise MachineError(f"There is no GPU {ordinal}: CUDA sees {count}, numbered from 0.")
+    gpu = Gpu(ordinal)
+    if gpu.architecture < OLDEST_ARCHITECTURE:
+        raise MachineError(
+            f"{gpu.name} is sm_{gpu.architecture}, and the kernels need sm_{OLDEST_ARCHITECTURE} "
+            f"or later. {_EMULATOR_HINT}"
+        )
+    if gpu.architecture not in architectures:
+        raise MachineError(
+            f"NVRTC {compiler} cannot build for {gpu.name} (sm_{gpu.architecture}). "
+            "Run: pip install --upgrade nvidia-cuda-nvrtc"
+        )
+    return gpu
+
+
+@contextmanager
+def _cuda_packages() -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise MachineError(
+            f"This machine has an NVIDIA GPU, but the CUDA packages do not work ({cause}). "
+            f"{INSTALL_CURE} {_EMULATOR_HINT}"
+        ) from error

@@ -1,0 +1,1 @@
+"""Proves variants right and times them."""

@@ -1,0 +1,148 @@
+"""One case from start to end: load, prove, time, change the input, prove again."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bench.devices.base import Device
+from bench.errors import CheckError, UnsupportedError
+from bench.measure.proof import Contender, Proof, load_contender
+from bench.plan import MODES, Array, Mode
+from bench.records.folder import CaseResult
+from bench.records.summary import BASELINES, CaseRecord, Settings
+from bench.workloads.inputs import CHANGED_FIXTURE, TIMED_FIXTURE, fixture_input
+from bench.workloads.layout import Layout
+from bench.workloads.variants import Variant
+
+if TYPE_CHECKING:
+    from bench.measure.rounds import Rounds
+
+SAVED_TRACE_ROWS = 128
+STAGES = ("building", "checking", "timing", "checking again")
+
+
+def run_case(
+    layout: Layout,
+    variants: Sequence[Variant],
+    device: Device,
+    settings: Settings,
+    on_stage: Callable[[str], None] = lambda stage: None,
+) -> CaseResult:
+    run = _CaseRun(layout, device, settings)
+    building, checking, timing, checking_again = STAGES
+    try:
+        on_stage(building)
+        timed_input = fixture_input(layout, TIMED_FIXTURE, settings.seed)
+        # Loading launches each program once, so the input must be there already.
+        device.memory.write(layout.input, timed_input)
+        run.load(variants)
+        on_stage(checking)
+        run.prove(TIMED_FIXTURE, timed_input, MODES)
+        on_stage(timing)
+        run.time()
+        on_stage(checking_again)
+        # State left by the old input would show only in the first launch, so the graph has it now.
+        changed_input = fixture_input(layout, CHANGED_FIXTURE, settings.seed)
+        run.prove(CHANGED_FIXTURE, changed_input, MODES[::-1])
+        return run.finish()
+    finally:
+        device.release()
+
+
+class _CaseRun:
+    def __init__(self, layout: Layout, device: Device, settings: Settings) -> None:
+        self._layout = layout
+        self._device = device
+        self._settings = settings
+        self._result = CaseResult(layout.case.name, _describe(layout))
+        self._contenders: dict[str, Contender] = {}
+        self._arrays: dict[str, Array] = {}
+        self._rounds: Rounds | None = None
+
+    def load(self, variants: Sequence[Variant]) -> None:
+        for variant in variants:
+            try:
+                self._contenders[variant.name] = load_contender(variant, self._layout, self._device)
+            except UnsupportedError as reason:
+                self._result.record.skipped[variant.name] = str(reason)
+
+    def prove(self, fixture: int, values: Array, modes: Sequence[Mode]) -> None:
+        proof = Proof(self._device, self._layout, fixture, values, self._result.validation)
+        for name, contender in list(self._contenders.items()):
+            try:
+                proof.check(contender, modes)
+            except CheckError as fault:
+                self._result.record.failed[name] = str(fault)
+                del self._contenders[name]
+        if fixture == TIMED_FIXTURE and self._settings.keep_arrays:
+            self._arrays = {"input": values} | proof.outputs
+
+    def time(self) -> None:
+        if self._device.instruments is None or not self._contenders:
+            return
+        from bench.measure.rounds import Rounds, Submitter  # numba comes with the CUDA extras only
+
+        submitters = {
+            name: Submitter(contender.program.calls, contender.program.graph_nodes)
+            for name, contender in self._contenders.items()
+        }
+        baseline = BASELINES[self._layout.case.family]
+        self._gpu_before = self._device.state()
+        self._rounds = Rounds(self._device.instruments, submitters, self._settings, baseline)
+        self._gpu_after = self._device.state()
+
+    def finish(self) -> CaseResult:
+        result = self._result
+        for name, contender in self._contenders.items():
+            result.record.passed[name] = contender.worst_error
+            result.record.resources[name] = contender.program.resources
+            result.graph_nodes[name] = contender.program.graph_nodes
+            result.files[f"graphs/{result.name}/{name}.dot"] = contender.program.graph_dot.encode()
+            self._add_traces(contender)
+        if self._rounds and self._contenders:
+            self._add_timings(self._rounds)
+        if self._arrays:
+            self._add_arrays()
+        return result
+
+    def _add_traces(self, contender: Contender) -> None:
+        result, saving = self._result, self._settings.traces
+        saved = saving == "all" or (saving == "small" and self._layout.rows <= SAVED_TRACE_ROWS)
+        emulated = self._device.instruments is None
+        for file, trace in contender.traces.items():
+            result.traces.append(trace.record(result.name, file, emulated=emulated, saved=saved))
+            if saved:
+                result.files[f"traces/{result.name}/{file}"] = trace.to_csv()
+
+    def _add_timings(self, rounds: "Rounds") -> None:
+        result = self._result
+        samples, timings = rounds.outcome(list(self._contenders))
+        timings.gpu_before, timings.gpu_after = self._gpu_before, self._gpu_after
+        for name, contender in self._contenders.items():
+            if contender.program.setup:
+                timings.setup[name] = contender.program.setup
+        result.timings = timings
+        result.validation.timing_records = timings.samples
+        result.files[f"samples/{result.name}.csv"] = samples.to_csv()
+
+    def _add_arrays(self) -> None:
+        case = self._layout.case
+        shape = (case.rows, -1) if case.family == "row" else (-1,)
+        arrays: dict[str, Any] = {name: each.reshape(shape) for name, each in self._arrays.items()}
+        archive = io.BytesIO()
+        np.savez(archive, **arrays)
+        self._result.files[f"arrays/{case.name}.npz"] = archive.getvalue()
+
+
+def _describe(layout: Layout) -> CaseRecord:
+    return CaseRecord(
+        family=layout.case.family,
+        rows=layout.rows,
+        elements=layout.elements,
+        tiles=layout.tiles,
+        bytes_moved=layout.case.bytes_moved,
+        row_lengths=layout.row_lengths.tolist() if np.ptp(layout.row_lengths) else None,
+        own_input=layout.case.input is not None,
+    )

@@ -1,0 +1,55 @@
+"""The study's numerical checks. Each asks that something hold, so that NaN cannot pass."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bench.errors import CheckError
+from bench.plan import Array
+from bench.workloads.reference import Reference
+
+ABSOLUTE_TOLERANCE = 1e-7
+RELATIVE_TOLERANCE = 2e-5
+ROW_SUM_TOLERANCE = 2e-5
+# Small enough for the float64 temporaries to stay in the CPU's cache.
+_CHUNK = 1 << 15
+
+
+def check_close(
+    what: str, values: Array, expected: Array, locate: Callable[[int], str] = "index {}".format
+) -> float:
+    """Returns the largest error as a share of the tolerance."""
+    worst = 0.0
+    for start in range(0, len(expected), _CHUNK):
+        got, right = values[start : start + _CHUNK], expected[start : start + _CHUNK]
+        with np.errstate(invalid="ignore"):
+            shares = np.abs(got - right) / (ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.abs(right))
+        shares[got == right] = 0  # the max of a masked tile is -inf on both sides
+        if not (largest := float(shares.max())) <= 1:
+            at = int(np.argmin(shares <= 1))
+            raise CheckError(
+                f"{what} at {locate(start + at)} is {got[at]:.8g}, not {right[at]:.8g}"
+            )
+        worst = max(worst, largest)
+    return worst
+
+
+def check_softmax(output: Array, reference: Reference) -> float:
+    layout = reference.layout
+    worst = check_close("the output", output, reference.softmax, layout.locate)
+    for holds, fault in (
+        (output >= 0, "is negative"),
+        ((output == 0) | (reference.input > -np.inf), "is masked but not zero"),
+    ):
+        if not holds.all():
+            raise CheckError(f"the output at {layout.locate(int(holds.argmin()))} {fault}")
+    sums = np.add.reduceat(output, layout.row_starts, dtype=np.float64)
+    sums_to_one = np.abs(sums - 1) <= ROW_SUM_TOLERANCE
+    if not sums_to_one.all():
+        row = sums_to_one.argmin()
+        raise CheckError(f"row {row} of the output sums to {sums[row]:.8g}, not 1")
+    return worst
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    return np.array_equal(first.view(np.uint32), second.view(np.uint32))

@@ -1,0 +1,80 @@
+"""The timed loop, compiled by numba. Python's own cost per launch would be booked to streams."""
+
+import numpy as np
+
+from bench.devices.calls import (
+    GATE_EXPIRED,
+    GATE_OPEN,
+    LAUNCH_GATE,
+    READ_ELAPSED,
+    RECORD_START,
+    RECORD_STOP,
+    SYNC,
+    Instruments,
+    call,
+    native,
+    now_ns,
+    submit,
+    time_calls,
+)
+from bench.plan import Array
+
+# Columns of the results, in the order of `METRICS`.
+SINGLE, ENQUEUE, BATCH, EVENT_INTERVAL, GATED = range(5)
+
+
+@native
+def time_rounds(
+    instruments: Instruments,
+    calls: Array,
+    first_calls: Array,
+    batches: Array,
+    orders: Array,
+    results: Array,
+) -> None:
+    """Fills results[round, 1 + submitter, metric]; results[round, 0] is the idle sync.
+
+    Submitter s makes calls[first_calls[s]:first_calls[s + 1]], and batches[s] holds the sizes of
+    its plain and its gated batch.
+    """
+    for round_number in range(len(orders)):
+        results[round_number, 0, SINGLE] = time_calls(instruments, calls[:0], True)
+        for submitter in orders[round_number]:
+            own_calls = calls[first_calls[submitter] : first_calls[submitter + 1]]
+            result = results[round_number, 1 + submitter]
+            result[SINGLE] = time_calls(instruments, own_calls, True)
+            _time_batch(instruments, own_calls, batches[submitter, 0], result)
+            result[GATED] = _time_gated(instruments, own_calls, batches[submitter, 1])
+
+
+@native
+def _time_batch(instruments: Instruments, calls: Array, batch: int, result: Array) -> None:
+    call(instruments.calls, RECORD_START)
+    start = now_ns(instruments)
+    submit(calls, batch)
+    submitted = now_ns(instruments)
+    call(instruments.calls, RECORD_STOP)
+    call(instruments.calls, SYNC)
+    completed = now_ns(instruments)
+    result[ENQUEUE] = (submitted - start) / 1000 / batch
+    result[BATCH] = (completed - start) / 1000 / batch
+    result[EVENT_INTERVAL] = _elapsed_us(instruments) / batch
+
+
+@native
+def _time_gated(instruments: Instruments, calls: Array, batch: int) -> float:
+    instruments.gate[GATE_OPEN] = 0
+    instruments.gate[GATE_EXPIRED] = 0
+    call(instruments.calls, LAUNCH_GATE)
+    call(instruments.calls, RECORD_START)
+    submit(calls, batch)
+    call(instruments.calls, RECORD_STOP)
+    instruments.gate[GATE_OPEN] = 1
+    call(instruments.calls, SYNC)
+    return np.nan if instruments.gate[GATE_EXPIRED] else _elapsed_us(instruments) / batch
+
+
+@native
+def _elapsed_us(instruments: Instruments) -> float:
+    call(instruments.calls, READ_ELAPSED)
+    return float(instruments.elapsed_ms[0]) * 1000

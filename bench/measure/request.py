@@ -1,0 +1,64 @@
+"""Works out from the options, and from the run being resumed, what to measure and where."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from bench.errors import UsageError
+from bench.records.folder import DEFAULT_PARENT, require_unused
+from bench.records.summary import SUMMARY_FILE, Settings, Summary, read_summary
+from bench.workloads.case_files import select_cases, study_cases
+from bench.workloads.cases import Case, case_from_name
+from bench.workloads.variants import select_variants
+
+
+@dataclass(frozen=True)
+class Request:
+    cases: list[Case]
+    settings: Settings
+    out: Path | None
+    resumed: Summary | None
+
+
+def resolve_request(
+    selectors: Sequence[str], *, all_cases: bool, out: Path | None, resume: bool, **given: object
+) -> Request:
+    """`given` holds fields of `Settings`, with None for those that the user left out."""
+    cases = select_cases(selectors, study_cases() if all_cases else [])
+    resumed = None
+    if resume:
+        out = out or _last_unfinished()
+        resumed = read_summary(out / SUMMARY_FILE)
+        cases = cases or [_named_case(name) for name in resumed.settings.cases]
+    elif out:
+        require_unused(out)
+    chosen = {key: value for key, value in given.items() if value is not None}
+    settings = msgspec.structs.replace(resumed.settings if resumed else Settings(), **chosen)
+    settings.variants = sorted(set(settings.variants))
+
+    served = [case for case in cases if select_variants(case.family, settings.variants)]
+    if not served:
+        raise UsageError(
+            f"No case given has a variant {' or '.join(settings.variants)}. "
+            "`list` shows each variant's family."
+        )
+    return Request(served, settings, out, resumed)
+
+
+def _named_case(name: str) -> Case:
+    if case := case_from_name(name):
+        return case
+    # A run stores no paths.
+    raise UsageError(f"Case {name} came from a file. To resume, give the same --case again.")
+
+
+def _last_unfinished() -> Path:
+    files = DEFAULT_PARENT.glob(f"*/{SUMMARY_FILE}")
+    for file in sorted(files, key=lambda file: file.stat().st_mtime, reverse=True):
+        with suppress(UsageError):
+            if read_summary(file).unfinished:
+                return file.parent
+    raise UsageError(f"There is no unfinished run in {DEFAULT_PARENT}/. Give its folder as --out.")

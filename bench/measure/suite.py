@@ -1,0 +1,115 @@
+"""A whole run: refuses what cannot work before anything is written, then goes case by case."""
+
+import hashlib
+import platform
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from bench import __version__
+from bench.devices.base import Device, host_memory_bytes
+from bench.errors import MachineError, UsageError
+from bench.measure.case_run import run_case
+from bench.measure.request import Request
+from bench.records.folder import open_run
+from bench.records.summary import Summary
+from bench.workloads.cases import Case
+from bench.workloads.inputs import TIMED_FIXTURE, fixture_input
+from bench.workloads.layout import Layout
+from bench.workloads.variants import select_variants
+
+# Input, output and `staged`'s temporary; then tile tables, statistics and stamps.
+_DEVICE_BYTES_PER_ELEMENT = {"row": 13, "dag": 9}
+_DEVICE_BYTES_PER_ROW = {"row": 8, "dag": 700}
+# The float64 reference, its temporaries and each variant's output; then the traces.
+_HOST_BYTES_PER_ELEMENT = 52
+_HOST_BYTES_PER_ROW = {"row": 80, "dag": 2600}
+
+
+def begin_summary(request: Request, device: Device) -> Summary:
+    """A new run's summary, or the resumed run's if it would go on under the same conditions."""
+    for case in request.cases:
+        _require_room(case, device)
+    hashes = {case.name: _case_hash(case, request.settings.seed) for case in request.cases}
+    environment = device.environment()
+    environment.versions |= {
+        "launchbench": __version__,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+    }
+    fresh = Summary(
+        run_id=datetime.now(UTC).strftime("%Y%m%dT%H%M%SZ"),
+        emulated=device.instruments is None,
+        environment=environment,
+        settings=msgspec.structs.replace(request.settings, cases=hashes),
+        timing_cases={},
+    )
+    if request.resumed and (change := _first_change(request.resumed, fresh)):
+        raise UsageError(f"Cannot resume {request.out}: {change}.")
+    return request.resumed or fresh
+
+
+def run_suite(
+    request: Request,
+    device: Device,
+    summary: Summary,
+    out: Path,
+    on_stage: Callable[[str, str], None],
+) -> None:
+    """Adds each unfinished case to `summary` and to the folder."""
+    settings = summary.settings
+    with open_run(out, summary, resume=request.resumed is not None) as folder:
+        for case in request.cases:
+            if case.name not in summary.cases:
+                variants = select_variants(case.family, settings.variants)
+                layout = Layout(case, settings.seed)
+                report = partial(on_stage, case.name)
+                folder.add(run_case(layout, variants, device, settings, report))
+
+
+def _require_room(case: Case, device: Device) -> None:
+    on_device = case.elements * _DEVICE_BYTES_PER_ELEMENT[case.family]
+    on_device += case.rows * _DEVICE_BYTES_PER_ROW[case.family]
+    on_host = case.elements * _HOST_BYTES_PER_ELEMENT + case.rows * _HOST_BYTES_PER_ROW[case.family]
+    if device.instruments is None:
+        on_host += on_device
+    for needed, available, where in (
+        (on_device, device.memory.free_bytes(), "device memory"),
+        (on_host, host_memory_bytes(), "host memory to be checked"),
+    ):
+        if needed > available:
+            raise MachineError(
+                f"Case {case.name} is too large: it needs about {needed / 2**30:,.1f} GiB of "
+                f"{where}, and there is {available / 2**30:,.1f} GiB. Choose a smaller case."
+            )
+
+
+def _case_hash(case: Case, seed: int) -> str:
+    """Reads any input file, and so raises if that is unusable."""
+    layout = Layout(case, seed)
+    digest = hashlib.sha256(case.family.encode() + layout.row_lengths.tobytes())
+    if case.input:
+        digest.update(fixture_input(layout, TIMED_FIXTURE, seed).data)
+    return digest.hexdigest()
+
+
+def _first_change(stored: Summary, fresh: Summary) -> str | None:
+    def conditions(summary: Summary) -> dict[str, object]:
+        environment = msgspec.structs.asdict(summary.environment)
+        versions = environment.pop("versions")
+        settings = msgspec.structs.asdict(summary.settings)
+        settings["cases"] = sorted(summary.settings.cases)
+        return {"emulated": summary.emulated, **environment, **versions, **settings}
+
+    before, now = conditions(stored), conditions(fresh)
+    for key in before | now:
+        if before.get(key) != now.get(key):
+            return f"it began with {key} {before.get(key)}, not {now.get(key)}"
+    for name, digest in stored.settings.cases.items():
+        if fresh.settings.cases[name] != digest:
+            return f"case {name} began with other row lengths or input. Give the same --case file"
+    return None

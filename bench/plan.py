@@ -1,0 +1,115 @@
+"""A plan is the plain data that passes from a workload to a device: buffers, and steps in order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Mode = Literal["stream", "graph"]
+MODES: tuple[Mode, ...] = ("stream", "graph")
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory. It starts as `initial`; without that it is poisoned before each check."""
+
+    dtype: np.dtype[Any]
+    count: int
+    initial: Array | None = None
+
+    @classmethod
+    def empty(cls, dtype: DTypeLike, count: int) -> Self:
+        return cls(np.dtype(dtype), count)
+
+    @classmethod
+    def holding(cls, values: Array) -> Self:
+        return cls(values.dtype, values.size, values)
+
+    @property
+    def nbytes(self) -> int:
+        return self.dtype.itemsize * self.count
+
+
+@dataclass(frozen=True)
+class Module:
+    """One build of a file in kernels/."""
+
+    file: str
+    defines: tuple[tuple[str, int], ...] = ()
+
+    @classmethod
+    def of(cls, file: str, **defines: int) -> Self:
+        return cls(file, tuple(sorted((name, int(value)) for name, value in defines.items())))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    module: Module
+    name: str
+    threads: int
+
+
+Pointer = Buffer | None
+# A tuple is a struct of pointers, passed by value.
+Argument = Pointer | np.generic | tuple[Pointer, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    blocks: int
+    arguments: tuple[Argument, ...] = ()
+    cooperative: bool = False
+
+
+@dataclass(frozen=True)
+class CudnnSoftmax:
+    input: Buffer
+    output: Buffer
+    rows: int
+    cols: int
+
+
+Step = Launch | CudnnSoftmax
+
+
+@dataclass(frozen=True)
+class Intermediate:
+    """A buffer that, once decoded, must match the reference quantity of this name."""
+
+    name: str
+    buffer: Buffer
+    decode: Callable[[Array], Array] = np.asarray
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    intermediates: tuple[Intermediate, ...] = ()
+    stamps: Buffer | None = None
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step in self.steps if isinstance(step, Launch)]
+
+
+class Capacity(Protocol):
+    """All that a workload may know of the device that will run its plan."""
+
+    sms: int
+    l2_bytes: int
+
+    def blocks_per_sm(self, kernel: Kernel) -> int: ...
+
+
+def pack_arguments(launch: Launch, address_of: Callable[[Buffer], int]) -> Iterator[Array]:
+    """Each argument as an array that holds the bytes of the kernel's parameter."""
+    for argument in launch.arguments:
+        if isinstance(argument, np.generic):
+            yield np.array([argument])
+        else:
+            pointers = argument if isinstance(argument, tuple) else (argument,)
+            yield np.array([address_of(buffer) if buffer else 0 for buffer in pointers], np.uint64)

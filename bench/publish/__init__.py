@@ -1,0 +1,1 @@
+"""Turns summaries into tables and sentences. Imports no CUDA."""

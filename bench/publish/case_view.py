@@ -1,0 +1,42 @@
+"""One timed case of a summary, with the figures that follow from its stored ones."""
+
+from bench.records.summary import BASELINES, COPY_FLOOR, Ratio, Summary
+from bench.workloads.cases import case_from_name
+
+
+class CaseView:
+    def __init__(self, summary: Summary, name: str) -> None:
+        self.name = name
+        self.timings = summary.timing_cases[name]
+        # The study's record has no `cases`, but its names say what they are.
+        shape = summary.cases.get(name) or case_from_name(name)
+        self.bytes_moved = shape.bytes_moved if shape else None
+        self.baseline = BASELINES[shape.family] if shape else None
+        is_gated = any("gated_us" in metrics for metrics in self.timings.timing_variants.values())
+        self.device_metric = "gated_us" if is_gated else "event_interval_us"
+
+    def device_us(self, variant: str) -> float | None:
+        return self.timings.median(f"{variant}_graph", self.device_metric)
+
+    def completion_us(self, variant: str, mode: str) -> float | None:
+        return self.timings.median(f"{variant}_{mode}", "host_single_us")
+
+    def graph_gain(self, variant: str) -> Ratio | None:
+        return self.timings.paired_completion_ratios.get(f"{variant}_stream/{variant}_graph")
+
+    def speed_up(self, variant: str, over: str | None) -> Ratio | None:
+        """The paired ratio or, where the summary has none, the plain ratio of the medians."""
+        if paired := self.timings.gated_ratios.get(f"{over}_graph/{variant}_graph"):
+            return paired
+        above, below = self.device_us(over) if over else None, self.device_us(variant)
+        if variant == over or not above or not below:
+            return None
+        return Ratio(above / below, above / below, above / below)
+
+    def gigabytes_per_second(self, variant: str) -> float | None:
+        time = self.device_us(variant)
+        return self.bytes_moved / time / 1000 if self.bytes_moved and time else None
+
+    def share_of_copy(self, variant: str) -> float | None:
+        ratio = self.speed_up(variant, over=COPY_FLOOR)
+        return ratio.median if ratio else None

@@ -1,0 +1,55 @@
+"""Says in words what won a case, and what its reader should know."""
+
+from bench.publish.case_view import CaseView
+from bench.publish.numbers import factor, microseconds
+from bench.records.summary import CaseTimings
+
+
+def findings(view: CaseView) -> str:
+    ranked = list(view.timings.ranking(view.device_metric))
+    return f"{_winner(view, ranked)} {_graph_effect(view, ranked[0])}".strip() if ranked else ""
+
+
+def warnings(timings: CaseTimings) -> list[str]:
+    states = [state for state in (timings.gpu_before, timings.gpu_after) if state]
+    notes = [f"{name}: {reason}." for name, reason in timings.missing_samples.items()]
+    if reasons := sorted({reason for state in states for reason in state.throttle_reasons or []}):
+        notes.append(f"The GPU was throttled: {', '.join(reasons)}.")
+    if any(state.other_processes for state in states):
+        notes.append("Another process was using the GPU, so these times may be too long.")
+    return notes
+
+
+def _winner(view: CaseView, ranked: list[str]) -> str:
+    best = ranked[0]
+    time = f"{microseconds(view.device_us(best))} µs"
+    lead = view.speed_up(best, over=ranked[1]) if len(ranked) > 1 else None
+    if lead is None:
+        return f"{best} takes {time} on the GPU."
+    if lead.verdict == "same":
+        sentence = f"{best} and {ranked[1]} tie at {time} on the GPU"
+    elif lead.verdict in ("faster", None):
+        verb = "wins" if lead.verdict else "leads"
+        sentence = (
+            f"{best} {verb} at {time} on the GPU, {factor(lead.median)} as fast as {ranked[1]}"
+        )
+    else:
+        sentence = f"{best} takes {time} on the GPU, too close to {ranked[1]} to call"
+    gain = view.speed_up(best, over=view.baseline)
+    if gain and view.baseline != ranked[1]:
+        joint = " and" if lead.verdict in ("faster", None) else ","
+        sentence += f"{joint} {factor(gain.median)} as fast as {view.baseline}"
+    return f"{sentence}."
+
+
+def _graph_effect(view: CaseView, variant: str) -> str:
+    gain = view.graph_gain(variant)
+    if gain is None or gain.verdict is None:
+        return ""
+    call = f"one call of {variant}"
+    return {
+        "faster": f"A graph makes {call} {factor(gain.median)} as fast.",
+        "slower": f"A graph makes {call} {gain.median**-1 - 1:.0%} slower.",
+        "same": f"A graph makes no difference to {call}.",
+        "undecided": f"Whether a graph helps {call} is undecided.",
+    }[gain.verdict]

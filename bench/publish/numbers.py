@@ -1,0 +1,38 @@
+"""How figures are printed."""
+
+from bench.records.summary import Ratio
+
+MISSING = "-"
+
+
+def microseconds(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:,.2f}" if value < 1000 else f"{value:,.0f}"
+
+
+def factor(value: float) -> str:
+    if value >= 100:
+        return f"{value:,.0f}x"
+    if value >= 10:
+        return f"{value:.1f}x"
+    return f"{value:.2f}x" if value >= 0.1 else f"1/{1 / value:,.0f}"
+
+
+def judged(ratio: Ratio | None) -> str:
+    """The factor, then the verdict. Padded so that the factors of a column line up."""
+    if ratio is None:
+        return f"{MISSING:>5}"
+    verdict = "?" if ratio.verdict == "undecided" else ratio.verdict or ""
+    return f"{factor(ratio.median):>5} {verdict}"
+
+
+def size(nbytes: int) -> str:
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if nbytes >= scale:
+            return f"{nbytes / scale:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{nbytes} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

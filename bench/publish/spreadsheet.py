@@ -1,0 +1,25 @@
+"""A run's figures as CSV, a line for each case, variant and metric."""
+
+import csv
+from typing import TextIO
+
+from msgspec.structs import astuple
+
+from bench.records.summary import Summary
+
+_COLUMNS = ("case", "variant", "metric", "p10", "median", "p90", "low", "high", "verdict")
+
+
+def write_csv(summary: Summary, file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for case, timings in summary.timing_cases.items():
+        for variant, metrics in timings.timing_variants.items():
+            for metric, spread in metrics.items():
+                writer.writerow((case, variant, metric, *astuple(spread), "", "", ""))
+        for metric, ratios in (
+            ("host_single_ratio", timings.paired_completion_ratios),
+            ("gated_ratio", timings.gated_ratios),
+        ):
+            for pair, ratio in ratios.items():
+                writer.writerow((case, pair, metric, *astuple(ratio)))

@@ -1,0 +1,119 @@
+"""The tables of a case, each within 80 columns."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.table import Table
+
+from bench.plan import MODES
+from bench.publish.case_view import CaseView
+from bench.publish.numbers import MISSING, judged, microseconds
+from bench.records.summary import FLOORS, METRICS, CaseRecord, CaseTimings, Summary
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """A header that starts with "<" marks a left-aligned column."""
+    built = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for header in headers:
+        justify = header.startswith("<")
+        built.add_column(
+            header.removeprefix("<"), justify="left" if justify else "right", overflow="fold"
+        )
+    for row in rows:
+        built.add_row(*row)
+    return built
+
+
+def timing_table(view: CaseView) -> Table:
+    def row(variant: str) -> list[str]:
+        is_floor = variant in FLOORS
+        rate = None if variant == "empty" else view.gigabytes_per_second(variant)
+        share = None if is_floor else view.share_of_copy(variant)
+        return [
+            variant,
+            *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
+            f" {judged(view.graph_gain(variant))}",
+            microseconds(view.device_us(variant)),
+            f" {judged(None if is_floor else view.speed_up(variant, over=view.baseline))}",
+            MISSING if rate is None else f"{rate:,.{0 if rate >= 10 else 2}f}",
+            MISSING if share is None else f"{share:.{0 if share >= 0.1 else 1}%}",
+        ]
+
+    device = "gated" if view.device_metric == "gated_us" else "events"
+    headers = ["<variant", " stream\nµs", "  graph\nµs", "< graph\n speed-up", f" {device}\nµs"]
+    headers += [f"< speed-up\n vs {view.baseline}", "  GB/s", "   of\n copy"]
+    return table(headers, map(row, view.timings.variants))
+
+
+def check_table(summary: Summary, name: str) -> Table:
+    def row(variant: str, error: float) -> list[str]:
+        traces = [
+            trace
+            for trace in summary.traces
+            if trace.case == name and trace.file.startswith(tuple(f"{variant}_{m}_" for m in MODES))
+        ]
+        return [
+            variant,
+            " passed",
+            str(summary.graph_nodes.get(name, {}).get(variant, MISSING)),
+            MISSING if variant in FLOORS else f"{error:.1%}",
+            str(len(traces) or MISSING),
+            f"{traces[0].tasks:,}" if traces else MISSING,
+        ]
+
+    headers = ["<variant", "< checks", "  graph\nnodes", "  worst error\nof tolerance"]
+    headers += ["  traces\nin order", "  tasks\na trace"]
+    return table(headers, (row(*passed) for passed in summary.cases[name].passed.items()))
+
+
+def metric_table(timings: CaseTimings) -> Table:
+    headers = ["<median µs", *(" " + m.removesuffix("_us").replace("_", "\n ") for m in METRICS)]
+    rows = (
+        [name, *(f" {microseconds(timings.median(name, metric))}" for metric in METRICS)]
+        for name in timings.timing_variants
+    )
+    return table(headers, rows)
+
+
+def ratio_table(timings: CaseTimings) -> Table:
+    rows = (
+        [
+            pair,
+            f" {metric}",
+            f" {ratio.median:#.4g}",
+            MISSING if ratio.low is None else f" {ratio.low:#.4g}-{ratio.high:#.4g}",
+            f" {ratio.verdict or MISSING}",
+        ]
+        for metric, ratios in (
+            ("single", timings.paired_completion_ratios),
+            ("gated", timings.gated_ratios),
+        )
+        for pair, ratio in ratios.items()
+    )
+    return table(["<ratio", "< of", "median", "95% interval", "< verdict"], rows)
+
+
+def setup_table(timings: CaseTimings) -> Table:
+    rows = (
+        [
+            variant,
+            *map(microseconds, (setup.capture_us, setup.instantiate_us, setup.first_launch_us)),
+        ]
+        for variant, setup in timings.setup.items()
+    )
+    return table(["<graph set-up, µs", " capture", " instantiate", " first launch"], rows)
+
+
+def resource_table(record: CaseRecord) -> Table:
+    rows = (
+        [
+            used.kernel,
+            *(f"{count:,}" for count in (used.blocks, used.threads, used.registers)),
+            *(f"{count:,}" for count in (used.local_bytes, used.static_shared_bytes)),
+            str(used.active_blocks_per_sm),
+        ]
+        for kernels in record.resources.values()
+        for used in kernels
+    )
+    headers = ["<kernel", " blocks", " threads", " registers", " local\nbytes", " shared\nbytes"]
+    return table([*headers, " blocks\nan SM"], rows)

@@ -1,0 +1,136 @@
+"""The run folder. A case counts as finished once the summary, replaced in one step, names it."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path
+
+from msgspec.structs import astuple
+
+from bench.errors import MachineError, UsageError
+from bench.records.summary import (
+    SUMMARY_FILE,
+    CaseRecord,
+    CaseTimings,
+    Summary,
+    TraceRecord,
+    Validation,
+    encode_json,
+    read_summary,
+)
+
+DEFAULT_PARENT = Path("results")
+MANIFEST_FILE = "manifest.json"
+_STAGING = ".staging"
+
+
+@dataclass
+class CaseResult:
+    """All that one case adds to a run."""
+
+    name: str
+    record: CaseRecord
+    timings: CaseTimings | None = None
+    graph_nodes: dict[str, int] = field(default_factory=dict)
+    traces: list[TraceRecord] = field(default_factory=list)
+    validation: Validation = field(default_factory=Validation)
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class RunFolder:
+    def __init__(self, path: Path, summary: Summary) -> None:
+        self.path = path
+        self.summary = summary
+        self._hashes = {
+            file.relative_to(path).as_posix(): _hash_file(file)
+            for file in path.rglob("*")
+            if file.is_file() and file != path / MANIFEST_FILE
+        }
+
+    def add(self, result: CaseResult) -> None:
+        summary = self.summary
+        summary.cases[result.name] = result.record
+        summary.graph_nodes[result.name] = result.graph_nodes
+        summary.traces += result.traces
+        if result.timings:
+            summary.timing_cases[result.name] = result.timings
+        counts = zip(astuple(summary.saved_validation), astuple(result.validation), strict=True)
+        summary.saved_validation = Validation(*map(sum, counts))
+        self.save(result.files)
+
+    def save(self, files: dict[str, bytes]) -> None:
+        """Writes everything aside first, so that a full disk leaves the folder as it was."""
+        files = files | {SUMMARY_FILE: encode_json(self.summary)}
+        self._hashes |= {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+        files[MANIFEST_FILE] = encode_json(dict(sorted(self._hashes.items())))
+        staging = self.path / _STAGING
+        try:
+            staging.mkdir()
+            for number, (name, data) in enumerate(files.items()):
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                _write_durably(staging / str(number), data)
+            for number, name in enumerate(files):
+                (staging / str(number)).replace(self.path / name)
+        except OSError as error:
+            raise MachineError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def open_run(path: Path, summary: Summary, *, resume: bool) -> Iterator[RunFolder]:
+    """Makes the folder if need be, and keeps other runs out of it."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise UsageError(f"Cannot use {path} as a run folder: {error.strerror}.") from error
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another run is writing to {path}.") from None
+        # Asked again under the lock: another run may have been here since the request was made.
+        if not resume:
+            require_unused(path)
+        elif read_summary(path) != summary:
+            raise UsageError(f"Another run has just added to {path}. Resume it again.")
+        shutil.rmtree(path / _STAGING, ignore_errors=True)  # left by a run that was killed
+        folder = RunFolder(path, summary)
+        folder.save({})
+        yield folder
+    finally:
+        os.close(descriptor)
+
+
+def default_folder(run_id: str) -> Path:
+    """Runs that start within the same second get a number each."""
+    names = chain([run_id], (f"{run_id}-{number}" for number in count(2)))
+    return next(path for name in names if not (path := DEFAULT_PARENT / name).exists())
+
+
+def require_unused(path: Path) -> None:
+    if (path / SUMMARY_FILE).exists():
+        raise UsageError(
+            f"{path} already holds a run, which is never overwritten. "
+            "Give another --out, or --resume to finish it."
+        )
+    if path.is_dir() and any(entry.name != _STAGING for entry in path.iterdir()):
+        raise UsageError(f"{path} is not empty. Give a new or empty folder as --out.")
+
+
+def _write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,218 @@
+"""The schema of summary.json. The study's own record is a valid one, with fewer keys."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from bench.errors import UsageError
+
+FORMAT_VERSION = 1
+SUMMARY_FILE = "summary.json"
+MAX_SUMMARY_BYTES = 2**30
+
+METRICS = ("host_single_us", "host_enqueue_us", "host_batch_us", "event_interval_us", "gated_us")
+EMPTY_SYNC = "empty_sync"
+COPY_FLOOR = "copy"
+FLOORS = (COPY_FLOOR, "empty")
+BASELINES = {"row": "staged", "dag": "separate"}
+
+# Safe as a file name, in a terminal and as a spreadsheet cell.
+Name = Annotated[str, Meta(pattern=r"^[^\W_][\w.-]{0,59}\Z")]
+_Pair = Annotated[str, Meta(pattern=r"^[^\W_][\w.-]*/[\w.-]+\Z")]
+Verdict = Literal["faster", "slower", "same", "undecided"]
+TraceSaving = Literal["small", "all", "none"]
+_Positive = Annotated[float, Meta(gt=0)]
+
+
+class Percentiles(Struct):
+    p10: _Positive
+    median: _Positive
+    p90: _Positive
+
+
+class Ratio(Percentiles):
+    """Of "a/b", taken within each round. The verdict is on b: "faster" means that b is faster."""
+
+    low: float | None = None
+    high: float | None = None
+    verdict: Verdict | None = None
+
+
+class Setup(Struct):
+    capture_us: float
+    instantiate_us: float
+    first_launch_us: float
+
+
+class Batches(Struct):
+    plain: int
+    gated: int
+
+
+class GpuState(Struct):
+    """Null where the driver would not say."""
+
+    sm_clock_mhz: int | None
+    memory_clock_mhz: int | None
+    throttle_reasons: list[str] | None
+    other_processes: int | None
+
+
+class CaseTimings(Struct):
+    samples: int
+    timing_variants: dict[Name, dict[Name, Percentiles]]
+    paired_completion_ratios: dict[_Pair, Ratio]
+    gated_ratios: dict[_Pair, Ratio] = {}
+    rounds: int | None = None
+    stopped_by: Literal["rounds", "precision", "time"] | None = None
+    batches: dict[Name, Batches] = {}
+    missing_samples: dict[Name, str] = {}
+    setup: dict[Name, Setup] = {}
+    gpu_before: GpuState | None = None
+    gpu_after: GpuState | None = None
+
+    @property
+    def variants(self) -> list[str]:
+        names = self.timing_variants
+        return [name.removesuffix("_graph") for name in names if name.endswith("_graph")]
+
+    def median(self, name: str, metric: str) -> float | None:
+        spread = self.timing_variants.get(name, {}).get(metric)
+        return spread.median if spread else None
+
+    def ranking(self, metric: str) -> dict[str, float]:
+        """Graph-mode medians of the variants that are not floors, fastest first."""
+        medians = {
+            variant: median
+            for variant in self.variants
+            if variant not in FLOORS and (median := self.median(f"{variant}_graph", metric))
+        }
+        return dict(sorted(medians.items(), key=lambda item: item[1]))
+
+
+class KernelResources(Struct):
+    kernel: str
+    blocks: int
+    threads: int
+    registers: int
+    local_bytes: int
+    static_shared_bytes: int
+    active_blocks_per_sm: int
+
+
+class CaseRecord(Struct):
+    family: Literal["row", "dag"]
+    rows: int
+    elements: int
+    tiles: int
+    bytes_moved: int
+    # Null where all rows have the same length.
+    row_lengths: list[int] | None
+    own_input: bool
+    # For each variant that passed, its largest error as a share of the tolerance.
+    passed: dict[Name, float] = {}
+    skipped: dict[Name, str] = {}
+    failed: dict[Name, str] = {}
+    resources: dict[Name, list[KernelResources]] = {}
+
+
+class TraceRecord(Struct):
+    case: Name
+    file: str
+    tasks: int
+    rows: int
+    tiles: int
+    b_before_last_a: int
+    c_before_last_a: int
+    c_before_last_b: int
+    span_us: float | None
+    observed_sms: list[int]
+    repeated_a: int = 0
+    repeated_b: int = 0
+    timer_step_ns: int | None = None
+    saved: bool = False
+
+
+class Validation(Struct):
+    output_checks: int = 0
+    intermediate_checks: int = 0
+    trace_checks: int = 0
+    timing_records: int = 0
+
+
+class Environment(Struct):
+    gpu: str | None = None
+    compute_capability: str | None = None
+    sms: int | None = None
+    l2_bytes: int | None = None
+    memory_bytes: int | None = None
+    driver: str | None = None
+    versions: dict[str, str] = {}
+    kernel_sha256: str | None = None
+
+
+class Settings(Struct):
+    """Null rounds and batch are chosen by measuring; no variants means all."""
+
+    # Each case asked for, with a hash of its family, its row lengths and any input file's values.
+    cases: dict[Name, str] = {}
+    variants: list[Name] = []
+    rounds: int | None = None
+    batch: int | None = None
+    seed: int = 0
+    traces: TraceSaving = "small"
+    keep_arrays: bool = False
+
+
+class Summary(Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    origin: str | None = None
+    emulated: bool = False
+    environment: Environment = field(default_factory=Environment)
+    settings: Settings = field(default_factory=Settings)
+    cases: dict[Name, CaseRecord] = {}
+    timing_cases: dict[Name, CaseTimings]
+    graph_nodes: dict[Name, dict[Name, int]] = {}
+    traces: list[TraceRecord] = []
+    saved_validation: Validation = field(default_factory=Validation)
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [name for name in self.settings.cases if name not in self.cases]
+
+    @property
+    def has_failures(self) -> bool:
+        return any(case.failed for case in self.cases.values())
+
+
+class _Versioned(Struct):
+    format_version: int = FORMAT_VERSION
+
+
+def encode_json(document: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
+def read_summary(run: Path) -> Summary:
+    """Reads a run folder's summary, or a summary file of any name."""
+    path = run / SUMMARY_FILE if run.is_dir() else run
+    try:
+        if path.stat().st_size > MAX_SUMMARY_BYTES:
+            raise UsageError(f"{path} is over the limit of {MAX_SUMMARY_BYTES >> 30} GiB.")
+        text = path.read_text("utf-8-sig")
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade launchbench."
+            )
+        return msgspec.json.decode(text, type=Summary)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not a run's summary: it is not UTF-8 text.") from error
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not a run's summary: {error}") from error

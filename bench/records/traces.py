@@ -1,0 +1,109 @@
+"""Task traces: decoding a kernel's stamps, checking their order, and counting overlap."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Self
+
+import numpy as np
+
+from bench.errors import CheckError
+from bench.plan import Array
+from bench.records.summary import TraceRecord
+
+KINDS = "ABC"
+COLUMNS = ("kind", "row", "tile", "start_ns", "end_ns", "sm", "worker", "visits")
+NO_TILE = -1
+
+# Mirrors `Stamp` in trace.cuh.
+_STAMP = np.dtype(
+    [("start_ns", "i8"), ("end_ns", "i8"), ("sm", "u4"), ("worker", "u4"), ("visits", "u4")],
+    align=True,
+)
+
+
+class Ordering(Enum):
+    """What a variant promises. In all three, a task starts only after its producers have ended."""
+
+    PHASES = auto()  # each task runs once, and phases do not overlap
+    PRODUCERS = auto()  # each task runs once
+    REPEATABLE = auto()  # each C runs once; A and B at least once
+
+
+def empty_stamps(tiles: int) -> Array:
+    return np.zeros(tiles * len(KINDS), _STAMP)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Stamps of A and C by tile, and of B by row."""
+
+    a: Array
+    b: Array
+    c: Array
+    tile_rows: Array
+
+    @classmethod
+    def from_stamps(cls, stamps: Array, tile_rows: Array) -> Self:
+        a, b, c = stamps.reshape(-1, len(KINDS)).T
+        return cls(a, b[: tile_rows[-1] + 1], c, tile_rows)
+
+    def check(self, ordering: Ordering) -> None:
+        a, b, c = self.a, self.b, self.c
+        for kind, tasks in zip(KINDS, (a, b, c), strict=True):
+            _require(tasks["visits"] >= 1, kind, "never ran")
+            if kind == "C" or ordering is not Ordering.REPEATABLE:
+                _require(tasks["visits"] == 1, kind, "ran more than once")
+            _require(tasks["start_ns"] <= tasks["end_ns"], kind, "ended before it started")
+        # The timer moves in steps, so equal stamps are in order.
+        _require(a["end_ns"] <= b["start_ns"][self.tile_rows], "A", "ended after its row's B began")
+        _require(
+            b["end_ns"][self.tile_rows] <= c["start_ns"], "C", "began before its row's B ended"
+        )
+        if ordering is Ordering.PHASES:
+            _require(a["end_ns"].max() <= b["start_ns"], "B", "began before the last A ended")
+            _require(b["end_ns"].max() <= c["start_ns"], "C", "began before the last B ended")
+
+    def record(self, case: str, file: str, *, emulated: bool, saved: bool) -> TraceRecord:
+        a, b, c = self.a, self.b, self.c
+        tasks = self._relative_tasks()
+        step = np.gcd.reduce(np.concatenate([tasks["start_ns"], tasks["end_ns"]]))
+        return TraceRecord(
+            case=case,
+            file=file,
+            tasks=len(tasks),
+            rows=len(b),
+            tiles=len(a),
+            b_before_last_a=int(np.sum(b["start_ns"] < a["end_ns"].max())),
+            c_before_last_a=int(np.sum(c["start_ns"] < a["end_ns"].max())),
+            c_before_last_b=int(np.sum(c["start_ns"] < b["end_ns"].max())),
+            span_us=None if emulated else int(tasks["end_ns"].max()) / 1000,
+            observed_sms=np.unique(tasks["sm"]).tolist(),
+            repeated_a=int(a["visits"].sum()) - len(a),
+            repeated_b=int(b["visits"].sum()) - len(b),
+            timer_step_ns=None if emulated else int(step) or None,
+            saved=saved,
+        )
+
+    def to_csv(self) -> bytes:
+        tasks, rows, tiles = self._relative_tasks(), len(self.b), len(self.a)
+        columns = [
+            np.repeat(list(KINDS), [tiles, rows, tiles]),
+            np.concatenate([self.tile_rows, np.arange(rows), self.tile_rows]),
+            np.concatenate([np.arange(tiles), np.full(rows, NO_TILE), np.arange(tiles)]),
+            *(tasks[name] for name in COLUMNS[3:]),
+        ]
+        lines = [COLUMNS, *zip(*(column.tolist() for column in columns), strict=True)]
+        return "".join(",".join(map(str, line)) + "\n" for line in lines).encode()
+
+    def _relative_tasks(self) -> Array:
+        tasks = np.concatenate([self.a, self.b, self.c])
+        first_start = tasks["start_ns"].min()
+        tasks["start_ns"] -= first_start
+        tasks["end_ns"] -= first_start
+        return tasks
+
+
+def _require(holds: Array, kind: str, fault: str) -> None:
+    if not holds.all():
+        unit = "row" if kind == "B" else "tile"
+        raise CheckError(f"in the trace, task {kind} of {unit} {holds.argmin()} {fault}")

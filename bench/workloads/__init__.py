@@ -1,0 +1,1 @@
+"""Cases, their inputs and references, and the plans that compute them. Knows no device."""

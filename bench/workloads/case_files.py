@@ -1,0 +1,124 @@
+"""Turns what users give to --case (names, globs, TOML files) into cases."""
+
+import tomllib
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from bench.errors import UsageError, unknown
+from bench.paths import CASES
+from bench.records.summary import Name
+from bench.workloads.cases import NAME_FORMS, Case, Family, case_from_name
+
+MAX_FILE_BYTES = 64 * 2**20
+
+_Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    family: Family | None = None
+    rows: _Count | None = None
+    cols: _Count | None = None
+    row_lengths: list[int] | None = None
+    input: str | None = None
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    case: list[_Entry] = []
+
+
+def study_cases() -> list[Case]:
+    return read_case_file(CASES / "study.toml")
+
+
+def shipped_cases() -> list[Case]:
+    return _distinct(case for file in sorted(CASES.glob("*.toml")) for case in read_case_file(file))
+
+
+def select_cases(selectors: Iterable[str], first: Iterable[Case] = ()) -> list[Case]:
+    return _distinct([*first, *(case for selector in selectors for case in _select(selector))])
+
+
+def read_case_file(path: Path) -> list[Case]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        entries = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _File).case
+        if not entries:
+            raise UsageError("it has no [[case]] table.")
+        return [_case_from_entry(entry, path.parent) for entry in entries]
+    except OSError as error:
+        raise UsageError(f"Case file {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"Case file {path}: it is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, RecursionError, msgspec.ValidationError, UsageError) as error:
+        raise UsageError(f"Case file {path}: {error}") from error
+
+
+def _select(selector: str) -> list[Case]:
+    if case := case_from_name(selector):
+        return [case]
+    if selector.lower().endswith(".toml") or Path(selector).is_file():
+        return read_case_file(Path(selector))
+    shipped = shipped_cases()
+    if matches := [case for case in shipped if fnmatchcase(case.name, selector)]:
+        return matches
+    advice = f"Give a name ({NAME_FORMS}), a glob over `launchbench list`, or a TOML file."
+    raise unknown("case", selector, (case.name for case in shipped), advice)
+
+
+def _distinct(cases: Iterable[Case]) -> list[Case]:
+    by_name: dict[str, Case] = {}
+    for case in cases:
+        # Names become file names, and some file systems ignore case.
+        if by_name.setdefault(case.name.casefold(), case) != case:
+            raise UsageError(f"Two different cases are named {case.name}. Rename one.")
+    return list(by_name.values())
+
+
+def _case_from_entry(entry: _Entry, folder: Path) -> Case:
+    try:
+        msgspec.convert(entry.name, Name)
+    except msgspec.ValidationError:
+        raise UsageError(
+            f"{entry.name!r} cannot name a case. Use up to 60 letters, digits, '-', '_' and '.', "
+            "starting with a letter or digit."
+        ) from None
+    named, described = case_from_name(entry.name), _described_case(entry)
+    case = named or described
+    if case is None:
+        raise UsageError(
+            f"case {entry.name} needs `rows` and `cols`, or `row_lengths`, "
+            f"or a name of the form {NAME_FORMS}."
+        )
+    if described not in (None, case) or entry.family not in (None, case.family):
+        raise UsageError(f"the keys of case {entry.name} contradict its name. Rename it.")
+    return replace(case, input=folder / entry.input) if entry.input is not None else case
+
+
+def _described_case(entry: _Entry) -> Case | None:
+    if entry.row_lengths is None:
+        if entry.rows is None and entry.cols is None:
+            return None
+        if entry.rows is None or entry.cols is None:
+            raise UsageError(f"case {entry.name} needs both `rows` and `cols`.")
+        return Case(entry.name, entry.family or "row", entry.rows, entry.cols)
+    if entry.family == "row" or entry.rows or entry.cols:
+        raise UsageError(
+            f'case {entry.name} has `row_lengths`, which goes with family = "dag" '
+            "and without `rows` or `cols`."
+        )
+    if not entry.row_lengths:
+        raise UsageError(f"case {entry.name} has no rows: `row_lengths` is empty.")
+    for row, length in enumerate(entry.row_lengths):
+        if length < 1:
+            raise UsageError(
+                f"row {row} (counting from 0) of case {entry.name} is empty: "
+                f"its length is {length}."
+            )
+    return Case(entry.name, "dag", len(entry.row_lengths), lengths=tuple(entry.row_lengths))

@@ -1,0 +1,32 @@
+// The study's fused row softmax. A thread works through SLOTS registers whatever the width.
+// Geometry: one block of THREADS a row, so at most THREADS * SLOTS columns.
+// Bytes: one read and one write of the matrix.
+// Waits: block barriers only.
+#include "reduce.cuh"
+
+KERNEL fused(const float* x, float* y, int cols) {
+  const i64 start = i64(blockIdx.x) * cols;
+  float values[SLOTS];
+  float max = minus_infinity();
+#pragma unroll
+  for (int slot = 0; slot < SLOTS; ++slot) {
+    const int col = slot * THREADS + threadIdx.x;
+    values[slot] = col < cols ? x[start + col] : minus_infinity();
+    max = fmaxf(max, values[slot]);
+  }
+  max = reduce_block<Max, THREADS>(max);
+
+  float sum = 0.0f;
+#pragma unroll
+  for (int slot = 0; slot < SLOTS; ++slot) {
+    values[slot] = expf(values[slot] - max);
+    sum += values[slot];
+  }
+  sum = reduce_block<Sum, THREADS>(sum);
+
+#pragma unroll
+  for (int slot = 0; slot < SLOTS; ++slot) {
+    const int col = slot * THREADS + threadIdx.x;
+    if (col < cols) y[start + col] = values[slot] / sum;
+  }
+}

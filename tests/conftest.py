@@ -1,0 +1,88 @@
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from bench.cli.app import main
+from bench.devices.emulator.device import Emulator
+from bench.devices.selection import has_nvidia_gpu, open_device
+from bench.paths import KERNELS
+
+settings.register_profile(
+    "kernels", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("kernels")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests without a GPU")
+
+
+def pytest_configure(config):
+    # Builds of planted faults should not pile up in the user's own cache.
+    os.environ["XDG_CACHE_HOME"] = str(config.cache.mkdir("builds"))
+    os.environ["COLUMNS"] = "80"
+
+
+def pytest_runtest_setup(item):
+    wanted = item.get_closest_marker("gpu") and not item.config.getoption("--require-gpu")
+    if wanted and not has_nvidia_gpu():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    return open_device("0")
+
+
+@pytest.fixture(scope="session", params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return Emulator() if request.param == "emulator" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture
+def scripted():
+    """Makes a real CUDA device over the stand-in driver."""
+    if has_nvidia_gpu():
+        pytest.skip("a process holds one libcuda, and this machine has the real one")
+    from standin import scripted_device
+
+    return scripted_device
+
+
+@pytest.fixture
+def plant(tmp_path):
+    """Returns a copy of kernels/ in which one piece of one file is replaced."""
+
+    def planted(file, right, wrong):
+        kernels = shutil.copytree(KERNELS, tmp_path / "kernels")
+        source = (kernels / file).read_text()
+        assert source.count(right) == 1
+        (kernels / file).write_text(source.replace(right, wrong))
+        return kernels
+
+    return planted
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a scratch folder. A traceback would fail the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        monkeypatch.setattr(sys, "argv", ["launchbench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_info:
+            main()
+        return Outcome(exit_info.value.code, *capsys.readouterr())
+
+    return invoke

@@ -1,0 +1,45 @@
+import hashlib
+import io
+import json
+
+import numpy as np
+from scipy.special import softmax
+
+from bench.measure.case_run import run_case
+from bench.records.summary import Settings
+from bench.workloads.cases import Case, case_from_name
+from bench.workloads.layout import Layout
+from bench.workloads.variants import select_variants
+
+
+def packed(*lengths, input=None):
+    return Case("packed", "dag", len(lengths), lengths=lengths, input=input)
+
+
+def matrix(rows, cols, input=None):
+    return Case("matrix", "row", rows, cols, input=input)
+
+
+def run(case, device, *variants, **settings):
+    case = case_from_name(case) if isinstance(case, str) else case
+    chosen = Settings(**{"rounds": 1, "batch": 1} | settings)
+    layout = Layout(case, chosen.seed)
+    return run_case(layout, select_variants(case.family, variants), device, chosen)
+
+
+def kept_arrays(result):
+    return dict(np.load(io.BytesIO(result.files[f"arrays/{result.name}.npz"])))
+
+
+def scipy_softmax(values, lengths):
+    rows = np.split(values.ravel().astype(np.float64), np.cumsum(lengths)[:-1])
+    return np.concatenate([softmax(row) for row in rows])
+
+
+def assert_manifest_matches(folder):
+    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
+    assert json.loads(files.pop("manifest.json").read_text()) == {
+        name: hashlib.sha256(path.read_bytes()).hexdigest()
+        for name, path in files.items()
+        if path.is_file()
+    }

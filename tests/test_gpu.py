@@ -1,0 +1,81 @@
+"""What only hardware can show. No test here asserts a speed."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import assert_manifest_matches, packed, run
+
+from bench.devices.selection import open_device
+from bench.measure.checks import check_softmax, same_bits
+from bench.records.summary import METRICS
+from bench.workloads.cases import case_from_name
+from bench.workloads.dataflow import DataflowConfig, dataflow
+from bench.workloads.inputs import fixture_input
+from bench.workloads.layout import Layout
+from bench.workloads.reference import Reference
+
+pytestmark = pytest.mark.gpu
+
+
+def test_the_main_command(cli, tmp_path):
+    outcome = cli("run", "--case", "dag-128-0-ragged", "--rounds", 6, "--out", "run", "--json")
+    assert outcome.code == 0, outcome.err
+    summary = json.loads(outcome.out)
+    assert not summary["emulated"]
+    assert summary["environment"]["sms"] > 0
+    timings = summary["timing_cases"]["dag-128-0-ragged"]
+    assert timings["samples"] == 6 * 13
+    assert list(timings["timing_variants"]["dataflow_graph"]) == list(METRICS)
+    assert len(summary["traces"]) == 16
+    assert all(trace["tasks"] == 2176 and trace["span_us"] > 0 for trace in summary["traces"])
+    assert "separate_b" in (tmp_path / "run/graphs/dag-128-0-ragged/separate.dot").read_text()
+    assert_manifest_matches(tmp_path / "run")
+
+
+def test_cudnn_goes_through_the_same_loop(gpu):
+    if "cudnn" not in gpu.environment().versions:
+        pytest.skip("cuDNN is not installed")
+    result = run("row-32-1024-balanced", gpu, "cudnn")
+    assert result.graph_nodes["cudnn"] >= 1
+    assert result.timings.median("cudnn_graph", "gated_us") > 0
+
+
+def test_our_kernels_use_no_local_memory(gpu):
+    resources = run("row-64-1024-balanced", gpu, "tuned").record.resources
+    resources |= run(packed(8192, 77), gpu, "dataflow").record.resources
+    assert [resources[name][0].local_bytes for name in ("tuned", "dataflow")] == [0, 0]
+
+
+def test_a_huge_batch_does_not_overflow_the_queue_behind_the_gate(gpu):
+    timings = run("row-1-128-balanced", gpu, "staged", batch=2000, rounds=3).timings
+    assert timings.median("staged_stream", "gated_us") > 0
+
+
+def test_a_planted_fault_is_caught_on_hardware(plant):
+    kernels = plant("tuned.cu", "if (row < rows)", "if (row < rows - 1)")
+    result = run("row-7-781-balanced", open_device("0", kernels=kernels), "tuned")
+    assert "row 6, column 0 is nan" in result.record.failed["tuned"]
+    assert "tuned_graph" not in result.timings.timing_variants
+
+
+@pytest.mark.parametrize("patience", [0, DataflowConfig.patience])
+@pytest.mark.parametrize("case", [case_from_name("dag-512-0-ragged"), packed(5, 6_000_001, 70_000)])
+def test_dataflow_gives_the_same_bits_as_its_input_alternates(gpu, case, patience):
+    """With no patience, stand-ins race the owners in every launch."""
+    from bench.devices.calls import submit
+
+    layout = Layout(case, 0)
+    program = gpu.load(dataflow(layout, gpu, config=DataflowConfig(patience=patience)))
+    inputs = [fixture_input(layout, fixture, 0) for fixture in (2, 3)]
+    first_outputs = {}
+    for turn, launches in enumerate(np.tile([0, 0, 1, 500, 0], 4)):
+        gpu.memory.write(layout.input, inputs[turn % 2])
+        gpu.memory.reset(layout.output)
+        submit(program.calls["graph"], int(launches))
+        program.run("stream")
+        output = gpu.memory.read(layout.output)
+        assert same_bits(output, first_outputs.setdefault(turn % 2, output))
+    gpu.release()
+    for turn, output in first_outputs.items():
+        check_softmax(output, Reference(layout, inputs[turn]))

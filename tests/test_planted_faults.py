@@ -1,0 +1,134 @@
+"""The checks can fail: each of these faults must be caught, and cost the variant its timings."""
+
+import pytest
+from helpers import packed, run
+from standin import Script
+
+from bench.devices.emulator.device import Emulator
+
+ROWS, TILES = "row-9-781-balanced", packed(9000, 1, 4096, 20_000)
+
+FAULTS = {
+    "missing block barrier": (
+        (ROWS, "fused", "reduce.cuh"),
+        ("__syncthreads();  // every warp has written", ""),
+        "the output",
+    ),
+    "missing barrier between warps": (
+        ("row-3-4096-balanced", "tuned", "tuned.cu"),
+        ("__syncthreads();", ""),
+        "the output",
+    ),
+    "missing grid barrier": (
+        (TILES, "phased", "phased.cu"),
+        ("grid_barrier(arrivals);  // every A is done", ""),
+        "the output|in the trace",
+    ),
+    "consumer enqueued one producer early": (
+        (packed(9000, 4096, 20_000), "dag", "dag.cu"),
+        ("1) + 1 == tiles_in(row)", "1) + 2 == tiles_in(row)"),
+        "the output|in the trace",
+    ),
+    "consumer that does not wait": (
+        (TILES, "dataflow", "mailbox.cuh"),
+        ("is_current(low) && is_current(high)", "true"),
+        "the output|in the trace",
+    ),
+    "partials left from the last launch": (
+        (TILES, "dataflow", "dataflow.cu"),
+        ("jobs[number].last_parity = parity();", "{}"),
+        "the output|in the trace",
+    ),
+    "unbounded wait": (
+        (packed(200_000), "dataflow", "mailbox.cuh"),
+        ("if (polls == PATIENCE) return false;", ""),
+        "deadlock",
+    ),
+    "unwritten row": (
+        (ROWS, "tuned", "tuned.cu"),
+        ("if (row < rows)", "if (row < rows - 1)"),
+        "row 8, column 0 is nan",
+    ),
+    "no shift by the max": (
+        (ROWS, "fused", "fused.cu"),
+        ("expf(values[slot] - max)", "expf(values[slot])"),
+        "the output at row 3",
+    ),
+    "wrong intermediate behind a right output": (
+        (ROWS, "staged", "staged.cu"),
+        ("row_max[blockIdx.x] = max;", "row_max[blockIdx.x] = max + 1;"),
+        "row_max at index 0",
+    ),
+    "write past the end": (
+        (ROWS, "fused", "fused.cu"),
+        ("if (col < cols) y", "if (col < cols || (blockIdx.x == 8 && col == cols)) y"),
+        "wrote outside its buffers",
+    ),
+    "misaligned vector": (
+        (ROWS, "tuned", "tuned.cu"),
+        ("COLS % 4 == 0", "true"),
+        "misaligned 16-byte access",
+    ),
+    "task run twice": (
+        (TILES, "separate", "separate.cu"),
+        (
+            "{ merge_row(work, blockIdx.x); }",
+            "{ merge_row(work, 0); merge_row(work, blockIdx.x); }",
+        ),
+        "task B of row 0 ran more than once",
+    ),
+    "short copy": (
+        (ROWS, "copy", "copy.cu"),
+        ("loose < elements", "false"),
+        "not a copy of the input",
+    ),
+}
+
+
+@pytest.mark.parametrize(("where", "change", "message"), FAULTS.values(), ids=FAULTS)
+def test_a_planted_fault_is_caught(plant, where, change, message):
+    case, variant, file = where
+    record = run(case, Emulator(plant(file, *change), resident=6), variant).record
+    assert variant not in record.passed
+    assert any(part in record.failed[variant] for part in message.split("|")), record.failed
+    assert "empty" in record.passed
+
+
+def test_variants_that_share_task_code_must_agree_bit_for_bit(plant):
+    nudge = "__syncthreads(); if (threadIdx.x == 0) work.y[tile * TILE] *= 1.000001f; }"
+    kernels = plant(
+        "phased.cu", "normalise_tile(work, tile);", "{ normalise_tile(work, tile); " + nudge
+    )
+    record = run(packed(2048), Emulator(kernels), "separate", "phased").record
+    assert "not bit-identical to the first output of separate" in record.failed["phased"]
+
+
+def test_an_empty_graph_gets_no_timing(scripted):
+    result = run(ROWS, scripted(Script(drops_captured="tuned")), "fused", "tuned")
+    assert "is nan" in result.record.failed["tuned"]
+    assert "graph mode, fixture 2" in result.record.failed["tuned"]
+    assert result.timings.variants == ["fused", "copy", "empty"]
+
+
+def test_stale_output_loses_the_timings_already_taken(scripted, plant):
+    remember = "static float seen[9 * 781]; float& kept = seen[start + col];"
+    kernels = plant(
+        "fused.cu",
+        "if (col < cols) y[start + col] = values[slot] / sum;",
+        f"if (col < cols) {{ {remember} y[start + col] = kept = kept ? kept : values[slot] / sum; }}",
+    )
+    result = run(ROWS, scripted(Script(), kernels), "fused", "tuned")
+    assert "graph mode, fixture 3" in result.record.failed["fused"]
+    assert result.timings.variants == ["tuned", "copy", "empty"]
+    assert "fused" not in str(result.timings)
+    assert b"fused" not in result.files[f"samples/{ROWS}.csv"]
+
+
+def test_a_failed_check_exits_1_and_says_why(cli, plant, monkeypatch):
+    broken = Emulator(plant("tuned.cu", "if (row < rows)", "if (row < rows - 1)"))
+    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: broken)
+    outcome = cli("run", "--case", ROWS, "--out", "run")
+    assert outcome.code == 1
+    assert "tuned FAILED: the output at row 8" in outcome.out
+    assert "tuned FAILED" in cli("show", "run").out
+    assert cli("run", "--resume", "--out", "run").code == 1
