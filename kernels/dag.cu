@@ -24,20 +24,21 @@ KERNEL dag_reset(Queue queue, int rows, int tiles) {
   if (at < rows) queue.tiles_done[at] = 0;
 }
 
+DEVICE bool try_advance(u32* cursor, u32 seen) { return atomicCAS(cursor, seen, seen + 1) == seen; }
+
 // Returns NO_TASK once every task has an owner.
 DEVICE u32 claim(const Queue& queue, u32 rows, u32 tiles) {
   for (;;) {
-    const u32 head = load_relaxed(queue.cursors + HEAD);
+    const u32 head = load_relaxed(queue.cursors + HEAD), tail = load_relaxed(queue.cursors + TAIL);
     if (head == rows + tiles) return NO_TASK;
-    const u32 task = load_acquire(queue.ready + head);
-    if (task != NO_TASK) {
-      if (atomicCAS(queue.cursors + HEAD, head, head + 1) == head) return task;
-      continue;
+    if (head < tail && try_advance(queue.cursors + HEAD, head)) {
+      u32 task;  // its producer has reserved the slot, and is about to fill it
+      while ((task = load_acquire(queue.ready + head)) == NO_TASK) {}
+      return task;
     }
     const u32 tile = load_relaxed(queue.cursors + NEXT_A);
-    if (tile == tiles) __nanosleep(32);
-    else if (atomicCAS(queue.cursors + NEXT_A, tile, tile + 1) == tile)
-      return task_code(TASK_A, tile);
+    if (tile < tiles && try_advance(queue.cursors + NEXT_A, tile)) return task_code(TASK_A, tile);
+    __nanosleep(32);
   }
 }
 

@@ -1,144 +1,73 @@
 // Tiled softmax of rows of any lengths in one ordinary kernel. A warp loads a tile and posts its
-// partial (A), merges its row's partials for itself (B), and writes the tile from registers (C).
+// partial (A); one warp of each block merges the row's partials (B); each warp then writes its
+// tile from registers (C).
 // Geometry: a warp a job, in blocks of THREADS. A warp's place in the grid names its job, so
 // nothing is claimed: the GPU's block dispatcher walks the job list.
 // Bytes: one read and one write. A row longer than the resident warps can hold has its surplus
 // tiles in two jobs each, one to reduce and one to write, and those are read twice.
-// Waits: a warp for the partials of its own row, for a bounded time. Then it computes and posts
-// the missing ones itself, so it finishes whichever other blocks are resident.
-#include "mailbox.cuh"
-#include "slice.cuh"
-#include "trace.cuh"
+// Waits: a warp for its own block, and for a bounded time for the partials of its row. Then it
+// computes and posts the missing ones itself, so it finishes whichever other blocks are resident.
+#include "job.cuh"
 
-struct alignas(16) Job {
-  i64 row_start;
-  int row_length, row;
-  int first_tile;  // of the row, among all tiles
-  int tile;        // within the row
-  bool reduces, writes;
-  // A long row is merged in two steps, through groups of 2^group_shift tiles. No warp then reads
-  // many words for its B, which keeps the time linear in the row's length.
-  unsigned char group_shift;
-  u32 last_parity;  // flipped by each launch, since a graph's arguments never change
-};
+constexpr int WARPS = THREADS / WARP;
 
-using TileSlice = Slice<WARP, TILE / WARP / 4, ALIGNED>;
+// Returns false if the job ran out of patience, and so has not been written.
+DEVICE bool work_with_block(const Worker& worker, TileSlice& slice, int warp, u64 start_ns) {
+  __shared__ Partial of_tile[WARPS], of_row[WARPS];
+  __shared__ bool is_merged[WARPS];
+  const Job& job = worker.job;
+  const int lane = threadIdx.x % WARP;
 
-struct Worker {
-  const float* x;
-  float* y;
-  u64 *tile_words, *group_words;
-  Stamp* stamps;
-  int number;
-  Job job;
+  const Partial mine = slice.exponentiate();
+  if (job.reduces) worker.post_tile(job.tile, mine, start_ns);
+  if (lane == 0) of_tile[warp] = mine;
+  __syncthreads();  // the block's tiles are reduced
 
-  DEVICE int tiles() const { return u32(job.row_length + TILE - 1) / TILE; }
-  DEVICE bool is_grouped() const { return job.group_shift > 0; }
-  DEVICE int group_size() const { return 1 << job.group_shift; }
-  DEVICE int own_group() const { return job.tile >> job.group_shift; }
-  DEVICE u32 parity() const { return job.last_parity ^ 1; }
-
-  DEVICE Mailboxes tile_boxes(int first, int count) const {
-    return {tile_words + job.first_tile + first, count, parity()};
+  const bool is_closed = !RARELY(worker.closes_group()) || worker.try_post_group(worker.own_group());
+  // Polling slows everyone's loads, so one warp does it for all of its row in the block.
+  if (job.writes && warp == job.merging_warp) {
+    Partial share = empty_partial();
+    if (job.row_is_in_block && lane < worker.tiles()) share = of_tile[warp + lane];
+    const bool merged = job.row_is_in_block || worker.row_boxes().collect(share);
+    const Partial row = merged ? worker.merge_row(share) : share;
+    if (lane == 0) of_row[warp] = row, is_merged[warp] = merged;
   }
+  __syncthreads();  // the block's rows are merged
+  if (!is_closed || (job.writes && !is_merged[job.merging_warp])) return false;
+  if (job.writes) worker.write_tile(slice, mine, of_row[job.merging_warp]);
+  return true;
+}
 
-  // What B merges: the row's groups or, in a short row, its tiles.
-  DEVICE Mailboxes row_boxes() const {
-    u64* words = is_grouped() ? group_words : tile_words;
-    return {words + job.first_tile, (tiles() + group_size() - 1) >> job.group_shift, parity()};
-  }
-
-  DEVICE Mailboxes group_boxes(int group) const {
-    const int first = group * group_size();
-    return tile_boxes(first, min(group_size(), tiles() - first));
-  }
-
-  DEVICE TileSlice slice_of(int tile) const {
-    const int length = WHOLE_TILES ? TILE : min(TILE, job.row_length - tile * TILE);
-    return {job.row_start + tile * TILE, length, int(threadIdx.x % WARP)};
-  }
-
-  // Where job n is simply tile n, its loads need not wait for the job to arrive.
-  DEVICE TileSlice own_slice() const {
-    if (WHOLE_TILES) return {i64(number) * TILE, TILE, int(threadIdx.x % WARP)};
-    return slice_of(job.tile);
-  }
-
-  DEVICE void end_task(TaskKind kind, int task, u64 start_ns) const {
-    if (!TRACED) return;
-    __syncwarp();
-    if (threadIdx.x % WARP == 0) trace_end(stamps, kind, task, start_ns, number);
-    __syncwarp();
-  }
-
-  DEVICE void post_tile(int tile, Partial part, u64 start_ns) const {
-    end_task(TASK_A, job.first_tile + tile, start_ns);
-    tile_boxes(0, tiles()).post(tile, part);
-  }
-
-  DEVICE bool try_post_group(int group) const {
-    Partial share;
-    if (!group_boxes(group).collect(share)) return false;
-    row_boxes().post(group, merge_lanes(share));
-    return true;
-  }
-
-  // The group's last tile has the latest job, so its warp waits least.
-  DEVICE bool closes_group() const {
-    if (!is_grouped() || !job.reduces) return false;
-    return (job.tile + 1) >> job.group_shift != own_group() || job.tile + 1 == tiles();
-  }
-
-  // Does the whole job, unless it runs out of patience.
-  DEVICE bool try_job(Job* jobs, bool first_try) const {
-    u64 start_ns = trace_start();
-    TileSlice slice = own_slice();
-    const Partial mine = slice.exponentiate(x);
-    if (first_try) {
-      if (job.reduces) post_tile(job.tile, mine, start_ns);
-      if (threadIdx.x % WARP == 0) jobs[number].last_parity = parity();
-    }
-    if (closes_group() && !try_post_group(own_group())) return false;
-    if (!job.writes) return true;
-
-    Partial share = threadIdx.x % WARP == 0 ? mine : empty_partial();
-    if (tiles() > 1 && !row_boxes().collect(share)) return false;
-    start_ns = trace_start();
-    const Partial row = merge_lanes(share);
-    end_task(TASK_B, job.row, start_ns);
-
-    start_ns = trace_start();
-    slice.store_scaled(y, scale_within(mine, row));
-    end_task(TASK_C, job.first_tile + job.tile, start_ns);
-    return true;
-  }
-
-  // Computes what the job lacks. A stand-in posts the very bits that the owner will, so it does
-  // not matter whose are read. In a short row each tile is a group of one.
-  DEVICE void stand_in() const {
-    if (closes_group()) stand_in_for_group(own_group());
-    if (job.writes) row_boxes().fill(number, [&](int group) { stand_in_for_group(group); });
-  }
-
-  DEVICE void stand_in_for_group(int group) const {
-    group_boxes(group).fill(number, [&](int box) {
-      const u64 start_ns = trace_start();
-      const int tile = group * group_size() + box;
-      post_tile(tile, slice_of(tile).exponentiate(x), start_ns);
-    });
-    if (is_grouped()) try_post_group(group);
-  }
-};
+// Standing in takes the registers that held the tile, so the tile is read again afterwards.
+DEVICE void work_alone(const Worker& worker) {
+  worker.stand_in();
+  if (!worker.job.writes) return;
+  Partial share;
+  while (!worker.row_boxes().collect(share)) {}  // all are posted, so this ends
+  const Partial row = worker.merge_row(share);
+  TileSlice slice;
+  slice.load(worker.x, worker.stretch_of(worker.job.tile));
+  worker.write_tile(slice, slice.exponentiate(), row);
+}
 
 KERNEL __launch_bounds__(THREADS, BLOCKS_PER_SM)
 dataflow(const float* x, float* y, Job* jobs, int job_count, u64* tile_words, u64* group_words,
          Stamp* stamps) {
-  const int number = blockIdx.x * (THREADS / WARP) + warp_in_block();
+  // Jobs stay in shared memory, which leaves the registers to the tiles.
+  __shared__ Job job_of[WARPS];
+  const int warp = warp_in_block(), lane = threadIdx.x % WARP, number = blockIdx.x * WARPS + warp;
   if (number >= job_count) return;
-  const Worker worker{x, y, tile_words, group_words, stamps, number, jobs[number]};
-  __syncwarp();  // every lane has read the job before its parity flips
-  if (worker.try_job(jobs, true)) return;
-  // Standing in takes the registers that held the tile, so the job starts over after it.
-  worker.stand_in();
-  worker.try_job(jobs, false);
+  const Worker worker{x, y, tile_words, group_words, stamps, number, job_of[warp]};
+  constexpr int JOB_WORDS = sizeof(Job) / sizeof(u32);
+  const u32 job_word = reinterpret_cast<const u32*>(jobs + number)[lane % JOB_WORDS];
+
+  const u64 start_ns = trace_start();
+  TileSlice slice;
+  // Where job n is simply tile n, the tile's loads need not wait for the job.
+  if (WHOLE_TILES) slice.load(x, {i64(number) * TILE, TILE});
+  if (lane < JOB_WORDS) reinterpret_cast<u32*>(job_of + warp)[lane] = job_word;
+  __syncwarp();
+  if (!WHOLE_TILES) slice.load(x, worker.stretch_of(worker.job.tile));
+  if (lane == 0) jobs[number].last_parity = worker.parity();
+  if (RARELY(!work_with_block(worker, slice, warp, start_ns))) work_alone(worker);
 }

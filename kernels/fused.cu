@@ -19,7 +19,7 @@ KERNEL fused(const float* x, float* y, int cols) {
   float sum = 0.0f;
 #pragma unroll
   for (int slot = 0; slot < SLOTS; ++slot) {
-    values[slot] = expf(values[slot] - max);
+    values[slot] = slot * THREADS + threadIdx.x < cols ? expf(values[slot] - max) : 0.0f;
     sum += values[slot];
   }
   sum = reduce_block<Sum, THREADS>(sum);

@@ -26,9 +26,6 @@ class Mailboxes {
         high = peek(first + WARP + lane());
         if (__all_sync(ALL_LANES, is_current(low) && is_current(high))) break;
         if (polls == PATIENCE) return false;
-#ifdef NAP
-        __nanosleep(NAP);
-#endif
       }
       const Partial pair = merge(decode(low), decode(high));
       share = first == 0 ? pair : merge(share, pair);
@@ -36,25 +33,19 @@ class Mailboxes {
     return true;
   }
 
-  // Calls `produce(box)`, which posts to that box, until none is empty. Each warp goes its own
-  // pseudo-random way, so that those who wait for the same boxes divide the work.
-  template <class Produce>
-  DEVICE void fill(u32 seed, Produce produce) const {
-    const auto draw = [&] { return (seed = seed * 0x9e3779b1u + 0x7f4a7c15u) >> 16; };
-    const int runs = (count + WARP - 1) / WARP;
+  // Returns an empty box, or -1. The search starts at a pseudo-random place, so that warps that
+  // lack the same boxes mostly pick different ones.
+  DEVICE int find_empty(u32& seed) const {
+    seed = seed * 0x9e3779b1u + 0x7f4a7c15u;
+    const int runs = (count + WARP - 1) / WARP, turn = seed >> 27;
+    int run = (seed >> 11 & 0xffff) * runs >> 16;
 #pragma unroll 1
-    for (int left = runs, run = draw() * runs >> 16; left > 0;) {
-      const int turn = draw() % WARP;
+    for (int left = runs; left > 0; --left, run = run + 1 == runs ? 0 : run + 1) {
       const u64 word = peek(run * WARP + (lane() + turn) % WARP);
-      const u32 empty = __ballot_sync(ALL_LANES, !is_current(word));
-      if (empty) {
-        produce(run * WARP + (__ffs(empty) - 1 + turn) % WARP);
-        __syncwarp();  // orders lane 0's post before the other lanes' next look
-      } else {
-        --left;
-        run = run + 1 == runs ? 0 : run + 1;
-      }
+      if (const u32 empty = __ballot_sync(ALL_LANES, !is_current(word)))
+        return run * WARP + (__ffs(empty) - 1 + turn) % WARP;
     }
+    return -1;
   }
 
  private:

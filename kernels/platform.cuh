@@ -18,9 +18,14 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 #endif
 
 #define DEVICE __device__ __forceinline__
+#define RARELY(condition) __builtin_expect(condition, false)
 #define KERNEL extern "C" __global__ void
 
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
+
+#if defined(EMULATED) || __CUDA_ARCH__ >= 800
+#define HAS_WARP_MAX 1
+#endif
 
 #ifdef EMULATED
 
@@ -113,18 +118,13 @@ DEVICE u32 add_acquire_release(u32* word, u32 value) {
 // Only for data that no thread writes during the launch.
 DEVICE float4 load_vector(const float* address) {
   const float4* vector = reinterpret_cast<const float4*>(address);
-#if STREAM_LOADS == 2
-  float4 v;
-  asm("ld.global.nc.L1::no_allocate.v4.f32 {%0,%1,%2,%3}, [%4];" : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "l"(address));
-  return v;
-#endif
   return STREAM_LOADS ? __ldcs(vector) : __ldg(vector);
 }
 
 DEVICE void store_vector(float* address, float4 value) {
   float4* vector = reinterpret_cast<float4*>(address);
   if (STREAM_STORES) __stcs(vector, value);
-  else __stwb(vector, value);
+  else *vector = value;
 }
 
 #endif

@@ -21,13 +21,14 @@ DEVICE float reduce_lanes(float value) {
   return value;
 }
 
+// One instruction in place of five shuffles, where the GPU has it.
 template <int SPAN>
 DEVICE float max_of_lanes(float value) {
-#if __CUDA_ARCH__ >= 800 && !defined(NO_REDUX)
-  if (SPAN == WARP) {
-    const auto flip = [](int bits) { return bits ^ (bits >> 31 & 0x7fffffff); };
-    return __int_as_float(flip(__reduce_max_sync(ALL_LANES, flip(__float_as_int(value)))));
-  }
+#if HAS_WARP_MAX
+  // Flipping a negative float's other bits makes floats compare as integers. It is its own inverse.
+  const auto flip = [](int bits) { return bits ^ (bits >> 31 & 0x7fffffff); };
+  if (SPAN == WARP)
+    return __uint_as_float(flip(__reduce_max_sync(ALL_LANES, flip(__float_as_uint(value)))));
 #endif
   return reduce_lanes<Max, SPAN>(value);
 }

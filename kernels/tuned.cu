@@ -24,10 +24,11 @@ DEVICE Partial merge_warps(Partial mine) {
 KERNEL __launch_bounds__(THREADS) tuned(const float* x, float* y, int rows) {
   const int row = blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
   // Lanes past the last row repeat it, because the shuffles need the whole warp.
-  const i64 start = i64(min(row, rows - 1)) * COLS;
-  Slice<LANES, VECTORS, COLS % 4 == 0> slice(start, COLS, threadIdx.x % LANES);
-  const Partial mine = slice.exponentiate(x);
+  const Stretch stretch{i64(min(row, rows - 1)) * COLS, COLS};
+  Slice<LANES, VECTORS, COLS % 4 == 0> slice;
+  slice.load(x, stretch);
+  const Partial mine = slice.exponentiate();
   const float scale =
       LANES <= WARP ? __fdividef(1.0f, mine.sum) : scale_within(mine, merge_warps(mine));
-  if (row < rows) slice.store_scaled(y, scale);
+  if (row < rows) slice.store_scaled(y, stretch, scale);
 }

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 from scipy.special import softmax
@@ -10,6 +11,8 @@ from bench.records.summary import Settings
 from bench.workloads.cases import Case, case_from_name
 from bench.workloads.layout import Layout
 from bench.workloads.variants import select_variants
+
+ROOT = Path(__file__).parents[1]
 
 
 def packed(*lengths, input=None):

@@ -43,6 +43,8 @@ class Script:
     # Every cost swings by this share, with a period of many rounds.
     drift: float = 0.0
     noise: float = 0.0
+    # Each instance of a graph keeps an extra cost of its own, up to this.
+    instance_luck_ns: float = 0
     drops_captured: str = ""
     faults_in: str = ""
     driver_version: int = 13000
@@ -82,6 +84,7 @@ class Driver:
         self.memory = self.emulator.memory
         self.kernels = []
         self.graphs = []
+        self.instances = []
         self.destroyed = 0
         self.events = []
         self.capture = None
@@ -142,7 +145,8 @@ class Driver:
 
     def cuGraphLaunch(self, executable, stream):
         self.now += self.cost(self.script.graph_launch_ns)
-        self.queue += [(self.now, launch) for launch in self.graphs[executable - 1]]
+        graph, luck = self.instances[executable - 1]
+        self.queue += [(self.now, luck), *((self.now, launch) for launch in graph)]
 
     def cuEventRecord(self, event, stream):
         self.queue.append((self.now, event))
@@ -158,8 +162,11 @@ class Driver:
             gpu_time = max(gpu_time, submitted)
             if isinstance(work, int):
                 self.events[work - 1] = gpu_time
+            elif isinstance(work, float):
+                gpu_time += work
             elif work[0].name == "gate":
-                self.most_behind_gate = max(self.most_behind_gate, len(queue) - 3)
+                behind = sum(isinstance(queued, tuple) for _, queued in queue) - 1
+                self.most_behind_gate = max(self.most_behind_gate, behind)
                 gpu_time = self._pass_gate(gpu_time, arguments=work[2])
             elif work[0].name == self.script.faults_in:
                 return ILLEGAL_ADDRESS
@@ -194,7 +201,9 @@ class Driver:
 
     def cuGraphInstantiateWithFlags(self, out, graph, flags):
         self.now += self.cost(self.script.instantiate_ns)
-        put(out, c_void_p, graph)
+        luck = self.script.instance_luck_ns * self.random.random()
+        self.instances.append((self.graphs[graph - 1], luck))
+        put(out, c_void_p, len(self.instances))
 
     def cuGraphGetNodes(self, graph, nodes, count):
         put(count, c_size_t, len(self.graphs[graph - 1]))

@@ -13,7 +13,7 @@ def jobs_of(case, device):
     return dataflow(Layout(case, 0), device).launches[0].arguments[2].initial
 
 
-@pytest.mark.parametrize("resident", [1, 2, 5])
+@pytest.mark.parametrize("resident", [1, 2, 4])
 @pytest.mark.parametrize("lengths", [(36864, 4096, 1), (1, 70_000, 1023), (140_001,)])
 def test_finishes_however_few_blocks_are_resident(resident, lengths):
     # Planned for a large GPU, so every row counts on being resident whole.

@@ -10,7 +10,7 @@ from bench.devices.selection import open_device
 from bench.measure.checks import check_softmax, same_bits
 from bench.records.summary import METRICS
 from bench.workloads.cases import case_from_name
-from bench.workloads.dataflow import DataflowConfig, dataflow
+from bench.workloads.dataflow import PATIENCE, dataflow
 from bench.workloads.inputs import fixture_input
 from bench.workloads.layout import Layout
 from bench.workloads.reference import Reference
@@ -59,14 +59,14 @@ def test_a_planted_fault_is_caught_on_hardware(plant):
     assert "tuned_graph" not in result.timings.timing_variants
 
 
-@pytest.mark.parametrize("patience", [0, DataflowConfig.patience])
+@pytest.mark.parametrize("patience", [0, PATIENCE])
 @pytest.mark.parametrize("case", [case_from_name("dag-512-0-ragged"), packed(5, 6_000_001, 70_000)])
 def test_dataflow_gives_the_same_bits_as_its_input_alternates(gpu, case, patience):
     """With no patience, stand-ins race the owners in every launch."""
     from bench.devices.calls import submit
 
     layout = Layout(case, 0)
-    program = gpu.load(dataflow(layout, gpu, config=DataflowConfig(patience=patience)))
+    program = gpu.load(dataflow(layout, gpu, patience=patience))
     inputs = [fixture_input(layout, fixture, 0) for fixture in (2, 3)]
     first_outputs = {}
     for turn, launches in enumerate(np.tile([0, 0, 1, 500, 0], 4)):

@@ -36,7 +36,7 @@ FAULTS = {
     ),
     "partials left from the last launch": (
         (TILES, "dataflow", "dataflow.cu"),
-        ("jobs[number].last_parity = parity();", "{}"),
+        ("jobs[number].last_parity = worker.parity();", "{}"),
         "the output|in the trace",
     ),
     "unbounded wait": (
@@ -112,10 +112,11 @@ def test_an_empty_graph_gets_no_timing(scripted):
 
 def test_stale_output_loses_the_timings_already_taken(scripted, plant):
     remember = "static float seen[9 * 781]; float& kept = seen[start + col];"
+    remember += "if (kept == 0) kept = values[slot] / sum;"
     kernels = plant(
         "fused.cu",
         "if (col < cols) y[start + col] = values[slot] / sum;",
-        f"if (col < cols) {{ {remember} y[start + col] = kept = kept ? kept : values[slot] / sum; }}",
+        f"if (col < cols) {{ {remember} y[start + col] = kept; }}",
     )
     result = run(ROWS, scripted(Script(), kernels), "fused", "tuned")
     assert "graph mode, fixture 3" in result.record.failed["fused"]

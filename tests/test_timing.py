@@ -60,6 +60,15 @@ def test_known_ratios_come_back_through_drift_and_noise(scripted):
     assert spread.p90 / spread.p10 > 1.1  # the drift was there to be cancelled
 
 
+def test_a_lucky_graph_instance_does_not_decide_a_verdict(scripted):
+    script = Script({"separate_a": 1000, "separate_b": 1000, "separate_c": 1000})
+    script.instance_luck_ns = 600
+    timings = run(packed(8), scripted(script), "separate", "phased", rounds=60).timings
+    ratio = timings.gated_ratios["separate_graph/phased_graph"]
+    assert ratio.low < 1 < ratio.high
+    assert timings.median("phased_graph", "gated_us") == approx(3.3, abs=0.08)
+
+
 def test_quiet_timings_stop_at_21_rounds(scripted):
     timings = run(CASE, scripted(Script()), "tuned", rounds=None).timings
     assert (timings.rounds, timings.stopped_by) == (21, "precision")
@@ -69,7 +78,7 @@ def test_noisy_timings_go_on_until_the_time_is_spent(scripted):
     device = scripted(Script({"tuned": 2e6}, noise=0.2))
     timings = run(CASE, device, "tuned", rounds=None).timings
     assert timings.stopped_by == "time"
-    assert 100 < timings.rounds < 200  # a round takes 12 ms
+    assert 100 < timings.rounds < 200  # a round takes 14 ms
 
 
 def test_slow_variants_get_shorter_batches_unless_a_batch_is_given(scripted):
@@ -131,7 +140,8 @@ def test_the_rounds_time_a_python_callable_too(scripted):
 
 def test_every_graph_is_destroyed_with_its_case(scripted):
     run(packed(10), scripted(Script()))
-    assert installed_driver().destroyed == 2 * len(installed_driver().graphs) > 0
+    driver = installed_driver()
+    assert driver.destroyed == len(driver.graphs) + len(driver.instances) > 0
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def test_dag_variants_under_any_interleaving(row_lengths, resident, interleaving
         (2100, 33),  # enough rows to share warps, each row aligned differently
         (600, 1025),
         (3, 4097),  # one past what `fused` holds
-        (2, 32768),  # the widest row that a block holds
+        (140, 32768),  # the widest row that a block holds
         (3, 50257),  # a vocabulary, in tiles
     ],
 )

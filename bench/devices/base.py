@@ -78,6 +78,8 @@ class Program:
     graph_dot: str
     # The rest comes from a GPU only.
     calls: dict[Mode, Array] = field(default_factory=dict)
+    # Instantiates the graph again, and returns the calls that launch that instance.
+    instantiate: Callable[[], Array] | None = None
     setup: Setup | None = None
     resources: list[KernelResources] = field(default_factory=list)
 

@@ -98,8 +98,7 @@ class CudaDevice:
         self._time(calls["stream"], then_sync=True)
 
         graph, capture_us = self._capture(stream_calls)
-        executable, instantiate_us = self._instantiate(graph)
-        calls["graph"] = call_table([(entry_point("cuGraphLaunch"), executable, self._stream)])
+        calls["graph"], instantiate_us = self._instantiate(graph)
         first_launch_us = self._time(calls["graph"], then_sync=True)
 
         def run(mode: Mode) -> None:
@@ -111,6 +110,7 @@ class CudaDevice:
             graph_nodes=checked(cu.cuGraphGetNodes(graph))[1],
             graph_dot=_dot(graph),
             calls=calls,
+            instantiate=lambda: self._instantiate(graph)[0],
             setup=Setup(capture_us, instantiate_us, first_launch_us),
             resources=[self._resources(launch) for launch in plan.launches],
         )
@@ -154,12 +154,13 @@ class CudaDevice:
         self._loaded.callback(cu.cuGraphDestroy, graph.value)
         return graph.value or 0, microseconds
 
-    def _instantiate(self, graph: int) -> tuple[int, float]:
+    def _instantiate(self, graph: int) -> tuple[Array, float]:
         executable = ctypes.c_void_p()
         call = (entry_point("cuGraphInstantiateWithFlags"), ctypes.addressof(executable), graph)
         microseconds = self._time(call_table([call]), then_sync=False)
         self._loaded.callback(cu.cuGraphExecDestroy, executable.value)
-        return executable.value or 0, microseconds
+        launch = (entry_point("cuGraphLaunch"), executable.value or 0, self._stream)
+        return call_table([launch]), microseconds
 
     def _resources(self, launch: Launch) -> KernelResources:
         function = self._backend.function(launch.kernel)

@@ -85,8 +85,7 @@ class _CaseRun:
         from bench.measure.rounds import Rounds, Submitter  # numba comes with the CUDA extras only
 
         submitters = {
-            name: Submitter(contender.program.calls, contender.program.graph_nodes)
-            for name, contender in self._contenders.items()
+            name: Submitter.of(contender.program) for name, contender in self._contenders.items()
         }
         baseline = BASELINES[self._layout.case.family]
         self._gpu_before = self._device.state()

@@ -27,6 +27,7 @@ SINGLE, ENQUEUE, BATCH, EVENT_INTERVAL, GATED = range(5)
 def time_rounds(
     instruments: Instruments,
     calls: Array,
+    gated_calls: Array,
     first_calls: Array,
     batches: Array,
     orders: Array,
@@ -34,17 +35,18 @@ def time_rounds(
 ) -> None:
     """Fills results[round, 1 + submitter, metric]; results[round, 0] is the idle sync.
 
-    Submitter s makes calls[first_calls[s]:first_calls[s + 1]], and batches[s] holds the sizes of
-    its plain and its gated batch.
+    Submitter s makes calls[first_calls[s]:first_calls[s + 1]] or, behind the gate, those rows of
+    gated_calls[round]. batches[s] holds the sizes of its plain and its gated batch.
     """
     for round_number in range(len(orders)):
         results[round_number, 0, SINGLE] = time_calls(instruments, calls[:0], True)
         for submitter in orders[round_number]:
-            own_calls = calls[first_calls[submitter] : first_calls[submitter + 1]]
+            first, end = first_calls[submitter], first_calls[submitter + 1]
             result = results[round_number, 1 + submitter]
-            result[SINGLE] = time_calls(instruments, own_calls, True)
-            _time_batch(instruments, own_calls, batches[submitter, 0], result)
-            result[GATED] = _time_gated(instruments, own_calls, batches[submitter, 1])
+            result[SINGLE] = time_calls(instruments, calls[first:end], True)
+            _time_batch(instruments, calls[first:end], batches[submitter, 0], result)
+            behind_gate = gated_calls[round_number, first:end]
+            result[GATED] = _time_gated(instruments, behind_gate, batches[submitter, 1])
 
 
 @native

@@ -1,12 +1,13 @@
 """Warm-ups, batch sizes, and how many rounds to time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
+from bench.devices.base import Program
 from bench.devices.calls import GATE_PATIENCE_NS, Instruments, now_ns, time_calls
 from bench.devices.driver import native_errors
 from bench.measure.loop import time_rounds
@@ -26,6 +27,10 @@ BATCH_BUDGET_US = 6400
 MAX_GATED_LAUNCHES = 256
 TARGET_HALF_WIDTH = 0.01
 CASE_BUDGET_NS = 2_000_000_000
+# On an H100, instances of one graph differ by up to 0.3 us a launch, and each keeps its figure.
+# That would turn verdicts on small cases, and no number of rounds would show it. So each round's
+# gated batch gets an instance of its own, which makes that luck part of the measured noise.
+MAX_GRAPH_INSTANCES = 512
 # Control returns to Python about this often, so that Ctrl-C is heard.
 _STRETCH_NS = 250_000_000
 
@@ -36,6 +41,12 @@ class Submitter:
 
     calls: Mapping[Mode, Array]
     launches: int
+    # Returns calls like those of graph mode, for another instance of the same graph.
+    instantiate: Callable[[], Array] | None = None
+
+    @classmethod
+    def of(cls, program: Program) -> Self:
+        return cls(program.calls, program.graph_nodes, program.instantiate)
 
 
 class Rounds:
@@ -56,6 +67,12 @@ class Rounds:
         self._calls = np.concatenate(tables)
         self._first_calls = np.cumsum([0, *map(len, tables)])
         self._orders = balanced_orders(len(tables), settings.seed)
+        self._instantiators = [
+            submitter.instantiate if mode == "graph" else None
+            for submitter in submitters.values()
+            for mode in MODES
+        ]
+        self._gated_calls: list[Array] = []
         self._results: list[Array] = []
         self._positions: list[Array] = []
         with native_errors():
@@ -115,8 +132,25 @@ class Rounds:
         results = np.full((len(orders), len(self._names), len(METRICS)), np.nan)
         sizes = [(batches.plain, batches.gated) for batches in self._batches.values()]
         batches = np.repeat(sizes, len(MODES), axis=0)
-        time_rounds(self._instruments, self._calls, self._first_calls, batches, orders, results)
+        gated = np.empty((len(orders), *self._calls.shape), self._calls.dtype)
+        for offset, order in enumerate(orders):
+            gated[offset] = self._gated_calls_of(len(self._results) + offset, order)
+        time_rounds(
+            self._instruments, self._calls, gated, self._first_calls, batches, orders, results
+        )
         return results
+
+    def _gated_calls_of(self, round_number: int, order: Array) -> Array:
+        if round_number >= MAX_GRAPH_INSTANCES:
+            return self._gated_calls[round_number % MAX_GRAPH_INSTANCES]
+        calls = self._calls.copy()
+        for submitter in order:
+            if instantiate := self._instantiators[submitter]:
+                instance = instantiate()
+                time_calls(self._instruments, instance, True)  # the first launch uploads it
+                calls[self._first_calls[submitter] : self._first_calls[submitter + 1]] = instance
+        self._gated_calls.append(calls)
+        return calls
 
     def _is_precise(self) -> bool:
         samples = self._samples()

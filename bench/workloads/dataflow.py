@@ -1,18 +1,17 @@
 """The plan for `dataflow`: its list of jobs, in the order that the GPU should start them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bench.plan import Array, Buffer, Capacity, Intermediate, Kernel, Launch, Module, Plan
 from bench.records.traces import empty_stamps
 from bench.workloads.cases import TILE, ceil_div
+from bench.workloads.hints import cache_hints, fits_in_l2
 from bench.workloads.layout import Layout, starts_of
 
 # The most words that a warp merges for its B: two a lane, which it can poll at once.
 _FAN_IN = 64
 
-# Mirrors `Job` in dataflow.cu.
+# Mirrors `Job` in job.cuh.
 _JOB = np.dtype(
     [
         ("row_start", "i8"),
@@ -22,49 +21,44 @@ _JOB = np.dtype(
         ("tile", "i4"),
         ("reduces", "?"),
         ("writes", "?"),
+        ("row_is_in_block", "?"),
         ("group_shift", "u1"),
-        ("last_parity", "u4"),
+        ("merging_warp", "u1"),
+        ("last_parity", "u1"),
     ],
     align=True,
 )
 
 
-@dataclass(frozen=True)
-class DataflowConfig:
-    warps: int = 4
-    blocks_per_sm: int = 8
-    patience: int = 100
-    stream_loads: int = 0
-    stream_stores: int = 0
-    whole: bool = True
-    extra: tuple = ()
+# Polls before a warp stands in: tens of microseconds, far longer than a resident producer takes.
+PATIENCE = 100
+# Leaves each thread 64 registers, half of them for its share of a tile.
+_WARPS_PER_SM = 32
 
 
 def dataflow(
-    layout: Layout, capacity: Capacity, traced: bool = False, config: DataflowConfig | None = None
+    layout: Layout, capacity: Capacity, traced: bool = False, patience: int = PATIENCE
 ) -> Plan:
-    config = config or DataflowConfig()
+    warps = _warps_per_block(layout, capacity)
 
     def kernel_for(whole_tiles: bool) -> Kernel:
         module = Module.of(
             "dataflow.cu",
             TILE=TILE,
-            THREADS=32 * config.warps,
-            BLOCKS_PER_SM=config.blocks_per_sm,
-            PATIENCE=config.patience,
-            STREAM_LOADS=config.stream_loads,
-            STREAM_STORES=config.stream_stores,
+            THREADS=32 * warps,
+            BLOCKS_PER_SM=_WARPS_PER_SM // warps,
+            PATIENCE=patience,
             ALIGNED=not np.any(layout.row_lengths % 4),
             WHOLE_TILES=whole_tiles,
             TRACED=traced,
-            **dict(config.extra),
+            **cache_hints(layout, capacity),
         )
-        return Kernel(module, "dataflow", 32 * config.warps)
+        return Kernel(module, "dataflow", 32 * warps)
 
-    kernel = kernel_for(whole_tiles=config.whole and layout.elements == layout.tiles * TILE)
+    kernel = kernel_for(whole_tiles=layout.elements == layout.tiles * TILE)
     # A row need not start where a block does, which can cost it all but one warp of a block.
-    holdable = (capacity.blocks_per_sm(kernel) * capacity.sms - 1) * config.warps + 1
-    jobs = _schedule(layout, holdable)
+    holdable = (capacity.blocks_per_sm(kernel) * capacity.sms - 1) * warps + 1
+    jobs = _schedule(layout, holdable, warps)
     if len(jobs) > layout.tiles:
         kernel = kernel_for(whole_tiles=False)
 
@@ -72,7 +66,7 @@ def dataflow(
     stamps = Buffer.holding(empty_stamps(layout.tiles)) if traced else None
     arguments = (layout.input, layout.output, Buffer.holding(jobs), np.int32(len(jobs)))
     launch = Launch(
-        kernel, ceil_div(len(jobs), config.warps), (*arguments, tile_words, group_words, stamps)
+        kernel, ceil_div(len(jobs), warps), (*arguments, tile_words, group_words, stamps)
     )
     intermediates = (
         Intermediate("tile_max", tile_words, lambda words: words.view(np.float32)[0::2]),
@@ -81,7 +75,13 @@ def dataflow(
     return Plan((launch,), intermediates, stamps)
 
 
-def _schedule(layout: Layout, holdable: int) -> Array:
+def _warps_per_block(layout: Layout, capacity: Capacity) -> int:
+    """Large blocks poll less and hold more rows whole; small ones spread short work better."""
+    is_short = layout.row_tiles.max() > 8 or layout.tiles <= 4 * capacity.sms
+    return 4 if is_short and fits_in_l2(layout, capacity) else 8
+
+
+def _schedule(layout: Layout, holdable: int, warps: int) -> Array:
     """A row's last `holdable` tiles wait in registers; any before them get a second job.
 
     Those second jobs go backwards, to start with the tiles likeliest to be still in L2.
@@ -89,7 +89,8 @@ def _schedule(layout: Layout, holdable: int) -> Array:
     surplus_of_row = np.maximum(layout.row_tiles - holdable, 0)
     jobs_of_row = layout.row_tiles + surplus_of_row
     rows = np.repeat(np.arange(layout.rows), jobs_of_row)
-    turn = np.arange(len(rows)) - starts_of(jobs_of_row)[rows]
+    numbers, first_jobs = np.arange(len(rows)), starts_of(jobs_of_row)
+    turn = numbers - first_jobs[rows]
 
     jobs = np.zeros(len(rows), _JOB)
     jobs["row"] = rows
@@ -101,4 +102,7 @@ def _schedule(layout: Layout, holdable: int) -> Array:
     _, group_shifts = np.frexp((layout.row_tiles - 1) // _FAN_IN)  # the bit length
     jobs["group_shift"] = group_shifts[rows]
     jobs["tile"] = np.where(jobs["reduces"], turn, jobs_of_row[rows] - 1 - turn)
+    jobs["row_is_in_block"] = (first_jobs % warps + jobs_of_row <= warps)[rows]
+    first_writers = (first_jobs + surplus_of_row)[rows]
+    jobs["merging_warp"] = np.clip(first_writers - numbers // warps * warps, 0, warps - 1)
     return jobs

@@ -1,44 +1,39 @@
 """The plan for `tuned`: how many threads hold a row, and how many vectors each."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bench.plan import Capacity, Kernel, Launch, Module, Plan
 from bench.workloads.cases import ceil_div
 from bench.workloads.dataflow import dataflow
+from bench.workloads.hints import cache_hints, fits_in_l2
 from bench.workloads.layout import Layout
 
 _WIDEST_IN_A_BLOCK = 32768
+# Past this, a few rows are faster in tiles, which spread over more SMs.
+_WIDEST_OF_FEW_ROWS = 8192
 
 
-@dataclass(frozen=True)
-class TunedConfig:
-    lanes: int
-    threads: int
-    stream_loads: int = 0
-    stream_stores: int = 0
-
-
-def tuned(layout: Layout, capacity: Capacity, config: TunedConfig | None = None) -> Plan:
+def tuned(layout: Layout, capacity: Capacity) -> Plan:
     cols = int(layout.row_lengths[0])
-    if cols > _WIDEST_IN_A_BLOCK:
+    if cols > (_WIDEST_IN_A_BLOCK if layout.rows >= capacity.sms else _WIDEST_OF_FEW_ROWS):
         return dataflow(layout, capacity)
-    config = config or _default_config(layout.rows, cols, capacity)
+    vectors = max(1, cols // 4)
+    lanes = _lanes(vectors, 2 if vectors <= 256 or fits_in_l2(layout, capacity) else 8)
+    threads = lanes if lanes > 32 else 256 if layout.rows * lanes > 256 * capacity.sms else 64
     module = Module.of(
         "tuned.cu",
         COLS=cols,
-        LANES=config.lanes,
-        VECTORS=max(1, ceil_div(cols // 4, config.lanes)),
-        THREADS=config.threads,
-        STREAM_LOADS=config.stream_loads,
-        STREAM_STORES=config.stream_stores,
+        LANES=lanes,
+        VECTORS=ceil_div(vectors, lanes),
+        THREADS=threads,
+        **cache_hints(layout, capacity),
     )
-    blocks = ceil_div(layout.rows, config.threads // config.lanes)
+    blocks = ceil_div(layout.rows, threads // lanes)
     arguments = (layout.input, layout.output, np.int32(layout.rows))
-    return Plan((Launch(Kernel(module, "tuned", config.threads), blocks, arguments),))
+    return Plan((Launch(Kernel(module, "tuned", threads), blocks, arguments),))
 
 
-def _default_config(rows: int, cols: int, capacity: Capacity) -> TunedConfig:
-    lanes = min(1024, 1 << (max(1, ceil_div(cols // 4, 4)) - 1).bit_length())
-    return TunedConfig(lanes, lanes if lanes > 32 else 128)
+def _lanes(vectors: int, vectors_a_lane: int) -> int:
+    """A power of two within a warp, or whole warps. Two lanes fill a 32-byte memory sector."""
+    lanes = max(ceil_div(vectors, vectors_a_lane), min(vectors, 2))
+    return 1 << (lanes - 1).bit_length() if lanes <= 32 else min(1024, 32 * ceil_div(lanes, 32))

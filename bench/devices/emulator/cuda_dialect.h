@@ -82,6 +82,12 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
   return ballot;
 }
 
+inline int __reduce_max_sync(unsigned, int value) {
+  const unsigned* values = emulator::warp_exchange(value);
+  for (int lane = 0; lane < 32; ++lane) value = int(values[lane]) > value ? values[lane] : value;
+  return value;
+}
+
 inline bool __all_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, !vote) == 0; }
 
 inline unsigned atomicAdd(unsigned* word, unsigned value) {
