@@ -1,6 +1,6 @@
 """A plan is the plain data that passes from a workload to a device: buffers, and steps in order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
@@ -50,8 +50,13 @@ class Kernel:
     module: Module
     name: str
     threads: int
+    # Blocks in a cluster, as the kernel itself declares.
+    cluster: int = 1
 
 
+# Cooperative: all blocks are resident together. Dependent: may start before the last kernel ends.
+Start = Literal["ordinary", "cooperative", "dependent"]
+Library = Literal["cudnn", "torch", "triton"]
 Pointer = Buffer | None
 # A tuple is a struct of pointers, passed by value.
 Argument = Pointer | np.generic | tuple[Pointer, ...]
@@ -62,18 +67,20 @@ class Launch:
     kernel: Kernel
     blocks: int
     arguments: tuple[Argument, ...] = ()
-    cooperative: bool = False
+    start: Start = "ordinary"
 
 
 @dataclass(frozen=True)
-class CudnnSoftmax:
+class LibrarySoftmax:
+    library: Library
     input: Buffer
     output: Buffer
     rows: int
     cols: int
+    config: Mapping[str, int]
 
 
-Step = Launch | CudnnSoftmax
+Step = Launch | LibrarySoftmax
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,7 @@ class Capacity(Protocol):
 
     sms: int
     l2_bytes: int
+    architecture: int  # 90 for sm_90
 
     def blocks_per_sm(self, kernel: Kernel) -> int: ...
 

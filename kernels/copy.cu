@@ -4,16 +4,17 @@
 // Waits: none.
 #include "platform.cuh"
 
-KERNEL __launch_bounds__(THREADS) copy(const float* x, float* y, i64 elements) {
-  const i64 first = 4 * (i64(blockIdx.x) * THREADS * VECTORS + threadIdx.x);
-  const i64 vectors_end = elements & ~i64(3);
-  float4 held[VECTORS];
+KERNEL __launch_bounds__(THREADS) copy(const char* x, char* y, i64 bytes) {
+  constexpr int STRIDE = 16 * THREADS;
+  const i64 first = i64(blockIdx.x) * STRIDE * VECTORS + 16 * threadIdx.x;
+  const i64 vectors_end = bytes & ~i64(15);
+  uint4 held[VECTORS];
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i)
-    if (first + 4 * THREADS * i < vectors_end) held[i] = load_vector(x + first + 4 * THREADS * i);
-#pragma unroll
-  for (int i = 0; i < VECTORS; ++i)
-    if (first + 4 * THREADS * i < vectors_end) store_vector(y + first + 4 * THREADS * i, held[i]);
+    if (first + STRIDE * i < vectors_end) held[i] = load_vector(x + first + STRIDE * i);
   const i64 loose = vectors_end + threadIdx.x;
-  if (blockIdx.x == 0 && loose < elements) y[loose] = x[loose];
+  if (blockIdx.x == 0 && loose < bytes) y[loose] = x[loose];
+#pragma unroll
+  for (int i = 0; i < VECTORS; ++i)
+    if (first + STRIDE * i < vectors_end) store_vector(y + first + STRIDE * i, held[i]);
 }

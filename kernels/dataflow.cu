@@ -51,15 +51,17 @@ DEVICE void work_alone(const Worker& worker) {
 }
 
 KERNEL __launch_bounds__(THREADS, BLOCKS_PER_SM)
-dataflow(const float* x, float* y, Job* jobs, int job_count, u64* tile_words, u64* group_words,
-         Stamp* stamps) {
+dataflow(const Element* x, Element* y, Job* jobs, int job_count, u64* tile_words,
+         u64* group_words, Stamp* stamps) {
   // Jobs stay in shared memory, which leaves the registers to the tiles.
   __shared__ Job job_of[WARPS];
   const int warp = warp_in_block(), lane = threadIdx.x % WARP, number = blockIdx.x * WARPS + warp;
+  // Before the exit test, or ptxas delays this load until the tile has arrived.
+  constexpr int JOB_WORDS = sizeof(Job) / sizeof(u32);
+  const u32* words = reinterpret_cast<const u32*>(jobs + min(number, job_count - 1));
+  const u32 job_word = load_relaxed(words + lane % JOB_WORDS);
   if (number >= job_count) return;
   const Worker worker{x, y, tile_words, group_words, stamps, number, job_of[warp]};
-  constexpr int JOB_WORDS = sizeof(Job) / sizeof(u32);
-  const u32 job_word = reinterpret_cast<const u32*>(jobs + number)[lane % JOB_WORDS];
 
   const u64 start_ns = trace_start();
   TileSlice slice;

@@ -2,16 +2,17 @@
 // Geometry: one block of THREADS a row, so at most THREADS * SLOTS columns.
 // Bytes: one read and one write of the matrix.
 // Waits: block barriers only.
+#include "element.cuh"
 #include "reduce.cuh"
 
-KERNEL fused(const float* x, float* y, int cols) {
+KERNEL fused(const Element* x, Element* y, int cols) {
   const i64 start = i64(blockIdx.x) * cols;
   float values[SLOTS];
   float max = minus_infinity();
 #pragma unroll
   for (int slot = 0; slot < SLOTS; ++slot) {
     const int col = slot * THREADS + threadIdx.x;
-    values[slot] = col < cols ? x[start + col] : minus_infinity();
+    values[slot] = col < cols ? to_float(x[start + col]) : minus_infinity();
     max = fmaxf(max, values[slot]);
   }
   max = reduce_block<Max, THREADS>(max);
@@ -27,6 +28,6 @@ KERNEL fused(const float* x, float* y, int cols) {
 #pragma unroll
   for (int slot = 0; slot < SLOTS; ++slot) {
     const int col = slot * THREADS + threadIdx.x;
-    if (col < cols) y[start + col] = values[slot] / sum;
+    if (col < cols) y[start + col] = to_element(values[slot] / sum);
   }
 }

@@ -17,11 +17,11 @@ struct alignas(16) Job {
   unsigned char last_parity;   // flipped by each launch, since a graph's arguments never change
 };
 
-using TileSlice = Slice<WARP, TILE / WARP / 4, ALIGNED>;
+using TileSlice = Slice<WARP, TILE / WARP / PER_VECTOR, ALIGNED>;
 
 struct Worker {
-  const float* x;
-  float* y;
+  const Element* x;
+  Element* y;
   u64 *tile_words, *group_words;
   Stamp* stamps;
   int number;
@@ -56,7 +56,7 @@ struct Worker {
   }
 
   DEVICE void post_tile(int tile, Partial part, u64 start_ns) const {
-    end_task(TASK_A, job.first_tile + tile, start_ns);
+    trace_warp_end(stamps, TASK_A, job.first_tile + tile, start_ns, number);
     Mailboxes(tile_words + job.first_tile, tiles(), parity()).post(tile, part);
   }
 
@@ -91,20 +91,13 @@ struct Worker {
   DEVICE Partial merge_row(Partial share) const {
     const u64 start_ns = trace_start();
     const Partial row = merge_lanes(share);
-    end_task(TASK_B, job.row, start_ns);
+    trace_warp_end(stamps, TASK_B, job.row, start_ns, number);
     return row;
   }
 
   DEVICE void write_tile(TileSlice& slice, Partial mine, Partial row) const {
     const u64 start_ns = trace_start();
     slice.store_scaled(y, stretch_of(job.tile), scale_within(mine, row));
-    end_task(TASK_C, job.first_tile + job.tile, start_ns);
-  }
-
-  DEVICE void end_task(TaskKind kind, int task, u64 start_ns) const {
-    if (!TRACED) return;
-    __syncwarp();
-    if (threadIdx.x % WARP == 0) trace_end(stamps, kind, task, start_ns, number);
-    __syncwarp();
+    trace_warp_end(stamps, TASK_C, job.first_tile + job.tile, start_ns, number);
   }
 };

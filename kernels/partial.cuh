@@ -2,7 +2,7 @@
 #pragma once
 #include "reduce.cuh"
 
-struct Partial {
+struct alignas(8) Partial {
   float max;
   float sum;  // of exp(x - max)
 };

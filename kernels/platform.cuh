@@ -23,6 +23,12 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
 
+// Rounds to nearest, ties to even. A NaN may not survive, and no valid input makes one.
+DEVICE u32 round_to_bf16(float value) {
+  const u32 bits = __float_as_uint(value);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
 #if defined(EMULATED) || __CUDA_ARCH__ >= 800
 #define HAS_WARP_MAX 1
 #endif
@@ -43,8 +49,30 @@ DEVICE void store_release(u32* word, u32 value) { emulator::publish(word, value)
 DEVICE u32 add_release(u32* word, u32 value) { return atomicAdd(word, value); }
 DEVICE u32 add_acquire_release(u32* word, u32 value) { return atomicAdd(word, value); }
 
-DEVICE float4 load_vector(const float* address) { return *emulator::as_vector(address); }
-DEVICE void store_vector(float* address, float4 value) { *emulator::as_vector(address) = value; }
+DEVICE uint4 load_vector(const void* address) { return *emulator::as_vector(address); }
+DEVICE void store_vector(void* address, uint4 value) { *emulator::as_vector(address) = value; }
+
+DEVICE float from_fp16(unsigned short bits) { return emulator::from_fp16(bits); }
+DEVICE u32 to_fp16_pair(float low, float high) {
+  return emulator::to_fp16(low) | emulator::to_fp16(high) << 16;
+}
+DEVICE u32 to_bf16_pair(float low, float high) {
+  return round_to_bf16(low) | round_to_bf16(high) << 16;
+}
+
+// The emulator runs a plan's kernels one after another.
+DEVICE void let_dependents_start() {}
+DEVICE void wait_for_prerequisite() {}
+
+DEVICE void cluster_open(u64*, u32) {}
+DEVICE void cluster_exchange(u64*, void* slot, float first, float second, bool sends, u32 rank) {
+  if (sends) {
+    float* remote = static_cast<float*>(emulator::in_block_of_cluster(slot, rank));
+    remote[0] = first;
+    remote[1] = second;
+  }
+  emulator::cluster_barrier();
+}
 
 #else
 
@@ -115,16 +143,83 @@ DEVICE u32 add_acquire_release(u32* word, u32 value) {
   return old;
 }
 
-// Only for data that no thread writes during the launch.
-DEVICE float4 load_vector(const float* address) {
-  const float4* vector = reinterpret_cast<const float4*>(address);
-  return STREAM_LOADS ? __ldcs(vector) : __ldg(vector);
+// Not the read-only path: ptxas would lift those loads, and their uses, above a cluster's set-up.
+DEVICE uint4 load_vector(const void* address) {
+  const uint4* vector = static_cast<const uint4*>(address);
+  return STREAM_LOADS ? __ldcs(vector) : __ldca(vector);
 }
 
-DEVICE void store_vector(float* address, float4 value) {
-  float4* vector = reinterpret_cast<float4*>(address);
+DEVICE void store_vector(void* address, uint4 value) {
+  uint4* vector = static_cast<uint4*>(address);
   if (STREAM_STORES) __stcs(vector, value);
-  else *vector = value;
+  else __stwb(vector, value);  // a plain assignment is sometimes split into four
+}
+
+DEVICE float from_fp16(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+DEVICE u32 to_fp16_pair(float low, float high) {
+  u32 pair;
+  asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+      : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
+DEVICE u32 to_bf16_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+#else
+  return round_to_bf16(low) | round_to_bf16(high) << 16;
+#endif
+}
+
+// Programmatic dependent launch, on sm_90 and later.
+DEVICE void let_dependents_start() {
+#if DEPENDENT_LAUNCH
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Returns once the kernel before has ended and its writes are visible.
+DEVICE void wait_for_prerequisite() {
+#if DEPENDENT_LAUNCH
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Clusters, on sm_90 and later. An inbox is an mbarrier that counts the bytes sent to its block,
+// which spares the fence that a releasing cluster barrier would cost.
+DEVICE void cluster_open(u64* inbox, u32 bytes_expected) {
+  if (threadIdx.x == 0)
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1;"
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+        "fence.mbarrier_init.release.cluster;" ::"r"(u32(__cvta_generic_to_shared(inbox))),
+        "r"(bytes_expected) : "memory");
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+// If `sends`, writes two floats to this slot in block `rank`. Then waits for this block's inbox.
+DEVICE void cluster_exchange(u64* inbox, void* slot, float first, float second, bool sends,
+                             u32 rank) {
+  const u32 own_inbox = __cvta_generic_to_shared(inbox);
+  asm volatile("barrier.cluster.wait;" ::: "memory");  // every inbox is open
+  if (sends)
+    asm volatile(
+        "{ .reg .u32 slot, inbox;"
+        "mapa.shared::cluster.u32 slot, %0, %2; mapa.shared::cluster.u32 inbox, %1, %2;"
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [slot], {%3, %4}, [inbox]; }"
+        ::"r"(u32(__cvta_generic_to_shared(slot))), "r"(own_inbox), "r"(rank), "f"(first),
+        "f"(second) : "memory");
+  for (u32 is_full = 0; !is_full;)
+    asm volatile(
+        "{ .reg .pred full; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [%1], 0;"
+        "selp.u32 %0, 1, 0, full; }" : "=r"(is_full) : "r"(own_inbox) : "memory");
 }
 
 #endif

@@ -2,6 +2,7 @@
 // Unless IS_ALIGNED, a few elements at either end lie outside the vectors and move one by one, so
 // nothing beyond the stretch is ever read or written.
 #pragma once
+#include "element.cuh"
 #include "partial.cuh"
 
 struct Stretch {
@@ -13,85 +14,85 @@ struct Stretch {
 template <int HOLDERS, int ROUNDS, bool IS_ALIGNED>
 class Slice {
  public:
-  DEVICE void load(const float* x, Stretch stretch) {
+  DEVICE void load(const Element* x, Stretch stretch) {
     const Share share(stretch);
-    const float masked = minus_infinity();
+    uint4 vectors[ROUNDS];
 #pragma unroll
     for (int i = 0; i < ROUNDS; ++i) {
-      body[i] = {masked, masked, masked, masked};
-      if (share.has_vector(i)) body[i] = load_vector(x + share.vector_start(i));
+      vectors[i] = masked_vector();
+      if (share.has_vector(i)) vectors[i] = load_vector(x + share.vector_start(i));
     }
 #pragma unroll
-    for (int i = 0; i < EDGES; ++i) edge[i] = share.has_edge(i) ? x[share.edge_index(i)] : masked;
+    for (int i = 0; i < EDGES; ++i)
+      values[BODY + i] = share.has_edge(i) ? to_float(x[share.edge_index(i)]) : minus_infinity();
+#pragma unroll
+    for (int i = 0; i < ROUNDS; ++i) unpack(vectors[i], values + PER_VECTOR * i);
   }
 
   // Replaces the values by their exponentials. Returns the statistics of this warp's share.
   DEVICE Partial exponentiate() {
     const float max = max_of_lanes<WARP_HOLDERS>(fold<Max>());
-    const float shift = shift_for(max);
-    for_each([&](float& value) { value = exp_shifted(value, shift); });
+    exponentiate_from(shift_for(max));
     return {max, reduce_lanes<Sum, WARP_HOLDERS>(fold<Sum>())};
   }
 
-  DEVICE void store_scaled(float* y, Stretch stretch, float scale) {
+  DEVICE void exponentiate_from(float shift) {
+#pragma unroll
+    for (int i = 0; i < BODY + EDGES; ++i) values[i] = exp_shifted(values[i], shift);
+  }
+
+  DEVICE void store_scaled(Element* y, Stretch stretch, float scale) {
     const Share share(stretch);
-    for_each([&](float& value) { value *= scale; });
+#pragma unroll
+    for (int i = 0; i < BODY + EDGES; ++i) values[i] *= scale;
 #pragma unroll
     for (int i = 0; i < ROUNDS; ++i)
-      if (share.has_vector(i)) store_vector(y + share.vector_start(i), body[i]);
+      if (share.has_vector(i))
+        store_vector(y + share.vector_start(i), pack_vector(values + PER_VECTOR * i));
 #pragma unroll
     for (int i = 0; i < EDGES; ++i)
-      if (share.has_edge(i)) y[share.edge_index(i)] = edge[i];
+      if (share.has_edge(i)) y[share.edge_index(i)] = to_element(values[BODY + i]);
   }
 
  private:
   static constexpr int WARP_HOLDERS = HOLDERS < WARP ? HOLDERS : WARP;
-  static constexpr int EDGES = IS_ALIGNED ? 0 : (6 + HOLDERS - 1) / HOLDERS;
+  static constexpr int BODY = ROUNDS * PER_VECTOR;
+  static constexpr int EDGES = IS_ALIGNED ? 0 : (2 * (PER_VECTOR - 1) + HOLDERS - 1) / HOLDERS;
 
-  // Which of a stretch's elements this thread holds.
+  // Which of a stretch's elements this thread holds. Holders may span the blocks of a cluster.
   struct Share {
     const i64 start;
-    const int holder = threadIdx.x % HOLDERS, head, vectors, loose;
+    const int holder, head, vectors, loose;
 
     DEVICE Share(Stretch stretch)
         : start(stretch.start),
-          head(IS_ALIGNED ? 0 : min(stretch.length, int(-start & 3))),
-          vectors(u32(stretch.length - head) / 4),
-          loose(stretch.length - 4 * vectors) {}
+          holder(HOLDERS <= THREADS ? threadIdx.x % HOLDERS
+                                    : blockIdx.x % BLOCKS * THREADS + threadIdx.x),
+          head(IS_ALIGNED ? 0 : min(stretch.length, int(-start & (PER_VECTOR - 1)))),
+          vectors(u32(stretch.length - head) / PER_VECTOR),
+          loose(stretch.length - PER_VECTOR * vectors) {}
 
     DEVICE bool has_vector(int round) const { return round * HOLDERS + holder < vectors; }
     DEVICE bool has_edge(int round) const { return round * HOLDERS + holder < loose; }
     DEVICE i64 vector_start(int round) const {
-      return start + (head + 4 * holder) + 4 * HOLDERS * round;
+      return start + (head + PER_VECTOR * holder) + PER_VECTOR * HOLDERS * round;
     }
     DEVICE i64 edge_index(int round) const {
       const int number = round * HOLDERS + holder;
-      return start + (number < head ? number : number + 4 * vectors);
+      return start + (number < head ? number : number + PER_VECTOR * vectors);
     }
+
+    static constexpr int BLOCKS = (HOLDERS + THREADS - 1) / THREADS;
   };
 
+  // Four chains, so that each operation need not wait for the last.
   template <class Op>
   DEVICE float fold() const {
-    float result;
+    float chains[4] = {values[0], values[1], values[2], values[3]};
 #pragma unroll
-    for (int i = 0; i < ROUNDS; ++i) {
-      const float four = Op::apply(Op::apply(body[i].x, body[i].y), Op::apply(body[i].z, body[i].w));
-      result = i == 0 ? four : Op::apply(result, four);
-    }
-#pragma unroll
-    for (int i = 0; i < EDGES; ++i) result = Op::apply(result, edge[i]);
-    return result;
+    for (int i = 4; i < BODY + EDGES; ++i) chains[i % 4] = Op::apply(chains[i % 4], values[i]);
+    return Op::apply(Op::apply(chains[0], chains[1]), Op::apply(chains[2], chains[3]));
   }
 
-  template <class Visit>
-  DEVICE void for_each(Visit visit) {
-#pragma unroll
-    for (int i = 0; i < ROUNDS; ++i)
-      visit(body[i].x), visit(body[i].y), visit(body[i].z), visit(body[i].w);
-#pragma unroll
-    for (int i = 0; i < EDGES; ++i) visit(edge[i]);
-  }
-
-  float4 body[ROUNDS];
-  float edge[EDGES > 0 ? EDGES : 1];
+  float values[BODY + EDGES];
 };

@@ -2,21 +2,22 @@
 // Geometry: four launches, each one block of THREADS a row.
 // Bytes: four reads and two writes of the matrix.
 // Waits: none but the kernel boundaries.
+#include "element.cuh"
 #include "reduce.cuh"
 
-KERNEL staged_max(const float* x, float* row_max, int cols) {
-  const float* row = x + i64(blockIdx.x) * cols;
+KERNEL staged_max(const Element* x, float* row_max, int cols) {
+  const Element* row = x + i64(blockIdx.x) * cols;
   float max = minus_infinity();
-  for (int col = threadIdx.x; col < cols; col += THREADS) max = fmaxf(max, row[col]);
+  for (int col = threadIdx.x; col < cols; col += THREADS) max = fmaxf(max, to_float(row[col]));
   max = reduce_block<Max, THREADS>(max);
   if (threadIdx.x == 0) row_max[blockIdx.x] = max;
 }
 
-KERNEL staged_exp(const float* x, const float* row_max, float* exponentials, int cols) {
+KERNEL staged_exp(const Element* x, const float* row_max, float* exponentials, int cols) {
   const i64 start = i64(blockIdx.x) * cols;
   const float max = row_max[blockIdx.x];
   for (int col = threadIdx.x; col < cols; col += THREADS)
-    exponentials[start + col] = expf(x[start + col] - max);
+    exponentials[start + col] = expf(to_float(x[start + col]) - max);
 }
 
 KERNEL staged_sum(const float* exponentials, float* row_sum, int cols) {
@@ -34,9 +35,9 @@ KERNEL staged_sum(const float* exponentials, float* row_sum, int cols) {
   if (threadIdx.x == 0) row_sum[blockIdx.x] = sum;
 }
 
-KERNEL staged_divide(const float* exponentials, const float* row_sum, float* y, int cols) {
+KERNEL staged_divide(const float* exponentials, const float* row_sum, Element* y, int cols) {
   const i64 start = i64(blockIdx.x) * cols;
   const float sum = row_sum[blockIdx.x];
   for (int col = threadIdx.x; col < cols; col += THREADS)
-    y[start + col] = exponentials[start + col] / sum;
+    y[start + col] = to_element(exponentials[start + col] / sum);
 }

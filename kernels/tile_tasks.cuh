@@ -1,17 +1,14 @@
 // The three tasks of the study's tiled softmax. `separate`, `phased` and `dag` all run this code,
 // a block of THREADS to a task, so their outputs are bit-identical.
 #pragma once
+#include "element.cuh"
 #include "reduce.cuh"
+#include "tile.cuh"
 #include "trace.cuh"
 
-struct Tile {
-  i64 start;
-  int length, row;
-};
-
 struct TiledSoftmax {
-  const float* x;
-  float* y;
+  const Element* x;
+  Element* y;
   const Tile* tiles;
   const int* first_tile;  // of each row, then the tile count
   float *tile_max, *tile_sum, *row_max, *row_sum;
@@ -33,7 +30,7 @@ DEVICE void reduce_tile(const TiledSoftmax& work, int number) {
 #pragma unroll
   for (int slot = 0; slot < TILE / THREADS; ++slot) {
     const int at = slot * THREADS + threadIdx.x;
-    values[slot] = at < tile.length ? work.x[tile.start + at] : minus_infinity();
+    values[slot] = at < tile.length ? to_float(work.x[tile.start + at]) : minus_infinity();
     max = fmaxf(max, values[slot]);
   }
   max = reduce_block<Max, THREADS>(max);
@@ -72,6 +69,6 @@ DEVICE void normalise_tile(const TiledSoftmax& work, int number) {
   const Tile tile = work.tiles[number];
   const float max = work.row_max[tile.row], sum = work.row_sum[tile.row];
   for (int at = threadIdx.x; at < tile.length; at += THREADS)
-    work.y[tile.start + at] = expf(work.x[tile.start + at] - max) / sum;
+    work.y[tile.start + at] = to_element(expf(to_float(work.x[tile.start + at]) - max) / sum);
   end_task(work, TASK_C, number, start_ns);
 }

@@ -27,3 +27,11 @@ DEVICE void trace_end(Stamp* stamps, TaskKind kind, int number, u64 start_ns, u3
   stamp.sm = sm_id();
   stamp.worker = worker;
 }
+
+// The same for a task of one warp, all of which calls it.
+DEVICE void trace_warp_end(Stamp* stamps, TaskKind kind, int number, u64 start_ns, u32 worker) {
+  if (!TRACED) return;
+  __syncwarp();
+  if (threadIdx.x % WARP == 0) trace_end(stamps, kind, number, start_ns, worker);
+  __syncwarp();
+}

@@ -2,6 +2,7 @@ import hashlib
 import io
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from scipy.special import softmax
@@ -13,21 +14,22 @@ from bench.workloads.layout import Layout
 from bench.workloads.variants import select_variants
 
 ROOT = Path(__file__).parents[1]
+H100 = SimpleNamespace(sms=132, l2_bytes=50 * 2**20, architecture=90, blocks_per_sm=lambda _: 6)
 
 
-def packed(*lengths, input=None):
-    return Case("packed", "dag", len(lengths), lengths=lengths, input=input)
+def packed(*lengths, input=None, dtype="fp32"):
+    return Case("packed", "dag", len(lengths), lengths, dtype, input)
 
 
-def matrix(rows, cols, input=None):
-    return Case("matrix", "row", rows, cols, input=input)
+def matrix(rows, cols, input=None, dtype="fp32"):
+    return Case("matrix", "row", rows, cols, dtype, input)
 
 
 def run(case, device, *variants, **settings):
     case = case_from_name(case) if isinstance(case, str) else case
     chosen = Settings(**{"rounds": 1, "batch": 1} | settings)
     layout = Layout(case, chosen.seed)
-    return run_case(layout, select_variants(case.family, variants), device, chosen)
+    return run_case(layout, select_variants(case.family, variants, chosen.peers), device, chosen)
 
 
 def kept_arrays(result):

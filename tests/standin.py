@@ -27,7 +27,7 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, long fla
 NOT_SUPPORTED, ILLEGAL_ADDRESS, COOPERATIVE_TOO_LARGE, CAPTURE_UNSUPPORTED = 801, 700, 720, 900
 SMS, BLOCKS_PER_SM = 4, 2
 DEVICE_ATTRIBUTES = {16: SMS, 38: 2**20, 75: 9, 76: 0}  # SMs, L2, compute capability
-FUNCTION_ATTRIBUTES = {4: 40, 3: 0, 1: 64}  # registers, local bytes, shared bytes
+FUNCTION_ATTRIBUTES = {4: 40, 1: 64}  # registers and shared bytes; 3 is local bytes
 
 
 @dataclass
@@ -49,6 +49,17 @@ class Script:
     faults_in: str = ""
     driver_version: int = 13000
     init_status: int = 0
+    # Builds with these defines take the time given, or spill.
+    build_ns: tuple = ()
+    spills_with: dict | None = None
+
+    def duration_ns(self, kernel):
+        matching = (ns for defines, ns in self.build_ns if is_built_with(kernel, defines))
+        return next(matching, self.kernel_ns.get(kernel.name, 3000))
+
+
+def is_built_with(kernel, defines):
+    return defines is not None and defines.items() <= dict(kernel.module.defines).items()
 
 
 class LaunchConfig(ctypes.Structure):
@@ -85,6 +96,7 @@ class Driver:
         self.kernels = []
         self.graphs = []
         self.instances = []
+        self.dependent_launches = set()
         self.destroyed = 0
         self.events = []
         self.capture = None
@@ -112,6 +124,9 @@ class Driver:
 
     # The backend that `CudaDevice` takes in place of CuPy's.
 
+    def build(self, module):
+        self.emulator.prebuild(module)
+
     def function(self, kernel):
         if kernel not in self.kernels:
             self.kernels.append(kernel)
@@ -129,9 +144,12 @@ class Driver:
         config, kernel = LaunchConfig.from_address(address), self.kernels[function - 1]
         if [*config.grid[1:], *config.block] != [1, 1, kernel.threads, 1, 1] or not config.stream:
             return NOT_SUPPORTED
-        cooperative = config.attribute_count == 1 and [
+        attribute = config.attribute_count == 1 and tuple(
             c_int.from_address(config.attributes + offset).value for offset in (0, 8)
-        ] == [2, 1]
+        )
+        cooperative = attribute == (2, 1)
+        if attribute == (6, 1):
+            self.dependent_launches.add(kernel.name)
         if cooperative and config.grid[0] > SMS * BLOCKS_PER_SM:
             return COOPERATIVE_TOO_LARGE
         # Without the attribute, nothing promises that blocks are resident together.
@@ -171,7 +189,7 @@ class Driver:
             elif work[0].name == self.script.faults_in:
                 return ILLEGAL_ADDRESS
             else:
-                gpu_time += self.cost(self.script.kernel_ns.get(work[0].name, 3000))
+                gpu_time += self.cost(self.script.duration_ns(work[0]))
                 if not is_batch:
                     self.emulator.run_grid(*work)
         self.now = max(self.now, gpu_time) + self.cost(self.script.sync_ns)
@@ -250,7 +268,8 @@ class Driver:
         put(out, c_int, DEVICE_ATTRIBUTES[c_int(attribute).value])
 
     def cuFuncGetAttribute(self, out, attribute, function):
-        put(out, c_int, FUNCTION_ATTRIBUTES[c_int(attribute).value])
+        spills = is_built_with(self.kernels[function - 1], self.script.spills_with)
+        put(out, c_int, (FUNCTION_ATTRIBUTES | {3: 16 * spills})[c_int(attribute).value])
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, out, function, threads, shared):
         put(out, c_int, BLOCKS_PER_SM)

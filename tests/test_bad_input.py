@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -18,7 +19,7 @@ def refused(cli, tmp_path, *arguments, code=2):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "Say what to run"),
+        ("", "Say which cases"),
         ("--case dag-128-0-raged", "Did you mean 'dag-128-0-ragged'?"),
         ("--case DAG-512-0-BALANCED", "Did you mean 'dag-512-0-balanced'?"),
         ("--case row-0-8-balanced", "row-ROWS-COLS-balanced"),
@@ -30,6 +31,8 @@ def refused(cli, tmp_path, *arguments, code=2):
         (f"--case {SMALL} --seed -1", "--seed"),
         (f"--case {SMALL} --device gpu", "--device takes auto, cpu or a GPU's number"),
         ("--case row-1-99999999999-balanced", "the limit is 1,073,741,824"),
+        ("--case row-2-8-balanced-fp8", "-fp16 or -bf16"),
+        ("--case dag-9999999-0-zipf", "elements in a row, and the limit is"),
         ("--resume", "no unfinished run"),
     ],
 )
@@ -119,6 +122,21 @@ def test_an_input_gives_the_same_however_it_was_saved(cli, tmp_path, save):
     assert cli("run", "--device", "cpu", *arguments).code == 0
     kept = np.load(tmp_path / f"run/arrays/{SMALL}.npz")
     assert kept["input"].tolist() == values.tolist()
+
+
+def test_an_input_beyond_its_half_type(cli, tmp_path):
+    (tmp_path / "half.toml").write_text('[[case]]\nname="a-fp16"\nrows=2\ncols=8\ninput="x.npy"')
+    np.save(tmp_path / "x.npy", spoiled((1, 2), 70_000))
+    assert "is 70000.0. NaN, +inf and values beyond fp16" in refused(
+        cli, tmp_path, "--case", "half.toml"
+    )
+
+
+def test_a_bfloat16_file_is_read_as_such(cli, tmp_path):
+    (tmp_path / "half.toml").write_text('[[case]]\nname="a-bf16"\nrows=1\ncols=2\ninput="x.npy"')
+    np.save(tmp_path / "x.npy", np.array([1.5, -3], ml_dtypes.bfloat16))
+    cli("run", "--device", "cpu", "--case", "half.toml", "--keep-arrays", "--out", "run")
+    assert np.load(tmp_path / "run/arrays/a-bf16.npz")["input"].tolist() == [[1.5, -3]]
 
 
 def test_a_case_file_from_windows(cli, tmp_path):

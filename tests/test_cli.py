@@ -29,14 +29,14 @@ def test_the_main_command_on_the_emulator(cli, tmp_path):
     assert summary["timing_cases"] == {}
     assert {(trace["tasks"], trace["span_us"]) for trace in summary["traces"]} == {(2176, None)}
     assert summary["saved_validation"] == {
-        "output_checks": 4 * (2 * 4 + 1),
-        "intermediate_checks": 4 * 2 * (3 * 4 + 2),
-        "trace_checks": 16,
+        "output_checks": 4 * (2 * 6 + 2),
+        "intermediate_checks": 4 * 2 * (5 * 4 + 2),
+        "trace_checks": 24,
         "timing_records": 0,
     }
     assert {path.name for path in (folder / "traces/dag-128-0-ragged").iterdir()} == {
         f"{variant}_{mode}_{fixture}_trace.csv"
-        for variant in ("separate", "phased", "dag", "dataflow")
+        for variant in ("separate", "phased", "dag", "pipelined", "pipelined_pdl", "dataflow")
         for mode in ("stream", "graph")
         for fixture in (2, 3)
     }
@@ -80,7 +80,7 @@ def test_the_seed_decides_an_emulated_run(cli, tmp_path):
 
 
 def test_globs_and_repeats():
-    chosen = select_cases(["dag-128-*", "dag-128-0-ragged", "row-9-9-balanced"])
+    chosen = select_cases(["dag-128-*d", "dag-128-0-ragged", "row-9-9-balanced"])
     assert [case.name for case in chosen] == [
         "dag-128-0-balanced",
         "dag-128-0-ragged",

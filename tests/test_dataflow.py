@@ -5,12 +5,12 @@ import pytest
 from helpers import packed, run
 
 from bench.devices.emulator.device import Emulator
-from bench.workloads.dataflow import dataflow
 from bench.workloads.layout import Layout
+from bench.workloads.variants import BY_NAME
 
 
 def jobs_of(case, device):
-    return dataflow(Layout(case, 0), device).launches[0].arguments[2].initial
+    return BY_NAME["dataflow"].plan(Layout(case, 0), device).launches[0].arguments[2].initial
 
 
 @pytest.mark.parametrize("resident", [1, 2, 4])

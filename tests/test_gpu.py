@@ -4,16 +4,17 @@ import json
 
 import numpy as np
 import pytest
-from helpers import assert_manifest_matches, packed, run
+from helpers import assert_manifest_matches, matrix, packed, run
 
 from bench.devices.selection import open_device
 from bench.measure.checks import check_softmax, same_bits
 from bench.records.summary import METRICS
-from bench.workloads.cases import case_from_name
-from bench.workloads.dataflow import PATIENCE, dataflow
+from bench.workloads.cases import Case, case_from_name
+from bench.workloads.dataflow import PATIENCE
 from bench.workloads.inputs import fixture_input
 from bench.workloads.layout import Layout
 from bench.workloads.reference import Reference
+from bench.workloads.variants import BY_NAME, select_variants
 
 pytestmark = pytest.mark.gpu
 
@@ -25,9 +26,9 @@ def test_the_main_command(cli, tmp_path):
     assert not summary["emulated"]
     assert summary["environment"]["sms"] > 0
     timings = summary["timing_cases"]["dag-128-0-ragged"]
-    assert timings["samples"] == 6 * 13
+    assert timings["samples"] == 6 * 19
     assert list(timings["timing_variants"]["dataflow_graph"]) == list(METRICS)
-    assert len(summary["traces"]) == 16
+    assert len(summary["traces"]) == 24
     assert all(trace["tasks"] == 2176 and trace["span_us"] > 0 for trace in summary["traces"])
     assert "separate_b" in (tmp_path / "run/graphs/dag-128-0-ragged/separate.dot").read_text()
     assert_manifest_matches(tmp_path / "run")
@@ -39,6 +40,53 @@ def test_cudnn_goes_through_the_same_loop(gpu):
     result = run("row-32-1024-balanced", gpu, "cudnn")
     assert result.graph_nodes["cudnn"] >= 1
     assert result.timings.median("cudnn_graph", "gated_us") > 0
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["row-7-781-balanced", "row-300-33-balanced-fp16", "row-3-70001-balanced-bf16"],
+)
+def test_peers_go_through_the_same_checks_and_rounds(gpu, case):
+    pytest.importorskip("triton")
+    result = run(case, gpu, "torch", "triton")
+    assert result.record.through_python == ["torch", "triton"]
+    assert result.timings.variants == ["torch", "triton", "copy", "empty"], result.record
+    assert result.graph_nodes["torch"] == result.graph_nodes["triton"] == 1
+
+
+def test_run_uses_what_tune_kept(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    case = ("--case", "row-512-781-balanced", "--variant", "tuned", "--json")
+    ranking = json.loads(cli("tune", *case).out)["cases"][0]["rankings"][0]
+    summary = json.loads(cli("run", *case, "--rounds", 1).out)
+    used = summary["cases"]["row-512-781-balanced"]["configs"]["tuned"]
+    assert used == {"source": "tuned", "parameters": ranking["winner"]}
+
+
+@pytest.mark.parametrize("family", ["row", "dag"])
+def test_buffers_past_2_to_the_31_elements(gpu, family):
+    """Only the last rows, which lie past that index, are written and compared."""
+    from cuda.bindings import driver
+
+    cols, last_rows = 4093, 4
+    layout = Layout(Case("huge", family, 2**31 // cols + 1 + last_rows, cols, "fp16"), 0)
+    if gpu.memory.free_bytes() < 10 * layout.elements:
+        pytest.skip("needs 20 GiB of free GPU memory")
+    tail = Layout(matrix(last_rows, cols, dtype="fp16"), 0)
+    values = fixture_input(tail, 2, 0)
+    offset, output = layout.input.nbytes - values.nbytes, np.empty_like(values)
+    driver.cuMemcpyHtoD(gpu.memory.address_of(layout.input) + offset, values, values.nbytes)
+    for variant in select_variants(family, []):
+        if variant.name not in ("cudnn", "dag", "empty", "pipelined_pdl"):
+            gpu.memory.reset(layout.output)
+            gpu.load(variant.plan(layout, gpu))
+            address = gpu.memory.address_of(layout.output) + offset
+            driver.cuMemcpyDtoH(output, address, output.nbytes)
+            if variant.name == "copy":
+                assert same_bits(output, values)
+            else:
+                check_softmax(output, Reference(tail, values))
+    gpu.release()
 
 
 def test_our_kernels_use_no_local_memory(gpu):
@@ -66,7 +114,7 @@ def test_dataflow_gives_the_same_bits_as_its_input_alternates(gpu, case, patienc
     from bench.devices.calls import submit
 
     layout = Layout(case, 0)
-    program = gpu.load(dataflow(layout, gpu, patience=patience))
+    program = gpu.load(BY_NAME["dataflow"].plan(layout, gpu, patience=patience))
     inputs = [fixture_input(layout, fixture, 0) for fixture in (2, 3)]
     first_outputs = {}
     for turn, launches in enumerate(np.tile([0, 0, 1, 500, 0], 4)):

@@ -15,8 +15,18 @@ FAULTS = {
         "the output",
     ),
     "missing barrier between warps": (
-        ("row-3-4096-balanced", "tuned", "tuned.cu"),
+        ("row-3-4096-balanced", "tuned", "team.cuh"),
         ("__syncthreads();", ""),
+        "the output",
+    ),
+    "missing cluster barrier": (
+        ("row-1-9000-balanced", "tuned", "platform.cuh"),
+        ("emulator::cluster_barrier();", ""),
+        "the output",
+    ),
+    "truncation in place of rounding": (
+        (f"{ROWS}-bf16", "tuned", "platform.cuh"),
+        ("bits + 0x7fff + (bits >> 16 & 1)", "bits"),
         "the output",
     ),
     "missing grid barrier": (
@@ -66,7 +76,7 @@ FAULTS = {
     ),
     "misaligned vector": (
         (ROWS, "tuned", "tuned.cu"),
-        ("COLS % 4 == 0", "true"),
+        ("COLS % PER_VECTOR == 0", "true"),
         "misaligned 16-byte access",
     ),
     "task run twice": (
@@ -79,7 +89,7 @@ FAULTS = {
     ),
     "short copy": (
         (ROWS, "copy", "copy.cu"),
-        ("loose < elements", "false"),
+        ("loose < bytes", "false"),
         "not a copy of the input",
     ),
 }
@@ -115,7 +125,7 @@ def test_stale_output_loses_the_timings_already_taken(scripted, plant):
     remember += "if (kept == 0) kept = values[slot] / sum;"
     kernels = plant(
         "fused.cu",
-        "if (col < cols) y[start + col] = values[slot] / sum;",
+        "if (col < cols) y[start + col] = to_element(values[slot] / sum);",
         f"if (col < cols) {{ {remember} y[start + col] = kept; }}",
     )
     result = run(ROWS, scripted(Script(), kernels), "fused", "tuned")

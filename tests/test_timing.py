@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ from helpers import assert_manifest_matches, packed, run
 from pytest import approx  # noqa: PT013
 from standin import Script, installed_driver
 
-from bench.devices.calls import call_table, function_address
+from bench.devices.calls import PythonCall, call_table, submit
 from bench.measure import rounds
 from bench.records.summary import METRICS, Batches, Settings
+from bench.workloads.cases import case_from_name
+from bench.workloads.layout import Layout
+from bench.workloads.variants import BY_NAME
 
 CASE = "row-2-64-balanced"
 STUDY = {"rounds": 21, "batch": 32}
@@ -48,7 +52,8 @@ def test_known_ratios_come_back_through_drift_and_noise(scripted):
     kernel_ns = {"separate_a": 4000, "separate_b": 2000, "separate_c": 4000}
     kernel_ns |= {"phased": 10_000, "dag_reset": 1000, "dag": 10_000, "dataflow": 4000}
     device = scripted(Script(kernel_ns, graph_launch_ns=2000, drift=0.2, noise=0.02))
-    timings = run(packed(1024), device, rounds=None, batch=8).timings
+    variants = ("separate", "phased", "dag", "dataflow")
+    timings = run(packed(1024), device, *variants, rounds=None, batch=8).timings
     ratios = {
         variant: timings.gated_ratios[f"separate_graph/{variant}_graph"]
         for variant in ("phased", "dag", "dataflow")
@@ -123,19 +128,62 @@ def test_the_summary_follows_exactly_from_the_samples_file(scripted):
 
 
 def test_the_rounds_time_a_python_callable_too(scripted):
-    import ctypes
-
     device, driver = scripted(Script()), installed_driver()
 
-    @ctypes.CFUNCTYPE(ctypes.c_int)
     def busy_host():
         driver.now += 40_000
-        return 0
 
-    calls = call_table([(function_address(busy_host),)])
+    python_call = PythonCall(busy_host)
+    calls = call_table([python_call.row])
     submitters = {"python": rounds.Submitter({"stream": calls, "graph": calls}, launches=1)}
     timed = rounds.Rounds(device.instruments, submitters, Settings(rounds=2), baseline="none")
     assert timed.outcome(["python"])[1].median("python_stream", "host_enqueue_us") == 40
+
+
+def peer_that_launches_tuned(device, case, before_launch):
+    """Stands in for PyTorch: a Python function that launches a kernel on the device's buffers."""
+
+    def softmax_callable(step, memory, stream):
+        layout = Layout(case_from_name(case), 0)
+        layout.input, layout.output = step.input, step.output
+        calls = device.load(BY_NAME["tuned"].plan(layout, device)).calls["stream"]
+        return lambda: (before_launch(), submit(calls, 1))
+
+    return softmax_callable
+
+
+def test_a_peers_python_cost_is_in_stream_mode_only_and_the_table_says_so(
+    scripted, cli, monkeypatch
+):
+    device = scripted(Script())
+
+    def spend_10_us():
+        installed_driver().now += 10_000
+
+    peer = peer_that_launches_tuned(device, CASE, spend_10_us)
+    monkeypatch.setattr("bench.devices.peers.softmax_callable", peer)
+    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: device)
+    assert "torch" not in cli("run", "--case", CASE, "--rounds", 1).out
+    text = " ".join(cli("run", "--case", CASE, "--peers", "--rounds", 6).out.split())
+    assert "torch* 16.50 6.50 2.54x faster 3.00" in text
+    assert "* Its stream mode is submitted by Python" in text
+
+
+def test_ctrl_c_inside_a_peer_is_not_swallowed(scripted, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    device = scripted(Script())
+    peer = peer_that_launches_tuned(device, CASE, interrupt)
+    monkeypatch.setattr("bench.devices.peers.softmax_callable", peer)
+    with pytest.raises(KeyboardInterrupt):
+        run(CASE, device, "torch")
+
+
+def test_a_peer_that_is_not_installed_is_skipped(scripted, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    skipped = run(CASE, scripted(Script()), "tuned", peers=True).record.skipped
+    assert skipped["triton"] == "torch cannot be imported: install the extra peers"
 
 
 def test_every_graph_is_destroyed_with_its_case(scripted):
@@ -172,6 +220,15 @@ def test_the_table_shows_the_known_figures_in_80_columns(scripted_cli, cli, tmp_
     assert_manifest_matches(tmp_path / "run")
 
 
+def test_controls_that_beat_dataflow_are_named(scripted_cli):
+    kernel_ns = {"rowwise": 2000, "phased": 2500, "dataflow": 5000}
+    outcome = scripted_cli(Script(kernel_ns), "run", "--case", "dag-1-0-balanced", "--rounds", 6)
+    text = " ".join(outcome.out.split())
+    assert "rowwise wins at 2.00 µs" in text
+    assert "dataflow loses to rowwise (2.50x) and phased (2.00x)." in text
+    assert max(map(len, outcome.out.splitlines())) <= 80
+
+
 def test_a_gpu_fault_ends_the_run_and_keeps_the_finished_cases(scripted_cli, tmp_path):
     cases = ("--case", CASE, "--case", "dag-1-0-balanced", "--rounds", 1)
     outcome = scripted_cli(Script(faults_in="phased"), "run", *cases, "--out", "run")
@@ -179,3 +236,10 @@ def test_a_gpu_fault_ends_the_run_and_keeps_the_finished_cases(scripted_cli, tmp
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in outcome.err
     assert "1 of 2 cases are saved" in outcome.err
     assert list(json.loads((tmp_path / "run/summary.json").read_text())["timing_cases"]) == [CASE]
+
+
+def test_only_the_consumers_are_launched_as_dependents(scripted):
+    run(packed(10), scripted(Script()), "pipelined")
+    assert installed_driver().dependent_launches == set()
+    run(packed(10), scripted(Script()), "pipelined_pdl")
+    assert installed_driver().dependent_launches == {"pipelined_b", "pipelined_c"}

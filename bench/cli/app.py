@@ -10,12 +10,14 @@ from bench.cli.doctor import doctor
 from bench.cli.listing import list_all
 from bench.cli.run import run
 from bench.cli.show import show
+from bench.cli.tune import tune
 from bench.errors import BenchError, MachineError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("list")(list_all)
 app.command()(run)
 app.command()(show)
+app.command()(tune)
 app.command()(doctor)
 
 

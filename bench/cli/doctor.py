@@ -1,6 +1,7 @@
 import typer
 
-from bench.cli.output import JsonOption, print_all, print_json
+from bench.cli.options import JsonOption
+from bench.cli.output import print_all, print_json
 from bench.errors import MachineError
 
 

@@ -1,21 +1,26 @@
-from bench.cli.output import JsonOption, print_all, print_json
+from bench.cli.options import JsonOption
+from bench.cli.output import print_all, print_json
 
 
 def list_all(as_json: JsonOption = False) -> None:
     """List the shipped cases and the variants."""
     from bench.publish.numbers import size
     from bench.publish.tables import table
-    from bench.workloads.case_files import shipped_cases
+    from bench.workloads.case_files import shipped_suites
     from bench.workloads.cases import NAME_FORMS
     from bench.workloads.variants import VARIANTS
 
-    cases = shipped_cases()
+    suites = shipped_suites()
     if as_json:
         case_keys = ("name", "family", "rows", "elements", "bytes_moved")
         variant_keys = ("name", "family", "description")
         print_json(
             {
-                "cases": [{key: getattr(case, key) for key in case_keys} for case in cases],
+                "cases": [
+                    {key: getattr(case, key) for key in case_keys} | {"suite": suite}
+                    for suite, cases in suites.items()
+                    for case in cases
+                ],
                 "variants": [
                     {key: getattr(each, key) for key in variant_keys} for each in VARIANTS
                 ],
@@ -23,14 +28,21 @@ def list_all(as_json: JsonOption = False) -> None:
         )
         return
     case_rows = (
-        [case.name, f" {case.rows:,}", f" {case.elements:,}", f" {size(case.bytes_moved)}"]
+        [
+            case.name,
+            f" {suite}",
+            f" {case.rows:,}",
+            f" {case.elements:,}",
+            f" {size(case.bytes_moved)}",
+        ]
+        for suite, cases in suites.items()
         for case in cases
     )
     variant_rows = ([each.name, f" {each.family}", f" {each.description}"] for each in VARIANTS)
     print_all(
         [
-            table(["<case", "rows", "elements", "moved"], case_rows),
-            f"Any other {NAME_FORMS} works too.",
+            table(["<case", "< suite", "rows", "elements", "moved"], case_rows),
+            f"Any other shape works too: {NAME_FORMS}.",
             "",
             table(["<variant", "< family", "< what it is"], variant_rows),
         ]

@@ -2,16 +2,12 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from bench.records.summary import encode_json
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
-
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 def console(*, stderr: bool = False) -> "Console":

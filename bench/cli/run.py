@@ -8,7 +8,15 @@ from typing import Annotated
 
 import typer
 
-from bench.cli.output import JsonOption, console, print_all, print_json
+from bench.cli.options import (
+    AllOption,
+    CaseOption,
+    DeviceOption,
+    JsonOption,
+    PeersOption,
+    VariantOption,
+)
+from bench.cli.output import console, print_all, print_json
 from bench.errors import BenchError, CheckError, UsageError
 from bench.records.summary import read_summary
 
@@ -24,19 +32,10 @@ class Traces(StrEnum):
 
 
 def run(
-    case: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="A case's name, a glob over the shipped cases, or a TOML file. Repeatable."
-        ),
-    ] = None,
-    all_cases: Annotated[bool, typer.Option("--all", help="The study's twelve cases.")] = False,
-    variant: Annotated[
-        list[str] | None, typer.Option(help="Only this variant, and the floors. Repeatable.")
-    ] = None,
-    device: Annotated[
-        str, typer.Option(help="auto, cpu (the emulator) or a GPU's number.")
-    ] = "auto",
+    case: CaseOption = None,
+    all_cases: AllOption = False,
+    variant: VariantOption = None,
+    device: DeviceOption = "auto",
     rounds: Annotated[
         int | None,
         typer.Option(
@@ -57,6 +56,7 @@ def run(
     keep_arrays: Annotated[
         bool, typer.Option("--keep-arrays", help="Save the input and each variant's output.")
     ] = False,
+    peers: PeersOption = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish the run in --out, or the last unfinished one.")
     ] = False,
@@ -66,8 +66,6 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Prove variants right on some cases, time them, and write a run folder."""
-    if not (case or all_cases or resume):
-        raise UsageError("Say what to run: --case NAME, or --all. `list` shows the cases.")
     from bench.measure.request import resolve_request
 
     request = resolve_request(
@@ -81,6 +79,7 @@ def run(
         seed=seed,
         traces=traces and traces.value,
         keep_arrays=keep_arrays or None,
+        peers=peers or None,
     )
 
     from bench.cli.progress import progress_bar

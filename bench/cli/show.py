@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from bench.cli.output import JsonOption, print_all, print_json
+from bench.cli.options import JsonOption
+from bench.cli.output import print_all, print_json
 from bench.errors import UsageError
 from bench.records.summary import read_summary
 

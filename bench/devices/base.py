@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from bench.plan import Array, Buffer, Kernel, Launch, Mode, Plan, pack_arguments
+from bench.plan import Array, Buffer, Capacity, Launch, Mode, Module, Plan, pack_arguments
 from bench.records.summary import Environment, GpuState, KernelResources, Setup
 
 if TYPE_CHECKING:
     from bench.devices.calls import Instruments
 
-POISON_BYTE = 0xFF  # four of them are a NaN
+POISON_BYTE = 0xFF  # makes a NaN of every element type
 
 
 class Memory(ABC):
@@ -84,9 +84,7 @@ class Program:
     resources: list[KernelResources] = field(default_factory=list)
 
 
-class Device(Protocol):
-    sms: int
-    l2_bytes: int
+class Device(Capacity, Protocol):
     memory: Memory
 
     @property
@@ -97,7 +95,8 @@ class Device(Protocol):
 
     def state(self) -> GpuState | None: ...
 
-    def blocks_per_sm(self, kernel: Kernel) -> int: ...
+    def prebuild(self, module: Module) -> None:
+        """Compiles ahead of `load`. Several threads may call it at once."""
 
     def load(self, plan: Plan) -> Program: ...
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bench.errors import MachineError
@@ -17,19 +18,33 @@ def source_hash(folder: Path, patterns: Iterable[str] = ("*.cu", "*.cuh")) -> st
 
 
 def cached_build(name: str, ingredients: object, build: Callable[[Path], object]) -> Path:
-    """Calls `build(path)` unless an earlier call with the same ingredients left its result."""
-    key = hashlib.sha256(repr(ingredients).encode()).hexdigest()[:24]
-    target = cache_folder() / f"{key}-{name}"
+    """Calls `build(path)` unless an earlier call with the same ingredients left its result.
+
+    The file's name holds the hash of its content too, so a damaged one is built again.
+    """
+    folder = cache_folder() / "builds" / _short_hash(repr(ingredients).encode())
+    with writing_cache():
+        for path in folder.glob(f"*-{name}"):
+            if path.name == f"{_short_hash(path.read_bytes())}-{name}":
+                return path
+        folder.mkdir(parents=True, exist_ok=True)
+        # Built aside and renamed, so that no other process loads half a file.
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            built = Path(scratch, name)
+            build(built)
+            return built.replace(folder / f"{_short_hash(built.read_bytes())}-{name}")
+
+
+@contextmanager
+def writing_cache() -> Iterator[None]:
     try:
-        if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            # Built aside and renamed, so that no other process loads half a file.
-            with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-                build(Path(scratch, name))
-                Path(scratch, name).replace(target)
+        yield
     except OSError as error:
         raise MachineError(
-            f"Cannot write the build cache {target.parent}: {error.strerror}. "
+            f"Cannot write the cache {cache_folder()}: {error.strerror}. "
             "Set XDG_CACHE_HOME to a folder that has room and can be written."
         ) from error
-    return target
+
+
+def _short_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]

@@ -7,7 +7,7 @@ x86-64 and AArch64 Linux let a function ignore arguments beyond its own.
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -49,6 +49,25 @@ def call_table(calls: Sequence[Sequence[int]]) -> Array:
 
 def function_address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class PythonCall:
+    """A Python callable as a native call. Keep it alive for as long as its `row` is in use."""
+
+    # ctypes would swallow an exception, Ctrl-C included, so it waits here to be raised again.
+    pending: ClassVar[list[BaseException]] = []
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        def guarded() -> int:
+            try:
+                function()
+            except BaseException as error:
+                self.pending.append(error)
+                return -1
+            return 0
+
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_int)(guarded)
+        self.row = (function_address(self._callback),)
 
 
 def native(function: _Function) -> _Function:

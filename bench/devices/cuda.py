@@ -1,6 +1,7 @@
 """Runs plans on a GPU. Graph mode captures the very calls that stream mode makes."""
 
 import ctypes
+import gc
 import tempfile
 import time
 from contextlib import ExitStack
@@ -10,11 +11,12 @@ from typing import Any, Protocol
 import numpy as np
 from cuda.bindings import driver as cu
 
-from bench.devices import cudnn, nvml
+from bench.devices import cudnn, nvml, peers
 from bench.devices.base import Memory, PackedArguments, Program
 from bench.devices.calls import (
     GATE_PATIENCE_NS,
     Instruments,
+    PythonCall,
     call_table,
     function_address,
     time_calls,
@@ -24,12 +26,18 @@ from bench.plan import Array, Kernel, Launch, Mode, Module, Plan, Step
 from bench.records.summary import Environment, GpuState, KernelResources, Setup
 
 GATE = Kernel(Module.of("gate.cu"), "gate", 1)
+_START_ATTRIBUTES = {
+    "cooperative": ("COOPERATIVE", "cooperative"),
+    "dependent": ("PROGRAMMATIC_STREAM_SERIALIZATION", "programmaticStreamSerializationAllowed"),
+}
 
 
 class Backend(Protocol):
     """The memory and loaded kernels of the current context."""
 
     memory: Memory
+
+    def build(self, module: Module) -> object: ...
 
     def function(self, kernel: Kernel) -> int: ...
 
@@ -64,6 +72,7 @@ class CudaDevice:
         self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, gpu.handle)).split(b"\0")[0].decode()
         self.memory = backend.memory
         self.sms = gpu.attribute("MULTIPROCESSOR_COUNT")
+        self.architecture = gpu.architecture
         self.l2_bytes = gpu.attribute("L2_CACHE_SIZE")
         self.instruments = self._make_instruments(clock or ctypes.CDLL(None).clock_gettime)
 
@@ -78,7 +87,8 @@ class CudaDevice:
             driver=nvml.driver_version(),
             versions={"cuda-driver": f"{supported // 1000}.{supported % 1000 // 10}"}
             | self._backend.versions()
-            | cudnn.versions(),
+            | cudnn.versions()
+            | peers.versions(),
             kernel_sha256=self._backend.kernel_hash(),
         )
 
@@ -90,6 +100,9 @@ class CudaDevice:
         return int(
             checked(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, kernel.threads, 0))
         )
+
+    def prebuild(self, module: Module) -> None:
+        self._backend.build(module)
 
     def load(self, plan: Plan) -> Program:
         stream_calls = [self._call_for(step) for step in plan.steps]
@@ -124,9 +137,13 @@ class CudaDevice:
             return time_calls(self.instruments, calls, then_sync)
 
     def _call_for(self, step: Step) -> tuple[int, ...]:
-        if not isinstance(step, Launch):
+        if isinstance(step, Launch):
+            call, pointed_to = self._launch_call(step)
+        elif step.library == "cudnn":
             return cudnn.softmax_call(step, self.memory, self._stream, self._loaded)
-        call, pointed_to = self._launch_call(step)
+        else:
+            python_call = PythonCall(peers.softmax_callable(step, self.memory, self._stream))
+            call, pointed_to = python_call.row, [python_call]
         self._loaded.callback(pointed_to.clear)  # keeps them alive until then
         return call
 
@@ -135,10 +152,11 @@ class CudaDevice:
         config.gridDimX, config.blockDimX = launch.blocks, launch.kernel.threads
         config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
         config.hStream = cu.CUstream(self._stream)
-        if launch.cooperative:
+        if launch.start in _START_ATTRIBUTES:
+            name, field = _START_ATTRIBUTES[launch.start]
             attribute = cu.CUlaunchAttribute()
-            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-            attribute.value.cooperative = 1
+            attribute.id = getattr(cu.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+            setattr(attribute.value, field, 1)
             config.attrs, config.numAttrs = [attribute], 1
         function = self._backend.function(launch.kernel)
         arguments = PackedArguments(launch, self.memory)
@@ -150,7 +168,12 @@ class CudaDevice:
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         begin = (entry_point("cuStreamBeginCapture"), self._stream, int(mode))
         end = (entry_point("cuStreamEndCapture"), self._stream, ctypes.addressof(graph))
-        microseconds = self._time(call_table([begin, *stream_calls, end]), then_sync=False)
+        # A collection inside a Python call could free GPU memory, which would end the capture.
+        gc.disable()
+        try:
+            microseconds = self._time(call_table([begin, *stream_calls, end]), then_sync=False)
+        finally:
+            gc.enable()
         self._loaded.callback(cu.cuGraphDestroy, graph.value)
         return graph.value or 0, microseconds
 

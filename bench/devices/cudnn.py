@@ -9,11 +9,12 @@ from cuda import pathfinder
 from bench.devices.base import Memory
 from bench.devices.calls import function_address
 from bench.errors import UnsupportedError
-from bench.plan import CudnnSoftmax
+from bench.plan import LibrarySoftmax
 
 INSTALL_HINT = "install the extra cudnn-cu13, or cudnn-cu12 beside cu12"
 
-_ACCURATE, _INSTANCE, _NCHW, _FLOAT = 1, 0, 0, 0
+_ACCURATE, _INSTANCE, _NCHW = 1, 0, 0
+_DATA_TYPES = {"float32": 0, "float16": 2, "bfloat16": 9}
 _ONE, _ZERO = ctypes.c_float(1), ctypes.c_float(0)
 
 
@@ -37,7 +38,7 @@ def versions() -> dict[str, str]:
 
 
 def softmax_call(
-    step: CudnnSoftmax, memory: Memory, stream: int, cleanup: ExitStack
+    step: LibrarySoftmax, memory: Memory, stream: int, cleanup: ExitStack
 ) -> tuple[int, ...]:
     library = _library()
     if library is None:
@@ -53,7 +54,8 @@ def softmax_call(
     check(library.cudnnSetStream(handle, ctypes.c_void_p(stream)))
     check(library.cudnnCreateTensorDescriptor(ctypes.byref(tensor)))
     cleanup.callback(library.cudnnDestroyTensorDescriptor, tensor)
-    check(library.cudnnSetTensor4dDescriptor(tensor, _NCHW, _FLOAT, step.rows, step.cols, 1, 1))
+    data_type = _DATA_TYPES[step.input.dtype.name]
+    check(library.cudnnSetTensor4dDescriptor(tensor, _NCHW, data_type, step.rows, step.cols, 1, 1))
 
     arguments = (
         *(handle.value or 0, _ACCURATE, _INSTANCE),

@@ -12,7 +12,7 @@ from bench.devices.build_cache import source_hash
 from bench.devices.driver import checked
 from bench.devices.nvrtc import cubin_path, nvrtc_version
 from bench.errors import MachineError
-from bench.plan import Buffer, Kernel
+from bench.plan import Buffer, Kernel, Module
 
 
 class GpuMemory(Memory):
@@ -56,14 +56,17 @@ class CupyBackend:
         self._kernels = kernels
         self._loaded: dict[Kernel, Any] = {}
 
+    def build(self, module: Module) -> Path:
+        return cubin_path(module, self._architecture, self._kernels)
+
     def function(self, kernel: Kernel) -> int:
         if kernel not in self._loaded:
-            path = cubin_path(kernel.module, self._architecture, self._kernels)
+            path = self.build(kernel.module)
             try:
                 self._loaded[kernel] = cupy.RawModule(path=str(path)).get_function(kernel.name)
             except cupy.cuda.driver.CUDADriverError as error:
                 raise MachineError(
-                    f"The driver cannot load {path} ({error}). Delete that file to rebuild it."
+                    f"The driver cannot load {kernel.module.file} ({error}). Update the driver."
                 ) from error
         return int(self._loaded[kernel].kernel.ptr)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from bench.devices.calls import NativeCallError
+from bench.devices.calls import NativeCallError, PythonCall
 from bench.errors import BenchError, DeviceFaultError, MachineError
 
 # The driver hands out each function as it was in this CUDA version, whatever came later.
@@ -35,6 +35,8 @@ def native_errors() -> Iterator[None]:
     try:
         yield
     except NativeCallError as error:
+        if PythonCall.pending:
+            raise PythonCall.pending.pop() from None
         raise _failure(error.args[0]) from error
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from bench.devices.base import Device
 from bench.errors import CheckError, UnsupportedError
 from bench.measure.proof import Contender, Proof, load_contender
+from bench.measure.winners import choose_config
 from bench.plan import MODES, Array, Mode
 from bench.records.folder import CaseResult
 from bench.records.summary import BASELINES, CaseRecord, Settings
@@ -62,11 +63,20 @@ class _CaseRun:
         self._rounds: Rounds | None = None
 
     def load(self, variants: Sequence[Variant]) -> None:
+        record = self._result.record
         for variant in variants:
+            chosen = choose_config(variant, self._layout, self._device)
+            config = chosen.parameters if chosen else None
             try:
-                self._contenders[variant.name] = load_contender(variant, self._layout, self._device)
+                contender = load_contender(variant, self._layout, self._device, config)
             except UnsupportedError as reason:
-                self._result.record.skipped[variant.name] = str(reason)
+                record.skipped[variant.name] = str(reason)
+                continue
+            self._contenders[variant.name] = contender
+            if chosen:
+                record.configs[variant.name] = chosen
+            if variant.is_peer:
+                record.through_python.append(variant.name)
 
     def prove(self, fixture: int, values: Array, modes: Sequence[Mode]) -> None:
         proof = Proof(self._device, self._layout, fixture, values, self._result.validation)
@@ -129,7 +139,12 @@ class _CaseRun:
     def _add_arrays(self) -> None:
         case = self._layout.case
         shape = (case.rows, -1) if case.family == "row" else (-1,)
-        arrays: dict[str, Any] = {name: each.reshape(shape) for name, each in self._arrays.items()}
+        # An .npz file cannot name bfloat16, and float32 holds it exactly.
+        stored = np.float32 if case.dtype == "bf16" else self._layout.element.dtype
+        arrays: dict[str, Any] = {
+            name: each.astype(stored, copy=False).reshape(shape)
+            for name, each in self._arrays.items()
+        }
         archive = io.BytesIO()
         np.savez(archive, **arrays)
         self._result.files[f"arrays/{case.name}.npz"] = archive.getvalue()
@@ -143,5 +158,6 @@ def _describe(layout: Layout) -> CaseRecord:
         tiles=layout.tiles,
         bytes_moved=layout.case.bytes_moved,
         row_lengths=layout.row_lengths.tolist() if np.ptp(layout.row_lengths) else None,
+        dtype=layout.case.dtype,
         own_input=layout.case.input is not None,
     )

@@ -6,24 +6,27 @@ import numpy as np
 
 from bench.errors import CheckError
 from bench.plan import Array
+from bench.workloads.elements import Tolerance
 from bench.workloads.reference import Reference
 
-ABSOLUTE_TOLERANCE = 1e-7
-RELATIVE_TOLERANCE = 2e-5
-ROW_SUM_TOLERANCE = 2e-5
 # Small enough for the float64 temporaries to stay in the CPU's cache.
 _CHUNK = 1 << 15
+_FP32 = Tolerance()
 
 
 def check_close(
-    what: str, values: Array, expected: Array, locate: Callable[[int], str] = "index {}".format
+    what: str,
+    values: Array,
+    expected: Array,
+    tolerance: Tolerance = _FP32,
+    locate: Callable[[int], str] = "index {}".format,
 ) -> float:
     """Returns the largest error as a share of the tolerance."""
     worst = 0.0
     for start in range(0, len(expected), _CHUNK):
         got, right = values[start : start + _CHUNK], expected[start : start + _CHUNK]
         with np.errstate(invalid="ignore"):
-            shares = np.abs(got - right) / (ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.abs(right))
+            shares = np.abs(got - right) / (tolerance.absolute + tolerance.relative * np.abs(right))
         shares[got == right] = 0  # the max of a masked tile is -inf on both sides
         if not (largest := float(shares.max())) <= 1:
             at = int(np.argmin(shares <= 1))
@@ -36,7 +39,8 @@ def check_close(
 
 def check_softmax(output: Array, reference: Reference) -> float:
     layout = reference.layout
-    worst = check_close("the output", output, reference.softmax, layout.locate)
+    output, tolerance = output.astype(np.float32, copy=False), layout.element.tolerance
+    worst = check_close("the output", output, reference.softmax, tolerance, layout.locate)
     for holds, fault in (
         (output >= 0, "is negative"),
         ((output == 0) | (reference.input > -np.inf), "is masked but not zero"),
@@ -44,7 +48,7 @@ def check_softmax(output: Array, reference: Reference) -> float:
         if not holds.all():
             raise CheckError(f"the output at {layout.locate(int(holds.argmin()))} {fault}")
     sums = np.add.reduceat(output, layout.row_starts, dtype=np.float64)
-    sums_to_one = np.abs(sums - 1) <= ROW_SUM_TOLERANCE
+    sums_to_one = np.abs(sums - 1) <= tolerance.of_row_sum(layout.row_lengths)
     if not sums_to_one.all():
         row = sums_to_one.argmin()
         raise CheckError(f"row {row} of the output sums to {sums[row]:.8g}, not 1")
@@ -52,4 +56,5 @@ def check_softmax(output: Array, reference: Reference) -> float:
 
 
 def same_bits(first: Array, second: Array) -> bool:
-    return np.array_equal(first.view(np.uint32), second.view(np.uint32))
+    unsigned = f"u{first.itemsize}"
+    return np.array_equal(first.view(unsigned), second.view(unsigned))

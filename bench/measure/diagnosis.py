@@ -59,7 +59,7 @@ def _try_nvrtc() -> str:
 
 def _try_variant(choice: str, variant: str) -> str:
     device = open_device(choice)
-    layout = Layout(Case("doctor", "row", rows=7, width=781), seed=0)
+    layout = Layout(Case("doctor", "row", rows=7, lengths=781), seed=0)
     record = run_case(layout, [BY_NAME[variant]], device, Settings(rounds=1)).record
     if variant not in record.passed:
         raise CheckError(f"{(record.skipped | record.failed)[variant]}.")

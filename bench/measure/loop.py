@@ -46,7 +46,7 @@ def time_rounds(
             result[SINGLE] = time_calls(instruments, calls[first:end], True)
             _time_batch(instruments, calls[first:end], batches[submitter, 0], result)
             behind_gate = gated_calls[round_number, first:end]
-            result[GATED] = _time_gated(instruments, behind_gate, batches[submitter, 1])
+            result[GATED] = time_gated(instruments, behind_gate, batches[submitter, 1])
 
 
 @native
@@ -64,7 +64,7 @@ def _time_batch(instruments: Instruments, calls: Array, batch: int, result: Arra
 
 
 @native
-def _time_gated(instruments: Instruments, calls: Array, batch: int) -> float:
+def time_gated(instruments: Instruments, calls: Array, batch: int) -> float:
     instruments.gate[GATE_OPEN] = 0
     instruments.gate[GATE_EXPIRED] = 0
     call(instruments.calls, LAUNCH_GATE)

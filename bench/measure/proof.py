@@ -7,7 +7,7 @@ from bench.devices.base import Device, Program
 from bench.errors import CheckError
 from bench.measure.checks import check_close, check_softmax, same_bits
 from bench.plan import Array, Mode
-from bench.records.summary import Validation
+from bench.records.summary import Config, Validation
 from bench.records.traces import Trace
 from bench.workloads.layout import Layout
 from bench.workloads.reference import Reference
@@ -20,15 +20,20 @@ class Contender:
 
     variant: Variant
     program: Program
-    traced: Program | None
+    traced: Program | None = None
     worst_error: float = 0.0
     traces: dict[str, Trace] = field(default_factory=dict)
 
 
-def load_contender(variant: Variant, layout: Layout, device: Device) -> Contender:
-    program = device.load(variant.build(layout, device))
-    traced = device.load(variant.build(layout, device, traced=True)) if variant.ordering else None
-    return Contender(variant, program, traced)
+def load_contender(
+    variant: Variant, layout: Layout, device: Device, config: Config | None = None
+) -> Contender:
+    program = device.load(variant.plan(layout, device, config))
+    if variant.ordering is None:
+        return Contender(variant, program)
+    return Contender(
+        variant, program, device.load(variant.plan(layout, device, config, traced=True))
+    )
 
 
 class Proof:
@@ -41,6 +46,7 @@ class Proof:
         self._layout = layout
         self._fixture = fixture
         self._counts = counts
+        self._input = values
         self._reference = Reference(layout, values)
         self.outputs: dict[str, Array] = {}
         self._errors: dict[str, float] = {}
@@ -73,7 +79,7 @@ class Proof:
 
     def _check_output(self, variant: Variant, output: Array) -> float:
         if variant.output == "input":
-            if not same_bits(output, self._reference.input):
+            if not same_bits(output, self._input):
                 raise CheckError("the output is not a copy of the input")
             return 0.0
         twin = variant.name if variant.name in self.outputs else variant.same_bits_as

@@ -24,9 +24,16 @@ class Request:
 
 
 def resolve_request(
-    selectors: Sequence[str], *, all_cases: bool, out: Path | None, resume: bool, **given: object
+    selectors: Sequence[str],
+    *,
+    all_cases: bool,
+    out: Path | None = None,
+    resume: bool = False,
+    **given: object,
 ) -> Request:
     """`given` holds fields of `Settings`, with None for those that the user left out."""
+    if not (selectors or all_cases or resume):
+        raise UsageError("Say which cases: --case NAME, or --all. `list` shows them.")
     cases = select_cases(selectors, study_cases() if all_cases else [])
     resumed = None
     if resume:

@@ -33,7 +33,7 @@ _HOST_BYTES_PER_ROW = {"row": 80, "dag": 2600}
 def begin_summary(request: Request, device: Device) -> Summary:
     """A new run's summary, or the resumed run's if it would go on under the same conditions."""
     for case in request.cases:
-        _require_room(case, device)
+        require_room(case, device)
     hashes = {case.name: _case_hash(case, request.settings.seed) for case in request.cases}
     environment = device.environment()
     environment.versions |= {
@@ -65,13 +65,13 @@ def run_suite(
     with open_run(out, summary, resume=request.resumed is not None) as folder:
         for case in request.cases:
             if case.name not in summary.cases:
-                variants = select_variants(case.family, settings.variants)
+                variants = select_variants(case.family, settings.variants, settings.peers)
                 layout = Layout(case, settings.seed)
                 report = partial(on_stage, case.name)
                 folder.add(run_case(layout, variants, device, settings, report))
 
 
-def _require_room(case: Case, device: Device) -> None:
+def require_room(case: Case, device: Device) -> None:
     on_device = case.elements * _DEVICE_BYTES_PER_ELEMENT[case.family]
     on_device += case.rows * _DEVICE_BYTES_PER_ROW[case.family]
     on_host = case.elements * _HOST_BYTES_PER_ELEMENT + case.rows * _HOST_BYTES_PER_ROW[case.family]
@@ -91,9 +91,9 @@ def _require_room(case: Case, device: Device) -> None:
 def _case_hash(case: Case, seed: int) -> str:
     """Reads any input file, and so raises if that is unusable."""
     layout = Layout(case, seed)
-    digest = hashlib.sha256(case.family.encode() + layout.row_lengths.tobytes())
+    digest = hashlib.sha256(layout.sha256.encode())
     if case.input:
-        digest.update(fixture_input(layout, TIMED_FIXTURE, seed).data)
+        digest.update(fixture_input(layout, TIMED_FIXTURE, seed).view(np.uint8).data)
     return digest.hexdigest()
 
 

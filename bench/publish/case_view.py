@@ -12,6 +12,8 @@ class CaseView:
         shape = summary.cases.get(name) or case_from_name(name)
         self.bytes_moved = shape.bytes_moved if shape else None
         self.baseline = BASELINES[shape.family] if shape else None
+        record = summary.cases.get(name)
+        self.through_python = record.through_python if record else []
         is_gated = any("gated_us" in metrics for metrics in self.timings.timing_variants.values())
         self.device_metric = "gated_us" if is_gated else "event_interval_us"
 

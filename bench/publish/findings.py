@@ -2,12 +2,15 @@
 
 from bench.publish.case_view import CaseView
 from bench.publish.numbers import factor, microseconds
-from bench.records.summary import CaseTimings
+from bench.records.summary import OURS, CaseTimings
 
 
 def findings(view: CaseView) -> str:
     ranked = list(view.timings.ranking(view.device_metric))
-    return f"{_winner(view, ranked)} {_graph_effect(view, ranked[0])}".strip() if ranked else ""
+    if not ranked:
+        return ""
+    sentences = (_winner(view, ranked), _losses(view, ranked), _graph_effect(view, ranked[0]))
+    return " ".join(filter(None, sentences))
 
 
 def warnings(timings: CaseTimings) -> list[str]:
@@ -40,6 +43,19 @@ def _winner(view: CaseView, ranked: list[str]) -> str:
         joint = " and" if lead.verdict in ("faster", None) else ","
         sentence += f"{joint} {factor(gain.median)} as fast as {view.baseline}"
     return f"{sentence}."
+
+
+def _losses(view: CaseView, ranked: list[str]) -> str:
+    """Names what beat our kernel, unless the sentence on the winner already has."""
+    for ours in set(OURS) & set(ranked[2:]):
+        ratios = {other: view.speed_up(ours, over=other) for other in ranked[: ranked.index(ours)]}
+        if ahead := [
+            f"{other} ({factor(1 / ratio.median)})"
+            for other, ratio in ratios.items()
+            if ratio and ratio.verdict == "slower"
+        ]:
+            return f"{ours} loses to {' and '.join(ahead)}."
+    return ""
 
 
 def _graph_effect(view: CaseView, variant: str) -> str:

@@ -1,6 +1,6 @@
 """How figures are printed."""
 
-from bench.records.summary import Ratio
+from bench.records.summary import Config, Ratio
 
 MISSING = "-"
 
@@ -36,3 +36,7 @@ def size(nbytes: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spelled(config: Config) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())

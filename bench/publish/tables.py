@@ -30,7 +30,7 @@ def timing_table(view: CaseView) -> Table:
         rate = None if variant == "empty" else view.gigabytes_per_second(variant)
         share = None if is_floor else view.share_of_copy(variant)
         return [
-            variant,
+            f"{variant}*" if variant in view.through_python else variant,
             *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
             f" {judged(view.graph_gain(variant))}",
             microseconds(view.device_us(variant)),

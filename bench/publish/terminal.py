@@ -10,7 +10,7 @@ from bench.paths import RESULTS
 from bench.publish import tables
 from bench.publish.case_view import CaseView
 from bench.publish.findings import findings, warnings
-from bench.publish.numbers import counted, size
+from bench.publish.numbers import counted, size, spelled
 from bench.records.summary import SUMMARY_FILE, Summary, read_summary
 from bench.workloads.cases import case_from_name
 
@@ -83,6 +83,10 @@ def _case(summary: Summary, name: str, details: bool) -> Iterator[RenderableType
         if record:
             yield from ("", tables.resource_table(record), "")
     if record:
+        for variant, chosen in record.configs.items():
+            if details or chosen.source == "tuned":
+                how = "as tuned" if chosen.source == "tuned" else "by default"
+                yield f"{variant} ran {how}: {spelled(chosen.parameters)}"
         if record.passed and (details or not timings):
             yield tables.check_table(summary, name)
         yield from (f"{variant} was skipped: {why}." for variant, why in record.skipped.items())
@@ -106,5 +110,7 @@ def _case_facts(summary: Summary, name: str) -> str:
 
 def _timings(view: CaseView) -> Iterator[RenderableType]:
     yield tables.timing_table(view)
+    if set(view.through_python) & set(view.timings.variants):
+        yield "* Its stream mode is submitted by Python, and includes Python's cost."
     if sentences := findings(view):
         yield sentences

@@ -15,6 +15,7 @@ from bench.records.summary import (
     EMPTY_SYNC,
     FLOORS,
     METRICS,
+    OURS,
     CaseTimings,
     Percentiles,
     Ratio,
@@ -65,10 +66,12 @@ class Samples:
             gated_ratios=self.gated_ratios(baseline) | self.gated_ratios(COPY_FLOOR),
             rounds=len(self.positions),
         )
-        # Whether the fastest variant really won rests on its ratio to the next.
+        # Whether the fastest really won rests on its ratio to the next, and ours face every other.
         ranked = [f"{variant}_graph" for variant in timings.ranking("gated_us")]
-        if len(ranked) > 1:
-            timings.gated_ratios |= self._ratios([(ranked[1], ranked[0])], "gated_us")
+        pairs = [(ranked[1], ranked[0])] if len(ranked) > 1 else []
+        ours = [name for name in ranked if name.removesuffix("_graph") in OURS]
+        pairs += [(other, own) for own in ours for other in ranked if other != own]
+        timings.gated_ratios |= self._ratios(pairs, "gated_us")
         return timings
 
     def to_csv(self) -> bytes:

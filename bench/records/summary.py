@@ -17,12 +17,16 @@ EMPTY_SYNC = "empty_sync"
 COPY_FLOOR = "copy"
 FLOORS = (COPY_FLOOR, "empty")
 BASELINES = {"row": "staged", "dag": "separate"}
+OURS = ("tuned", "dataflow")
 
 # Safe as a file name, in a terminal and as a spreadsheet cell.
 Name = Annotated[str, Meta(pattern=r"^[^\W_][\w.-]{0,59}\Z")]
 _Pair = Annotated[str, Meta(pattern=r"^[^\W_][\w.-]*/[\w.-]+\Z")]
 Verdict = Literal["faster", "slower", "same", "undecided"]
 TraceSaving = Literal["small", "all", "none"]
+TypeName = Literal["fp32", "fp16", "bf16"]
+# The parameters of a tunable variant.
+Config = dict[str, int]
 _Positive = Annotated[float, Meta(gt=0)]
 
 
@@ -102,6 +106,11 @@ class KernelResources(Struct):
     active_blocks_per_sm: int
 
 
+class ChosenConfig(Struct):
+    source: Literal["default", "tuned"]
+    parameters: Config
+
+
 class CaseRecord(Struct):
     family: Literal["row", "dag"]
     rows: int
@@ -111,11 +120,15 @@ class CaseRecord(Struct):
     # Null where all rows have the same length.
     row_lengths: list[int] | None
     own_input: bool
+    dtype: TypeName = "fp32"
     # For each variant that passed, its largest error as a share of the tolerance.
     passed: dict[Name, float] = {}
     skipped: dict[Name, str] = {}
     failed: dict[Name, str] = {}
     resources: dict[Name, list[KernelResources]] = {}
+    configs: dict[Name, ChosenConfig] = {}
+    # Variants whose stream mode is submitted by Python.
+    through_python: list[Name] = []
 
 
 class TraceRecord(Struct):
@@ -164,6 +177,7 @@ class Settings(Struct):
     seed: int = 0
     traces: TraceSaving = "small"
     keep_arrays: bool = False
+    peers: bool = False
 
 
 class Summary(Struct, kw_only=True):

@@ -12,7 +12,7 @@ import msgspec
 from bench.errors import UsageError, unknown
 from bench.paths import CASES
 from bench.records.summary import Name
-from bench.workloads.cases import NAME_FORMS, Case, Family, case_from_name
+from bench.workloads.cases import NAME_FORMS, Case, Family, case_from_name, split_type
 
 MAX_FILE_BYTES = 64 * 2**20
 
@@ -36,8 +36,12 @@ def study_cases() -> list[Case]:
     return read_case_file(CASES / "study.toml")
 
 
+def shipped_suites() -> dict[str, list[Case]]:
+    return {file.stem: read_case_file(file) for file in sorted(CASES.glob("*.toml"))}
+
+
 def shipped_cases() -> list[Case]:
-    return _distinct(case for file in sorted(CASES.glob("*.toml")) for case in read_case_file(file))
+    return _distinct(case for suite in shipped_suites().values() for case in suite)
 
 
 def select_cases(selectors: Iterable[str], first: Iterable[Case] = ()) -> list[Case]:
@@ -65,11 +69,13 @@ def _select(selector: str) -> list[Case]:
         return [case]
     if selector.lower().endswith(".toml") or Path(selector).is_file():
         return read_case_file(Path(selector))
+    if selector in shipped_suites():
+        return shipped_suites()[selector]
     shipped = shipped_cases()
     if matches := [case for case in shipped if fnmatchcase(case.name, selector)]:
         return matches
-    advice = f"Give a name ({NAME_FORMS}), a glob over `launchbench list`, or a TOML file."
-    raise unknown("case", selector, (case.name for case in shipped), advice)
+    advice = f"Give a name ({NAME_FORMS}), a suite or glob from `list`, or a TOML file."
+    raise unknown("case", selector, [*shipped_suites(), *(case.name for case in shipped)], advice)
 
 
 def _distinct(cases: Iterable[Case]) -> list[Case]:
@@ -102,12 +108,13 @@ def _case_from_entry(entry: _Entry, folder: Path) -> Case:
 
 
 def _described_case(entry: _Entry) -> Case | None:
+    _, dtype = split_type(entry.name)
     if entry.row_lengths is None:
         if entry.rows is None and entry.cols is None:
             return None
         if entry.rows is None or entry.cols is None:
             raise UsageError(f"case {entry.name} needs both `rows` and `cols`.")
-        return Case(entry.name, entry.family or "row", entry.rows, entry.cols)
+        return Case(entry.name, entry.family or "row", entry.rows, entry.cols, dtype)
     if entry.family == "row" or entry.rows or entry.cols:
         raise UsageError(
             f'case {entry.name} has `row_lengths`, which goes with family = "dag" '
@@ -121,4 +128,4 @@ def _described_case(entry: _Entry) -> Case | None:
                 f"row {row} (counting from 0) of case {entry.name} is empty: "
                 f"its length is {length}."
             )
-    return Case(entry.name, "dag", len(entry.row_lengths), lengths=tuple(entry.row_lengths))
+    return Case(entry.name, "dag", len(entry.row_lengths), tuple(entry.row_lengths), dtype)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bench.plan import Array, Buffer, Capacity, Intermediate, Kernel, Launch, Module, Plan
-from bench.records.traces import empty_stamps
+from bench.plan import Array, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
+from bench.records.summary import Config
 from bench.workloads.cases import TILE, ceil_div
-from bench.workloads.hints import cache_hints, fits_in_l2
+from bench.workloads.configs import fits_in_l2, hint_defines, with_hints
 from bench.workloads.layout import Layout, starts_of
 
 # The most words that a warp merges for its B: two a lane, which it can poll at once.
@@ -32,38 +32,33 @@ _JOB = np.dtype(
 
 # Polls before a warp stands in: tens of microseconds, far longer than a resident producer takes.
 PATIENCE = 100
-# Leaves each thread 64 registers, half of them for its share of a tile.
-_WARPS_PER_SM = 32
 
 
 def dataflow(
-    layout: Layout, capacity: Capacity, traced: bool = False, patience: int = PATIENCE
+    layout: Layout,
+    capacity: Capacity,
+    config: Config,
+    traced: bool = False,
+    patience: int = PATIENCE,
 ) -> Plan:
-    warps = _warps_per_block(layout, capacity)
-
-    def kernel_for(whole_tiles: bool) -> Kernel:
-        module = Module.of(
-            "dataflow.cu",
-            TILE=TILE,
-            THREADS=32 * warps,
-            BLOCKS_PER_SM=_WARPS_PER_SM // warps,
-            PATIENCE=patience,
-            ALIGNED=not np.any(layout.row_lengths % 4),
-            WHOLE_TILES=whole_tiles,
-            TRACED=traced,
-            **cache_hints(layout, capacity),
-        )
-        return Kernel(module, "dataflow", 32 * warps)
-
-    kernel = kernel_for(whole_tiles=layout.elements == layout.tiles * TILE)
-    # A row need not start where a block does, which can cost it all but one warp of a block.
-    holdable = (capacity.blocks_per_sm(kernel) * capacity.sms - 1) * warps + 1
-    jobs = _schedule(layout, holdable, warps)
-    if len(jobs) > layout.tiles:
-        kernel = kernel_for(whole_tiles=False)
-
+    warps, blocks_per_sm = config["warps"], config["blocks_per_sm"]
+    # The launch bounds make room for that many blocks. A row need not start where a block does,
+    # which can cost it all but one warp of a block.
+    jobs = _schedule(layout, (blocks_per_sm * capacity.sms - 1) * warps + 1, warps)
+    module = layout.module(
+        "dataflow.cu",
+        TILE=TILE,
+        THREADS=32 * warps,
+        BLOCKS_PER_SM=blocks_per_sm,
+        PATIENCE=patience,
+        ALIGNED=layout.is_aligned,
+        WHOLE_TILES=layout.has_whole_tiles and len(jobs) == layout.tiles,
+        TRACED=traced,
+        **hint_defines(config),
+    )
+    kernel = Kernel(module, "dataflow", 32 * warps)
     tile_words, group_words = (Buffer.holding(np.zeros(layout.tiles, np.uint64)) for _ in range(2))
-    stamps = Buffer.holding(empty_stamps(layout.tiles)) if traced else None
+    stamps = layout.stamps(traced)
     arguments = (layout.input, layout.output, Buffer.holding(jobs), np.int32(len(jobs)))
     launch = Launch(
         kernel, ceil_div(len(jobs), warps), (*arguments, tile_words, group_words, stamps)
@@ -75,10 +70,19 @@ def dataflow(
     return Plan((launch,), intermediates, stamps)
 
 
-def _warps_per_block(layout: Layout, capacity: Capacity) -> int:
-    """Large blocks poll less and hold more rows whole; small ones spread short work better."""
+def dataflow_configs(layout: Layout, capacity: Capacity) -> list[Config]:
+    return with_hints(dataflow_shapes(layout, capacity), layout, capacity)
+
+
+def dataflow_shapes(layout: Layout, capacity: Capacity) -> list[Config]:
+    """Large blocks poll less and hold more rows whole; small ones spread short work better.
+
+    32 warps an SM fit every GPU, and leave a thread 64 registers, half of them for its tile.
+    """
     is_short = layout.row_tiles.max() > 8 or layout.tiles <= 4 * capacity.sms
-    return 4 if is_short and fits_in_l2(layout, capacity) else 8
+    usual = [(4, 8), (8, 4)] if is_short and fits_in_l2(layout, capacity) else [(8, 4), (4, 8)]
+    blocks = (*usual, (8, 3), (4, 6), (2, 16), (16, 2))
+    return [{"warps": warps, "blocks_per_sm": count} for warps, count in blocks]
 
 
 def _schedule(layout: Layout, holdable: int, warps: int) -> Array:

@@ -34,7 +34,7 @@ def _generate(layout: Layout, fixture: int, seed: int) -> Array:
     # Without the shift by the max, these rows overflow fp32.
     values[kind_at == _OFFSET] += 80
     values[layout.row_starts[kinds == _DOMINANT]] = 16
-    return values
+    return values.astype(layout.element.dtype, copy=False)
 
 
 def _read_input(path: Path, layout: Layout) -> Array:
@@ -44,28 +44,31 @@ def _read_input(path: Path, layout: Layout) -> Array:
         return UsageError(f"Input {path} of case {case.name}: {reason}.")
 
     try:
-        stored = np.lib.format.open_memmap(path, mode="r")
+        stored: Array = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
         raise refuse(str(error.strerror)) from error
     except ValueError as error:
         raise refuse(f"not a whole .npy file of numbers, as numpy.save writes ({error})") from error
-    if stored.dtype.kind not in "fiu":
+    if stored.dtype == "V2" and case.dtype == "bf16":  # how numpy.save writes bfloat16
+        stored = stored.view(layout.element.dtype)
+    elif stored.dtype.kind not in "fiu":
         raise refuse(f"it holds {stored.dtype}, not real numbers")
 
     shapes: list[tuple[int, ...]] = [(layout.elements,)]
     if np.ptp(layout.row_lengths) == 0:
-        shapes.insert(0, (layout.rows, layout.elements // layout.rows))
+        shapes.insert(0, (layout.rows, layout.cols))
     if stored.shape not in shapes:
         raise refuse(f"its shape is {stored.shape}, not {' or '.join(map(str, shapes))}")
 
     with np.errstate(over="ignore"):
-        values = np.array(stored, np.float32, order="C").ravel()
+        rounded = np.array(stored, layout.element.dtype, order="C").ravel()
+    values = rounded.astype(np.float32, copy=False)
     usable = values < np.inf
     if not usable.all():
         element = int(usable.argmin())
         raise refuse(
             f"{layout.locate(element)} (counting from 0) is {stored.flat[element]}. "
-            "NaN, +inf and values beyond fp32 have no softmax"
+            f"NaN, +inf and values beyond {case.dtype} have no softmax"
         )
     masked = np.maximum.reduceat(values, layout.row_starts) == -np.inf
     if masked.any():
@@ -73,4 +76,4 @@ def _read_input(path: Path, layout: Layout) -> Array:
             f"row {masked.argmax()} (counting from 0) is wholly masked with -inf, "
             "so it has no softmax"
         )
-    return values
+    return rounded

@@ -11,7 +11,7 @@ from bench.workloads.layout import Layout
 class Reference:
     def __init__(self, layout: Layout, values: Array) -> None:
         self.layout = layout
-        self.input = values
+        self.input = values = values.astype(np.float32, copy=False)  # exact, from any type
         self.row_max = np.maximum.reduceat(values, layout.row_starts).astype(np.float64)
         self.exponentials = _exp_shifted(values, self.row_max, layout.row_lengths)
         self.row_sum = np.add.reduceat(self.exponentials, layout.row_starts)

@@ -1,9 +1,9 @@
-"""Plans for the study's row variants: staged, fused and cudnn."""
+"""Plans for the study's row variants: staged and fused."""
 
 import numpy as np
 
 from bench.errors import UnsupportedError
-from bench.plan import Buffer, Capacity, CudnnSoftmax, Intermediate, Kernel, Launch, Module, Plan
+from bench.plan import Buffer, Capacity, Intermediate, Kernel, Launch, Plan
 from bench.workloads.layout import Layout
 
 STUDY_THREADS = 256
@@ -11,12 +11,12 @@ _FUSED_SLOTS = 16
 
 
 def staged(layout: Layout, capacity: Capacity) -> Plan:
-    module = Module.of("staged.cu", THREADS=STUDY_THREADS)
+    module = layout.module("staged.cu", THREADS=STUDY_THREADS)
     row_max, row_sum = (Buffer.empty(np.float32, layout.rows) for _ in range(2))
     exponentials = Buffer.empty(np.float32, layout.elements)
 
     def stage(name: str, *buffers: Buffer) -> Launch:
-        cols = np.int32(layout.row_lengths[0])
+        cols = np.int32(layout.cols)
         return Launch(Kernel(module, name, STUDY_THREADS), layout.rows, (*buffers, cols))
 
     return Plan(
@@ -35,16 +35,9 @@ def staged(layout: Layout, capacity: Capacity) -> Plan:
 
 
 def fused(layout: Layout, capacity: Capacity) -> Plan:
-    cols = np.int32(layout.row_lengths[0])
+    cols = np.int32(layout.cols)
     if cols > STUDY_THREADS * _FUSED_SLOTS:
         raise UnsupportedError(f"it holds at most {STUDY_THREADS * _FUSED_SLOTS:,} columns")
-    module = Module.of("fused.cu", THREADS=STUDY_THREADS, SLOTS=_FUSED_SLOTS)
+    module = layout.module("fused.cu", THREADS=STUDY_THREADS, SLOTS=_FUSED_SLOTS)
     kernel = Kernel(module, "fused", STUDY_THREADS)
     return Plan((Launch(kernel, layout.rows, (layout.input, layout.output, cols)),))
-
-
-def cudnn(layout: Layout, capacity: Capacity) -> Plan:
-    if layout.elements >= 2**31:
-        raise UnsupportedError("cuDNN takes tensors of fewer than 2^31 elements")
-    cols = int(layout.row_lengths[0])
-    return Plan((CudnnSoftmax(layout.input, layout.output, layout.rows, cols),))

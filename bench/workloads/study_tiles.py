@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from bench.plan import Argument, Buffer, Capacity, Intermediate, Kernel, Launch, Module, Plan
-from bench.records.traces import empty_stamps
+from bench.plan import Argument, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
 from bench.workloads.cases import TILE, ceil_div
 from bench.workloads.layout import Layout
 from bench.workloads.study_rows import STUDY_THREADS
 
-# Mirrors `Tile` in tile_tasks.cuh.
-_TILE = np.dtype([("start", "i8"), ("length", "i4"), ("row", "i4")])
 _QUEUE_CURSORS = 3
 
 
@@ -18,23 +15,20 @@ class _TiledSoftmax:
 
     def __init__(self, file: str, layout: Layout, traced: bool) -> None:
         self._layout = layout
-        self._module = Module.of(file, THREADS=STUDY_THREADS, TILE=TILE, TRACED=traced)
-        self._stamps = Buffer.holding(empty_stamps(layout.tiles)) if traced else None
+        self._module = layout.module(file, THREADS=STUDY_THREADS, TILE=TILE, TRACED=traced)
+        self._stamps = layout.stamps(traced)
         self._intermediates = (
             Intermediate("tile_max", Buffer.empty(np.float32, layout.tiles)),
             Intermediate("tile_sum", Buffer.empty(np.float32, layout.tiles)),
             Intermediate("row_max", Buffer.empty(np.float32, layout.rows)),
             Intermediate("row_sum", Buffer.empty(np.float32, layout.rows)),
         )
-        tiles = np.empty(layout.tiles, _TILE)
-        tiles["start"], tiles["length"] = layout.tile_starts, layout.tile_lengths
-        tiles["row"] = layout.tile_rows
         self.counts = (np.int32(layout.rows), np.int32(layout.tiles))
         self.argument: Argument = (
             layout.input,
             layout.output,
-            Buffer.holding(tiles),
-            Buffer.holding(np.append(layout.first_tiles, layout.tiles).astype(np.int32)),
+            layout.tile_table,
+            layout.first_tile_table,
             *(intermediate.buffer for intermediate in self._intermediates),
             self._stamps,
         )
@@ -62,7 +56,7 @@ def phased(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
     work = _TiledSoftmax("phased.cu", layout, traced)
     kernel = work.kernel("phased")
     arguments = (work.argument, Buffer.holding(np.zeros(1, np.uint32)), *work.counts)
-    return work.plan(Launch(kernel, work.workers(kernel, capacity), arguments, cooperative=True))
+    return work.plan(Launch(kernel, work.workers(kernel, capacity), arguments, "cooperative"))
 
 
 def dag(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:

@@ -1,39 +1,92 @@
-"""The plan for `tuned`: how many threads hold a row, and how many vectors each."""
+"""The plan for `tuned`: how many threads hold a row, in how many blocks."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from bench.plan import Capacity, Kernel, Launch, Module, Plan
+from bench.plan import Capacity, Launch, Plan
+from bench.records.summary import Config
 from bench.workloads.cases import ceil_div
-from bench.workloads.dataflow import dataflow
-from bench.workloads.hints import cache_hints, fits_in_l2
+from bench.workloads.configs import (
+    HOPPER,
+    MAX_CLUSTER,
+    fits_in_l2,
+    hint_defines,
+    team_kernel,
+    with_hints,
+)
+from bench.workloads.dataflow import dataflow, dataflow_shapes
 from bench.workloads.layout import Layout
 
-_WIDEST_IN_A_BLOCK = 32768
-# Past this, a few rows are faster in tiles, which spread over more SMs.
-_WIDEST_OF_FEW_ROWS = 8192
+# Half of the registers that a block can have.
+_VALUES_IN_A_BLOCK = 32768
 
 
-def tuned(layout: Layout, capacity: Capacity) -> Plan:
-    cols = int(layout.row_lengths[0])
-    if cols > (_WIDEST_IN_A_BLOCK if layout.rows >= capacity.sms else _WIDEST_OF_FEW_ROWS):
-        return dataflow(layout, capacity)
-    vectors = max(1, cols // 4)
-    lanes = _lanes(vectors, 2 if vectors <= 256 or fits_in_l2(layout, capacity) else 8)
-    threads = lanes if lanes > 32 else 256 if layout.rows * lanes > 256 * capacity.sms else 64
-    module = Module.of(
-        "tuned.cu",
-        COLS=cols,
-        LANES=lanes,
-        VECTORS=ceil_div(vectors, lanes),
-        THREADS=threads,
-        **cache_hints(layout, capacity),
+def tuned(layout: Layout, capacity: Capacity, config: Config) -> Plan:
+    if "lanes" not in config:  # the row is cut into tiles
+        return dataflow(layout, capacity, config)
+    lanes, threads = config["lanes"], config["threads"]
+    kernel = team_kernel(
+        "tuned",
+        layout,
+        lanes,
+        threads,
+        COLS=layout.cols,
+        VECTORS=ceil_div(_vectors(layout), lanes),
+        **hint_defines(config),
     )
-    blocks = ceil_div(layout.rows, threads // lanes)
     arguments = (layout.input, layout.output, np.int32(layout.rows))
-    return Plan((Launch(Kernel(module, "tuned", threads), blocks, arguments),))
+    return Plan((Launch(kernel, ceil_div(layout.rows * lanes, threads), arguments),))
 
 
-def _lanes(vectors: int, vectors_a_lane: int) -> int:
-    """A power of two within a warp, or whole warps. Two lanes fill a 32-byte memory sector."""
-    lanes = max(ceil_div(vectors, vectors_a_lane), min(vectors, 2))
-    return 1 << (lanes - 1).bit_length() if lanes <= 32 else min(1024, 32 * ceil_div(lanes, 32))
+def tuned_configs(layout: Layout, capacity: Capacity) -> list[Config]:
+    teams = [
+        _team(layout, values, cluster, narrow_block)
+        for cluster in (_clusters(capacity) if layout.cols >= 4096 else (1,))
+        for values in (4, 8, 16, 32, 64)
+        for narrow_block in (64, 128, 256, 512)
+    ]
+    tiles = dataflow_shapes(layout, capacity)
+    default = next(filter(None, _preferred_teams(layout, capacity)), tiles[0])
+    shapes = [default, *filter(None, teams), *(tiles[:2] if layout.cols > 8192 else [])]
+    return with_hints(shapes, layout, capacity)
+
+
+def _preferred_teams(layout: Layout, capacity: Capacity) -> Iterator[Config | None]:
+    """The default is the first of these that can hold a row. The rules fit an H100's rankings."""
+    vectors, clusters = _vectors(layout), _clusters(capacity)
+    if vectors <= 32:  # a vector a lane
+        yield _team(layout, 4, 1, 256 if layout.rows * vectors > 256 * capacity.sms else 128)
+    if vectors <= 256 or (layout.cols < 8192 and fits_in_l2(layout, capacity)):
+        yield _team(layout, 8, 1, 256)
+    # Several small blocks on an SM cover each other's waits. Few rows should reach many SMs.
+    has_few_rows = layout.rows * MAX_CLUSTER <= capacity.sms
+    for cluster in clusters[-1:] if has_few_rows and layout.cols >= 8192 else clusters:
+        for values in (8, 16, 32) if layout.rows * cluster <= capacity.sms else (32,):
+            yield _team(layout, values, cluster, 256, max_threads=256)
+    # Otherwise the largest teams, unless they would leave most SMs idle, which tiles do not.
+    if 3 * layout.rows * clusters[-1] >= capacity.sms:
+        yield _team(layout, 32, clusters[-1], 256, max_threads=512)
+        yield _team(layout, 64, clusters[-1], 256)
+
+
+def _clusters(capacity: Capacity) -> tuple[int, ...]:
+    return (1, 2, 4, MAX_CLUSTER) if capacity.architecture >= HOPPER else (1,)
+
+
+def _vectors(layout: Layout) -> int:
+    return max(1, layout.cols // layout.element.per_vector)
+
+
+def _team(
+    layout: Layout, values: int, cluster: int, narrow_block: int, max_threads: int = 1024
+) -> Config | None:
+    """Threads that hold about `values` values each, or None if they cannot hold a row."""
+    vectors_a_lane = max(1, values // layout.element.per_vector)
+    lanes = ceil_div(_vectors(layout), vectors_a_lane)
+    if lanes <= 32 and cluster == 1:
+        return {"lanes": 1 << (lanes - 1).bit_length(), "threads": narrow_block}
+    threads = 32 * ceil_div(lanes, 32 * cluster)
+    if not 32 < threads <= max_threads or threads * values > _VALUES_IN_A_BLOCK:
+        return None
+    return {"lanes": threads * cluster, "threads": threads}

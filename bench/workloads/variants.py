@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from bench.errors import unknown
-from bench.plan import Plan
+from bench.errors import UsageError, unknown
+from bench.plan import Capacity, Plan
+from bench.records.summary import Config
 from bench.records.traces import Ordering
-from bench.workloads import dataflow, floors, study_rows, study_tiles, tuned
+from bench.workloads import controls, dataflow, floors, libraries, study_rows, study_tiles, tuned
 from bench.workloads.cases import Family
+from bench.workloads.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -16,25 +18,57 @@ class Variant:
     name: str
     family: Family | Literal["floor"]
     description: str
-    # Takes a layout and a capacity; also `traced=True` if the variant has an ordering.
+    # Takes a layout and a capacity; then `config` if it has configs, `traced` if an ordering.
     build: Callable[..., Plan]
+    # The configurations worth trying, the default first.
+    configs: Callable[[Layout, Capacity], list[Config]] | None = None
     ordering: Ordering | None = None
     output: Literal["softmax", "input", "nothing"] = "softmax"
     same_bits_as: str | None = None
+    # Runs only under --peers, or when named.
+    is_peer: bool = False
+
+    def plan(
+        self, layout: Layout, capacity: Capacity, config: Config | None = None, **options: int
+    ) -> Plan:
+        if self.configs is None:
+            return self.build(layout, capacity, **options)
+        return self.build(layout, capacity, config or self.configs(layout, capacity)[0], **options)
 
 
 VARIANTS = (
     Variant("staged", "row", "the study's four kernels, unfused", study_rows.staged),
     Variant("fused", "row", "the study's one kernel, up to 4,096 columns", study_rows.fused),
-    Variant("cudnn", "row", "cudnnSoftmaxForward, accurate", study_rows.cudnn),
-    Variant("tuned", "row", "ours: built for the width, rows in registers", tuned.tuned),
-    Variant("separate", "dag", "the study's three kernels", study_tiles.separate, Ordering.PHASES),
+    Variant("cudnn", "row", "cudnnSoftmaxForward, accurate", libraries.cudnn),
+    Variant("torch", "row", "peer: torch.softmax", libraries.torch, is_peer=True),
+    Variant(
+        "triton",
+        "row",
+        "peer: our Triton kernel",
+        libraries.triton,
+        libraries.triton_configs,
+        is_peer=True,
+    ),
+    Variant(
+        "tuned",
+        "row",
+        "ours: built for the width, rows in registers",
+        tuned.tuned,
+        tuned.tuned_configs,
+    ),
+    Variant(
+        "separate",
+        "dag",
+        "the study's three kernels",
+        study_tiles.separate,
+        ordering=Ordering.PHASES,
+    ),
     Variant(
         "phased",
         "dag",
         "the study's persistent kernel with grid barriers",
         study_tiles.phased,
-        Ordering.PHASES,
+        ordering=Ordering.PHASES,
         same_bits_as="separate",
     ),
     Variant(
@@ -42,30 +76,71 @@ VARIANTS = (
         "dag",
         "the study's persistent kernel with a ready queue",
         study_tiles.dag,
-        Ordering.PRODUCERS,
+        ordering=Ordering.PRODUCERS,
         same_bits_as="separate",
+    ),
+    Variant(
+        "pipelined",
+        "dag",
+        "control: three tuned kernels",
+        controls.pipelined,
+        controls.pipelined_configs,
+        Ordering.PHASES,
+    ),
+    Variant(
+        "pipelined_pdl",
+        "dag",
+        "control: the same with programmatic dependent launch",
+        controls.pipelined_pdl,
+        controls.pipelined_configs,
+        Ordering.PHASES,
+    ),
+    Variant(
+        "rowwise",
+        "dag",
+        "control: a block or cluster a row, no scheduler",
+        controls.rowwise,
+        controls.rowwise_configs,
     ),
     Variant(
         "dataflow",
         "dag",
         "ours: tiles wait in registers for their row",
         dataflow.dataflow,
+        dataflow.dataflow_configs,
         Ordering.REPEATABLE,
     ),
-    Variant("copy", "floor", "moves the same bytes", floors.copy, output="input"),
+    Variant(
+        "copy", "floor", "moves the same bytes", floors.copy, floors.copy_configs, output="input"
+    ),
     Variant("empty", "floor", "an empty kernel", floors.empty, output="nothing"),
 )
 BY_NAME = {variant.name: variant for variant in VARIANTS}
+_FIXED_LIBRARIES = ("cudnn", "torch")
 
 
-def select_variants(family: Family, names: Sequence[str]) -> list[Variant]:
+def select_variants(family: Family, names: Sequence[str], peers: bool = False) -> list[Variant]:
     """The named variants of a family, or all of it, with the floors. Empty if none is named."""
     for name in names:
         if name not in BY_NAME:
             raise unknown("variant", name, BY_NAME, f"The variants are {', '.join(BY_NAME)}.")
     fitting = [variant for variant in VARIANTS if variant.family in (family, "floor")]
-    if not names:
-        return fitting
-    if not any(variant.name in names for variant in fitting):
+    if names and not any(variant.name in names for variant in fitting):
         return []
-    return [variant for variant in fitting if variant.name in names or variant.family == "floor"]
+    return [
+        variant
+        for variant in fitting
+        if variant.name in names
+        or variant.family == "floor"
+        or (peers if variant.is_peer else not names)
+    ]
+
+
+def select_tunable(family: Family, names: Sequence[str], peers: bool) -> list[Variant]:
+    """The selected variants that have configurations, and the libraries to race them against."""
+    selected = select_variants(family, names, peers)
+    tunable = [variant.name for variant in VARIANTS if variant.configs]
+    if fixed := [name for name in names if name not in tunable]:
+        raise UsageError(f"{fixed[0]} has nothing to tune. These have: {', '.join(tunable)}.")
+    rivals = [each for each in select_variants(family, [], peers) if each.name in _FIXED_LIBRARIES]
+    return [variant for variant in selected if variant.configs] + rivals

@@ -35,9 +35,9 @@ def compiler_version() -> str:
 def load_scheduler() -> ctypes.CDLL:
     source = (_HERE / "scheduler.cpp").read_text("utf-8")
     # Global, so that the kernel libraries find its symbols.
-    library = _load(_build("scheduler.so", source, [], ""), ctypes.RTLD_GLOBAL)
+    library = ctypes.CDLL(_build("scheduler.so", source, [], ""), ctypes.RTLD_GLOBAL)
     library.run_grid.restype = ctypes.c_char_p
-    library.run_grid.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_uint] * 5
+    library.run_grid.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_uint] * 6
     return library
 
 
@@ -45,28 +45,22 @@ def load_module(module: Module, kernels: Path) -> ctypes.CDLL:
     """Each kernel `name` in the file becomes `run_name`, which takes an array of pointers."""
     load_scheduler()
     text = (kernels / module.file).read_text("utf-8")
-    names = re.findall(r"^KERNEL\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", text, re.MULTILINE)
+    names = re.findall(r"^KERNEL\s+(?:(?:__\w+\(.*?\)|[A-Z_]+)\s+)*(\w+)\(", text, re.MULTILINE)
     lines = ['#include "cuda_dialect.h"', f'#include "{module.file}"']
     lines += [f"EMULATOR_ENTRY({name})" for name in names]
     options = [f"-I{kernels}", *(f"-D{name}={value}" for name, value in module.defines)]
-    return _load(_build(f"{module.file}.so", "\n".join(lines), options, source_hash(kernels)))
+    return ctypes.CDLL(_build(f"{module.file}.so", "\n".join(lines), options, source_hash(kernels)))
 
 
-def _build(name: str, source: str, options: list[str], included: str) -> Path:
+def _build(name: str, source: str, options: list[str], included: str) -> str:
     own_headers = source_hash(_HERE, ["*.h"])
     defines = [option for option in options if not option.startswith("-I")]
-    return cached_build(
+    library = cached_build(
         name,
         (source, defines, included, own_headers, _FLAGS, compiler_version()),
         lambda path: _gxx(*_FLAGS, *options, f"-I{_HERE}", "-xc++", "-", f"-o{path}", stdin=source),
     )
-
-
-def _load(path: Path, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(str(path), mode)
-    except OSError as error:
-        raise MachineError(f"Cannot load {error}. Delete that file to rebuild it.") from error
+    return str(library)
 
 
 def _gxx(*arguments: str, stdin: str = "") -> str:

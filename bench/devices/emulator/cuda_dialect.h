@@ -8,6 +8,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define __shared__ static thread_local
 
 #define threadIdx (emulator::current->thread)
@@ -15,8 +16,8 @@
 #define blockDim (emulator::current->block_size)
 #define gridDim (emulator::current->grid_size)
 
-struct alignas(16) float4 {
-  float x, y, z, w;
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
 };
 
 namespace emulator {
@@ -33,9 +34,27 @@ void publish(Word* word, Word value) {
   *word = value;
 }
 
-inline float4* as_vector(const float* address) {
-  if (reinterpret_cast<unsigned long>(address) % sizeof(float4)) fail("misaligned 16-byte access");
-  return reinterpret_cast<float4*>(const_cast<float*>(address));
+inline uint4* as_vector(const void* address) {
+  if (reinterpret_cast<unsigned long>(address) % sizeof(uint4)) fail("misaligned 16-byte access");
+  return static_cast<uint4*>(const_cast<void*>(address));
+}
+
+// By arithmetic, since g++ has _Float16 on x86-64 only from version 12.
+inline float from_fp16(unsigned bits) {
+  const unsigned exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const float magnitude = exponent == 31  ? (fraction ? __builtin_nanf("") : __builtin_inff())
+                          : exponent == 0 ? fraction * 0x1p-24f
+                                          : (1024 + fraction) * 0x1p-25f * (1 << exponent);
+  return bits & 0x8000 ? -magnitude : magnitude;
+}
+
+inline unsigned to_fp16(float value) {
+  const unsigned sign = __builtin_signbit(value) ? 0x8000 : 0;
+  const float magnitude = __builtin_fabsf(value);
+  if (!(magnitude < 65520)) return sign | (value != value ? 0x7e00 : 0x7c00);
+  const int exponent = magnitude < 0x1p-14f ? -14 : __builtin_ilogbf(magnitude);
+  // A fraction that rounds up to the next power of two carries into the exponent.
+  return sign | (((exponent + 14) << 10) + int(__builtin_rintf(__builtin_ldexpf(magnitude, 10 - exponent))));
 }
 
 // Calls a kernel with its arguments given as the driver takes them: an array of pointers.

@@ -19,6 +19,7 @@ _BLOCKS_PER_SM = 2
 class Emulator:
     instruments = None
     l2_bytes = 0
+    architecture = 90  # so that the kernels with clusters and dependent launches run too
 
     def __init__(
         self, kernels: Path = KERNELS, seed: int = 0, sms: int = 8, resident: int | None = None
@@ -46,9 +47,13 @@ class Emulator:
     def blocks_per_sm(self, kernel: Kernel) -> int:
         return _BLOCKS_PER_SM
 
+    def prebuild(self, module: Module) -> None:
+        if module not in self._libraries:
+            self._libraries[module] = load_module(module, self._kernels)
+
     def load(self, plan: Plan) -> Program:
         if len(plan.launches) < len(plan.steps):
-            raise UnsupportedError("cuDNN runs on a GPU only")
+            raise UnsupportedError("it runs on a GPU only")
         # As in a CUDA graph, the arguments are frozen now; stream mode packs them at each launch.
         graph = [(launch, PackedArguments(launch, self.memory)) for launch in plan.launches]
 
@@ -56,18 +61,24 @@ class Emulator:
             for launch, frozen in graph:
                 packed = frozen if mode == "graph" else PackedArguments(launch, self.memory)
                 # A cooperative launch waits until its whole grid can be resident.
-                resident = launch.blocks if launch.cooperative else self._resident
+                resident = launch.blocks if launch.start == "cooperative" else self._resident
                 self.run_grid(launch.kernel, launch.blocks, packed.address, resident)
 
         return Program(plan, run, len(graph), _dot(plan.launches))
 
     def run_grid(self, kernel: Kernel, blocks: int, arguments: int, resident: int) -> None:
-        if kernel.module not in self._libraries:
-            self._libraries[kernel.module] = load_module(kernel.module, self._kernels)
+        self.prebuild(kernel.module)
         library = self._libraries[kernel.module]
         failure = self._scheduler.run_grid(
             *(library[f"run_{kernel.name}"], arguments, library.shared_anchor),
-            *(blocks, kernel.threads, resident, self.sms, next(self._seeds) % 2**32),
+            *(
+                blocks,
+                kernel.threads,
+                kernel.cluster,
+                resident,
+                self.sms,
+                next(self._seeds) % 2**32,
+            ),
         )
         self._host_memory.check_guards(kernel.name)
         if failure:

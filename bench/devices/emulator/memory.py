@@ -9,8 +9,9 @@ from bench.errors import CheckError
 from bench.plan import Array, Buffer
 
 _GUARD_BYTES = 4096
-# A NaN, so that a stray read spoils the output, but not the poison that a stray write might copy.
-_GUARD_WORD = 0x7FC0BAD0
+# A NaN in every element type, so that a stray read spoils the output. It differs from the poison,
+# which a stray write might copy.
+_GUARD = 0x7FD5
 
 
 class HostMemory(Memory):
@@ -19,9 +20,9 @@ class HostMemory(Memory):
         self._guards: list[Array] = []
 
     def check_guards(self, kernel: str) -> None:
-        damaged = [guard for guard in self._guards if np.any(guard != _GUARD_WORD)]
+        damaged = [guard for guard in self._guards if np.any(guard != _GUARD)]
         for guard in damaged:
-            guard.fill(_GUARD_WORD)
+            guard.fill(_GUARD)
         if damaged:
             raise CheckError(f"kernel {kernel} wrote outside its buffers")
 
@@ -33,11 +34,11 @@ class HostMemory(Memory):
         return host_memory_bytes()
 
     def _allocate(self, buffer: Buffer) -> int:
-        guard = _GUARD_BYTES // 4
-        words = np.empty(buffer.nbytes // 4 + 2 * guard, np.uint32)  # aligned to 16 bytes
-        self._guards += [words[:guard], words[-guard:]]  # these views keep `words` alive
-        words[:guard] = words[-guard:] = _GUARD_WORD
-        return int(words[guard:].ctypes.data)
+        guard = _GUARD_BYTES // 2
+        halves = np.empty(buffer.nbytes // 2 + 2 * guard, np.uint16)  # aligned to 16 bytes
+        self._guards += [halves[:guard], halves[-guard:]]  # these views keep `halves` alive
+        halves[:guard] = halves[-guard:] = _GUARD
+        return int(halves[guard:].ctypes.data)
 
     def _poison(self, address: int, nbytes: int) -> None:
         ctypes.memset(address, POISON_BYTE, nbytes)

@@ -60,6 +60,8 @@ struct Block : Rendezvous {
   std::vector<Fiber*> threads;
   std::vector<Warp> warps;
   std::vector<char> shared;
+  Block* first_of_cluster;
+  Rendezvous cluster;  // used in the first block alone
 };
 
 struct SharedMemory {
@@ -75,6 +77,7 @@ Fiber* running;
 Entry entry;
 void** arguments;
 const char* failure;
+SharedMemory shared;
 unsigned long stalls;
 bool polled;
 unsigned long long ticks;
@@ -103,7 +106,8 @@ void fiber_main() {
     yield();
     entry(arguments);
     running->exited = true;
-    for (Rendezvous* point : std::initializer_list<Rendezvous*>{running->warp, running->block}) {
+    Rendezvous* points[] = {running->warp, running->block, &running->block->first_of_cluster->cluster};
+    for (Rendezvous* point : points) {
       --point->live;
       point->release_if_complete();
     }
@@ -142,10 +146,12 @@ SharedMemory find_shared_memory(char* anchor) {
 
 class Grid {
  public:
-  Grid(unsigned blocks, unsigned threads, unsigned resident, unsigned sms, unsigned seed,
-       SharedMemory shared)
-      : threads(threads), sms(sms), shared(shared), random(seed), order(blocks),
-        slots(std::min(blocks, resident)) {
+  // Blocks are dispatched a cluster at a time. An ordinary block is a cluster of one.
+  Grid(unsigned blocks, unsigned threads, unsigned cluster, unsigned resident, unsigned sms,
+       unsigned seed)
+      : blocks(blocks), threads(threads), cluster(cluster), sms(sms), random(seed),
+        order(blocks / cluster),
+        slots(std::max(1u, std::min(blocks, resident) / cluster) * cluster) {
     // GPUs dispatch in order but CUDA does not promise it, so some launches go another way.
     std::iota(order.begin(), order.end(), 0u);
     if (seed % 4 == 2) std::reverse(order.begin(), order.end());
@@ -155,25 +161,36 @@ class Grid {
   }
 
   void run() {
-    std::vector<unsigned> busy(slots.size());
-    std::iota(busy.begin(), busy.end(), 0u);
-    for (unsigned slot : busy) dispatch(slot);
+    std::vector<unsigned> busy;  // the first slots of resident clusters
+    for (unsigned slot = 0; slot < slots.size(); slot += cluster)
+      if (dispatch(slot)) busy.push_back(slot);
     const unsigned long stall_limit = STALLS_PER_WARP * slots.size() * slots[0].warps.size();
     stalls = 0;
     while (!busy.empty() && !failure) {
       const unsigned pick = random() % busy.size();
-      Block& block = slots[busy[pick]];
+      Block& block = slots[busy[pick] + random() % cluster];
       std::memcpy(shared.start, block.shared.data(), shared.bytes);
       run_block_awhile(block);
       std::memcpy(block.shared.data(), shared.start, shared.bytes);
-      if (block.live == 0 && !dispatch(busy[pick])) busy.erase(busy.begin() + pick);
+      const bool has_ended = block.first_of_cluster->cluster.live == 0;
+      if (has_ended && !dispatch(busy[pick])) busy.erase(busy.begin() + pick);
       if (stalls > stall_limit) failure = "deadlock: every resident thread waits and none writes";
     }
   }
 
  private:
-  bool dispatch(unsigned slot) {
+  bool dispatch(unsigned first_slot) {
     if (dispatched == order.size()) return false;
+    slots[first_slot].cluster.live = cluster * threads;
+    for (unsigned rank = 0; rank < cluster; ++rank) {
+      slots[first_slot + rank].first_of_cluster = &slots[first_slot];
+      start_block(first_slot + rank, order[dispatched] * cluster + rank);
+    }
+    ++dispatched;
+    return true;
+  }
+
+  void start_block(unsigned slot, unsigned number) {
     Block& block = slots[slot];
     block.live = threads;
     block.shared.assign(shared.bytes, '\xff');  // NaN to whoever reads before writing
@@ -181,15 +198,13 @@ class Grid {
     block.threads.resize(threads);
     for (unsigned thread = 0; thread < threads; ++thread) {
       Fiber& fiber = *(block.threads[thread] = pool[slot * threads + thread].get());
-      fiber.position = {{thread}, {order[dispatched]}, {threads}, {unsigned(order.size())}, slot % sms};
+      fiber.position = {{thread}, {number}, {threads}, {blocks}, slot % sms};
       fiber.block = &block;
       fiber.warp = &block.warps[thread / WARP];
       fiber.waits_at = nullptr;
       fiber.exited = false;
       ++fiber.warp->live;
     }
-    ++dispatched;
-    return true;
   }
 
   // Turns vary from one step to hundreds, so that blocks and warps get far ahead of each other.
@@ -220,8 +235,7 @@ class Grid {
     return ran;
   }
 
-  const unsigned threads, sms;
-  const SharedMemory shared;
+  const unsigned blocks, threads, cluster, sms;
   std::mt19937 random;
   std::vector<unsigned> order;
   std::vector<Block> slots;
@@ -233,6 +247,17 @@ class Grid {
 void block_barrier() {
   meet(*running->block);
   stalls = 0;
+}
+
+void cluster_barrier() {
+  meet(running->block->first_of_cluster->cluster);
+  stalls = 0;
+}
+
+void* in_block_of_cluster(void* variable, unsigned rank) {
+  Block& block = running->block->first_of_cluster[rank];
+  if (&block == running->block) return variable;
+  return block.shared.data() + (static_cast<char*>(variable) - shared.start);
 }
 
 const unsigned* warp_exchange(unsigned value) {
@@ -263,12 +288,13 @@ void fail(const char* reason) {
 
 // Returns null, or why the launch failed.
 extern "C" EXPORTED const char* run_grid(Entry kernel, void** kernel_arguments, char* (*shared_anchor)(),
-                                         unsigned blocks, unsigned threads, unsigned resident,
-                                         unsigned sms, unsigned seed) {
+                                         unsigned blocks, unsigned threads, unsigned cluster,
+                                         unsigned resident, unsigned sms, unsigned seed) {
   entry = kernel;
   arguments = kernel_arguments;
   failure = nullptr;
-  Grid(blocks, threads, resident, sms, seed, find_shared_memory(shared_anchor())).run();
+  shared = find_shared_memory(shared_anchor());
+  Grid(blocks, threads, cluster, resident, sms, seed).run();
   if (failure) pool.clear();  // the fibers stopped inside the kernel
   return failure;
 }

@@ -18,6 +18,10 @@ EXPORTED extern const Position* current;
 
 // Waits for the block's live threads.
 EXPORTED void block_barrier();
+// Waits for the cluster's live threads.
+EXPORTED void cluster_barrier();
+// Where a `__shared__` variable of this block lies in another block of its cluster.
+EXPORTED void* in_block_of_cluster(void* variable, unsigned rank);
 // Waits for the warp's live lanes and returns what each brought; zero for lanes that have exited.
 EXPORTED const unsigned* warp_exchange(unsigned value);
 // Lets other threads run before a read or a write of a word that blocks share.

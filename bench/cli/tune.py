@@ -1,0 +1,48 @@
+from bench.cli.options import (
+    AllOption,
+    CaseOption,
+    DeviceOption,
+    JsonOption,
+    PeersOption,
+    VariantOption,
+)
+from bench.cli.output import print_all, print_json
+from bench.errors import CheckError, MachineError
+
+
+def tune(
+    case: CaseOption = None,
+    all_cases: AllOption = False,
+    variant: VariantOption = None,
+    device: DeviceOption = "auto",
+    peers: PeersOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Rank kernel configurations on this GPU, and keep the winners for `run`."""
+    from bench.devices.selection import open_device
+    from bench.measure.request import resolve_request
+    from bench.workloads.variants import select_tunable
+
+    request = resolve_request(case or [], all_cases=all_cases, variants=variant)
+    chosen = [select_tunable(each.family, variant or [], peers) for each in request.cases]
+    opened = open_device(device)
+    if opened.instruments is None:
+        raise MachineError("Tuning needs an NVIDIA GPU: the emulator gives no timings.")
+
+    from bench.measure.suite import require_room
+    from bench.measure.tuning import tune_case
+    from bench.publish.rankings import ranking_lines
+    from bench.workloads.layout import Layout
+
+    for each in request.cases:
+        require_room(each, opened)
+    tunings = []
+    for each, variants in zip(request.cases, chosen, strict=True):
+        layout = Layout(each, request.settings.seed)
+        tunings.append(tune_case(layout, variants, opened, opened.instruments))
+        if not as_json:
+            print_all(ranking_lines(tunings[-1]))
+    if as_json:
+        print_json({"environment": opened.environment(), "cases": tunings})
+    if wrong := [tuning.case for tuning in tunings if tuning.has_wrong_output]:
+        raise CheckError(f"Some candidates gave wrong output in {', '.join(wrong)}.")

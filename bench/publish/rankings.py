@@ -1,0 +1,52 @@
+"""The tuner's rankings as they are shown in a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from bench.publish.numbers import counted, microseconds, spelled
+from bench.publish.tables import table
+from bench.records.rankings import CaseTuning, Entry, Ranking
+
+_SHOWN = 6
+
+
+def ranking_lines(tuning: CaseTuning) -> Iterator[RenderableType]:
+    for ranking in tuning.rankings:
+        yield Text(f"AUTOTUNE {ranking.variant}({tuning.case})", style="bold")
+        yield from _ranking(ranking)
+        yield ""
+    choices = sum(len(ranking.entries) for ranking in tuning.rankings)
+    yield (
+        f"{counted(choices, 'choice')}: {tuning.build_seconds:.2f} s building and checking, "
+        f"{tuning.race_seconds:.2f} s racing. * Timed afresh."
+    )
+    yield ""
+
+
+def _ranking(ranking: Ranking) -> Iterator[RenderableType]:
+    timed = [(entry.microseconds, entry) for entry in ranking.entries if entry.microseconds]
+    timed.sort(key=lambda pair: pair[0])
+    if timed:
+        rows = (
+            [
+                spelled(entry.config) or entry.variant,
+                f" {microseconds(time)}{'*' if entry.afresh else ' '}",
+                f"{timed[0][0] / time:.1%}",
+                f" {_standing(entry, ranking)}",
+            ]
+            for place, (time, entry) in enumerate(timed)
+            if place < _SHOWN or entry.afresh
+        )
+        yield table(["<choice", "µs ", "of best", "<"], rows)
+    dropped = Counter((entry.variant, entry.dropped) for entry in ranking.entries if entry.dropped)
+    for (variant, reason), count in dropped.items():
+        yield f"Dropped {count} of {variant}: {reason}."
+
+
+def _standing(entry: Entry, ranking: Ranking) -> str:
+    if entry.config == ranking.winner:
+        return "kept"
+    return "default" if entry.config == ranking.default else ""

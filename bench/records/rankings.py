@@ -1,0 +1,38 @@
+"""What tuning a case found."""
+
+from msgspec import Struct
+
+from bench.records.summary import Config
+
+WRONG_OUTPUT = "wrong output"
+
+
+class Entry(Struct):
+    variant: str
+    config: Config
+    # Graph-mode gated_us, or else why there is none.
+    microseconds: float | None = None
+    dropped: str | None = None
+    # Timed again after the race, so that the figure is not the luckiest of many.
+    afresh: bool = False
+
+
+class Ranking(Struct):
+    """One variant's configurations, and the libraries that do the same job."""
+
+    variant: str
+    entries: list[Entry]
+    default: Config
+    winner: Config | None = None
+
+
+class CaseTuning(Struct):
+    case: str
+    rankings: list[Ranking]
+    build_seconds: float
+    race_seconds: float
+
+    @property
+    def has_wrong_output(self) -> bool:
+        entries = (entry for ranking in self.rankings for entry in ranking.entries)
+        return any(entry.dropped == WRONG_OUTPUT for entry in entries)

@@ -1,0 +1,56 @@
+"""The types that a case's input and output can have, and the tolerance that each implies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from bench.records.summary import TypeName
+
+# The study's, for fp32 arithmetic.
+_ABSOLUTE = 1e-7
+_RELATIVE = 2e-5
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The study's tolerance, plus one rounding to nearest where the output is narrower."""
+
+    rounding: float = 0.0
+    underflow: float = 0.0
+
+    @property
+    def absolute(self) -> float:
+        return _ABSOLUTE + self.underflow
+
+    @property
+    def relative(self) -> float:
+        return _RELATIVE + self.rounding
+
+    def of_row_sum(self, length: Any) -> Any:
+        return self.relative + length * self.underflow
+
+
+@dataclass(frozen=True)
+class ElementType:
+    code: int  # ELEMENT in element.cuh
+    dtype: np.dtype[Any]
+
+    @property
+    def per_vector(self) -> int:
+        return 16 // self.dtype.itemsize
+
+    @property
+    def tolerance(self) -> Tolerance:
+        if self.dtype == np.float32:
+            return Tolerance()
+        limits = ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
+        return Tolerance(float(limits.eps) / 2, float(limits.smallest_subnormal) / 2)
+
+
+ELEMENT_TYPES: dict[TypeName, ElementType] = {
+    "fp32": ElementType(0, np.dtype(np.float32)),
+    "fp16": ElementType(1, np.dtype(np.float16)),
+    "bf16": ElementType(2, np.dtype(ml_dtypes.bfloat16)),
+}
