@@ -64,8 +64,9 @@ DEVICE u32 to_bf16_pair(float low, float high) {
 DEVICE void let_dependents_start() {}
 DEVICE void wait_for_prerequisite() {}
 
-DEVICE void cluster_open(u64*, u32) {}
-DEVICE void cluster_exchange(u64*, void* slot, float first, float second, bool sends, u32 rank) {
+DEVICE void cluster_open(u64*) {}
+DEVICE void cluster_exchange(u64*, u32, void* slot, float first, float second, bool sends,
+                             u32 rank) {
   if (sends) {
     float* remote = static_cast<float*>(emulator::in_block_of_cluster(slot, rank));
     remote[0] = first;
@@ -194,21 +195,22 @@ DEVICE void wait_for_prerequisite() {
 
 // Clusters, on sm_90 and later. An inbox is an mbarrier that counts the bytes sent to its block,
 // which spares the fence that a releasing cluster barrier would cost.
-DEVICE void cluster_open(u64* inbox, u32 bytes_expected) {
+DEVICE void cluster_open(u64* inbox) {
   if (threadIdx.x == 0)
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 1;"
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-        "fence.mbarrier_init.release.cluster;" ::"r"(u32(__cvta_generic_to_shared(inbox))),
-        "r"(bytes_expected) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+                 ::"r"(u32(__cvta_generic_to_shared(inbox))) : "memory");
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-// If `sends`, writes two floats to this slot in block `rank`. Then waits for this block's inbox.
-DEVICE void cluster_exchange(u64* inbox, void* slot, float first, float second, bool sends,
-                             u32 rank) {
+// If `sends`, writes two floats to this slot in block `rank`. Then waits until this block's
+// inbox has counted `bytes`.
+DEVICE void cluster_exchange(u64* inbox, u32 bytes, void* slot, float first, float second,
+                             bool sends, u32 rank) {
   const u32 own_inbox = __cvta_generic_to_shared(inbox);
   asm volatile("barrier.cluster.wait;" ::: "memory");  // every inbox is open
+  if (threadIdx.x == 0)
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 ::"r"(own_inbox), "r"(bytes) : "memory");
   if (sends)
     asm volatile(
         "{ .reg .u32 slot, inbox;"

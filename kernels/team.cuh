@@ -20,7 +20,7 @@ class Team {
  public:
   // Make it before loading, so that a cluster's set-up overlaps the loads.
   DEVICE Team() {
-    if constexpr (TEAM_BLOCKS > 1) cluster_open(&shared().inbox, sizeof(Shared::of_warp));
+    if constexpr (TEAM_BLOCKS > 1) cluster_open(&shared().inbox);
   }
 
   static DEVICE int row() {
@@ -35,7 +35,8 @@ class Team {
     Partial* of_warp = shared().of_warp;
     Partial* slot = of_warp + blockIdx.x % TEAM_BLOCKS * (THREADS / WARP) + threadIdx.x / WARP;
     if constexpr (TEAM_BLOCKS > 1) {
-      cluster_exchange(&shared().inbox, slot, mine.max, mine.sum, lane < TEAM_BLOCKS, lane);
+      cluster_exchange(&shared().inbox, sizeof(Shared::of_warp), slot, mine.max, mine.sum,
+                       lane < TEAM_BLOCKS, lane);
     } else {
       if (lane == 0) *slot = mine;
       __syncthreads();

@@ -45,6 +45,8 @@ class Script:
     noise: float = 0.0
     # Each instance of a graph keeps an extra cost of its own, up to this.
     instance_luck_ns: float = 0
+    # What a kernel pays for following a different one.
+    cold_ns: float = 0
     drops_captured: str = ""
     faults_in: str = ""
     driver_version: int = 13000
@@ -96,6 +98,7 @@ class Driver:
         self.kernels = []
         self.graphs = []
         self.instances = []
+        self.last_kernel = None
         self.dependent_launches = set()
         self.destroyed = 0
         self.events = []
@@ -190,6 +193,8 @@ class Driver:
                 return ILLEGAL_ADDRESS
             else:
                 gpu_time += self.cost(self.script.duration_ns(work[0]))
+                gpu_time += self.script.cold_ns * (work[0] != self.last_kernel)
+                self.last_kernel = work[0]
                 if not is_batch:
                     self.emulator.run_grid(*work)
         self.now = max(self.now, gpu_time) + self.cost(self.script.sync_ns)

@@ -33,6 +33,7 @@ def refused(cli, tmp_path, *arguments, code=2):
         ("--case row-1-99999999999-balanced", "the limit is 1,073,741,824"),
         ("--case row-2-8-balanced-fp8", "-fp16 or -bf16"),
         ("--case dag-9999999-0-zipf", "elements in a row, and the limit is"),
+        (f"--case {SMALL} --out {300 * 'x'}", "File name too long"),
         ("--resume", "no unfinished run"),
     ],
 )
@@ -96,6 +97,7 @@ def spoiled(where, value):
         (spoiled((0, 7), np.inf), "row 0, column 7 (counting from 0) is inf"),
         (spoiled((1, 0), 1e300), "row 1, column 0 (counting from 0) is 1e+300"),
         (spoiled(1, -np.inf), "row 1 (counting from 0) is wholly masked"),
+        (np.zeros((2, 8), ml_dtypes.bfloat16), "end the case's name with -bf16"),
         (np.zeros((2, 8), complex), "not real numbers"),
         (np.zeros((2, 8), object), "not a whole .npy file of numbers"),
     ],
@@ -137,6 +139,8 @@ def test_a_bfloat16_file_is_read_as_such(cli, tmp_path):
     np.save(tmp_path / "x.npy", np.array([1.5, -3], ml_dtypes.bfloat16))
     cli("run", "--device", "cpu", "--case", "half.toml", "--keep-arrays", "--out", "run")
     assert np.load(tmp_path / "run/arrays/a-bf16.npz")["input"].tolist() == [[1.5, -3]]
+    np.save(tmp_path / "x.npy", np.array([1.5, -3], ml_dtypes.bfloat16).view(np.uint16))
+    assert "numbers or bit patterns" in refused(cli, tmp_path, "--case", "half.toml")
 
 
 def test_a_case_file_from_windows(cli, tmp_path):

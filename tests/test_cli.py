@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -57,7 +59,9 @@ def test_json_is_alone_on_standard_output(cli, tmp_path):
 
 def test_a_variant_selects_its_cases_and_keeps_the_floors(cli):
     cases = ("--case", "row-1-128-*", "--case", "dag-1-0-balanced")
-    summary = json.loads(cli(*CPU, *cases, "--variant", "fused", "--json").out)
+    outcome = cli(*CPU, *cases, "--variant", "fused", "--json")
+    summary = json.loads(outcome.out)
+    assert "Left out, for want of the variants named: dag-1-0-balanced" in outcome.err
     assert summary["graph_nodes"] == {"row-1-128-balanced": {"fused": 1, "copy": 1, "empty": 1}}
 
 
@@ -121,8 +125,16 @@ def test_reading_results_and_emulating_import_no_cuda(tmp_path):
         assert done.returncode == 0
 
 
+def test_a_closed_pipe_or_an_ascii_terminal_is_not_a_failed_check():
+    command = [sys.executable, "-m", "bench", "show", RESULTS / "reference"]
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run(command, cwd=ROOT, stdout=writer).returncode == -signal.SIGPIPE
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert subprocess.run(command, cwd=ROOT, env=ascii_only, capture_output=True).returncode == 0
+
+
 def test_the_shipped_runs_match_their_manifests():
-    folders = [RESULTS / name for name in ("reference", "h100", "h200")]
-    for folder in filter(lambda folder: folder.exists(), folders):
+    for folder in (RESULTS / "reference", *RESULTS.glob("h[12]00*/")):
         assert_manifest_matches(folder)
         assert sum(path.stat().st_size for path in folder.rglob("*.*")) < 5e6

@@ -54,6 +54,14 @@ def test_peers_go_through_the_same_checks_and_rounds(gpu, case):
     assert result.graph_nodes["torch"] == result.graph_nodes["triton"] == 1
 
 
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+@pytest.mark.parametrize("cols", [128, 5000])
+def test_cudnn_in_a_half_type_is_timed_or_ruled_out_by_its_error(gpu, cols, dtype):
+    record = run(matrix(8, cols, dtype=dtype), gpu, "cudnn").record
+    assert record.failed == {}
+    assert "nan" not in record.skipped.get("cudnn", "")
+
+
 def test_run_uses_what_tune_kept(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     case = ("--case", "row-512-781-balanced", "--variant", "tuned", "--json")

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, assert_manifest_matches
@@ -78,6 +79,14 @@ def test_resume_refuses_other_settings(cli, interrupted, tmp_path, change, messa
     outcome = cli(*RUN, *change, "--out", "run", "--resume")
     assert (outcome.code, contents(tmp_path / "run")) == (2, before)
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("changed")])
+def test_resume_does_not_vouch_for_damaged_files(cli, interrupted, tmp_path, damage):
+    interrupted(*RUN, "--out", "run")
+    damage(tmp_path / f"run/graphs/{NAMES[0]}/fused.dot")
+    outcome = cli("run", "--out", "run", "--resume")
+    assert (outcome.code, "fused.dot is missing or has changed" in outcome.err) == (2, True)
 
 
 def test_resume_refuses_other_kernels(cli, interrupted, monkeypatch):

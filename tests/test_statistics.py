@@ -10,17 +10,18 @@ from bench.records.statistics import median_interval, paired_ratio, percentiles,
 
 
 @pytest.mark.parametrize("count", [7, 21, 43, 169])
-def test_the_interval_is_what_resampling_converges_to(count):
-    samples = np.random.default_rng(count).lognormal(0, 0.1, count)
-    resampled = bootstrap((samples,), np.median, n_resamples=100_000, method="percentile", rng=0)
-    assert median_interval(samples) == tuple(resampled.confidence_interval)
+def test_the_interval_is_what_resampling_converges_to_or_one_sample_wider(count):
+    ranks = np.arange(count, dtype=float)
+    resampled = bootstrap((ranks,), np.median, n_resamples=100_000, method="percentile", rng=0)
+    widening = np.subtract(median_interval(ranks), resampled.confidence_interval)
+    assert widening.tolist() in ([0, 0], [-1, 1])
 
 
-@pytest.mark.parametrize("count", [6, 21, 42])
+@pytest.mark.parametrize("count", [6, 7, 11, 21, 42])
 def test_the_interval_covers_the_true_median(count):
-    trials = np.random.default_rng(0).lognormal(0, 0.1, (2000, count))
+    trials = np.random.default_rng(0).lognormal(0, 0.1, (4000, count))
     covered = [low <= 1 <= high for low, high in map(median_interval, trials)]
-    assert 0.91 < np.mean(covered) < 0.985
+    assert 0.945 < np.mean(covered) < 0.995
 
 
 @pytest.mark.parametrize(

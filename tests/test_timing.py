@@ -69,9 +69,23 @@ def test_a_lucky_graph_instance_does_not_decide_a_verdict(scripted):
     script = Script({"separate_a": 1000, "separate_b": 1000, "separate_c": 1000})
     script.instance_luck_ns = 600
     timings = run(packed(8), scripted(script), "separate", "phased", rounds=60).timings
+    gains = timings.paired_completion_ratios
+    assert gains["phased_stream/phased_graph"].median == approx(6.5 / 6.8, abs=0.012)
+    assert gains["empty_stream/empty_graph"].median == approx(6.5 / 6.8, abs=0.012)
     ratio = timings.gated_ratios["separate_graph/phased_graph"]
     assert ratio.low < 1 < ratio.high
     assert timings.median("phased_graph", "gated_us") == approx(3.3, abs=0.08)
+
+
+def test_what_ran_before_does_not_count_against_a_variant(scripted):
+    timings = run(CASE, scripted(Script(cold_ns=5000)), "fused", "tuned", rounds=8).timings
+    assert timings.timing_variants["tuned_graph"]["host_single_us"].p90 == approx(6.5)
+
+
+def test_too_few_rounds_are_undecided_but_not_called_close(scripted_cli):
+    variants = ("--variant", "staged", "--variant", "tuned", "--rounds", 5)
+    text = " ".join(scripted_cli(Script(), "run", "--case", CASE, *variants).out.split())
+    assert "tuned takes 3.00 µs on the GPU; its 4.00x lead over staged is undecided." in text
 
 
 def test_quiet_timings_stop_at_21_rounds(scripted):
@@ -83,7 +97,7 @@ def test_noisy_timings_go_on_until_the_time_is_spent(scripted):
     device = scripted(Script({"tuned": 2e6}, noise=0.2))
     timings = run(CASE, device, "tuned", rounds=None).timings
     assert timings.stopped_by == "time"
-    assert 100 < timings.rounds < 200  # a round takes 14 ms
+    assert 100 < timings.rounds < 200  # a round takes 16 ms
 
 
 def test_slow_variants_get_shorter_batches_unless_a_batch_is_given(scripted):

@@ -91,7 +91,7 @@ def used_by_run(tune):
     return json.loads(outcome.out)["cases"][CASE]["configs"]["tuned"]
 
 
-def test_a_planted_winner_is_found_through_noise_and_used_by_run(tune):
+def test_a_planted_winner_is_found_through_noise_and_used_by_run(tune, tmp_path):
     assert used_by_run(tune)["source"] == "default"
     script = Script(build_ns=((PLANTED, 2850),), noise=0.05, instance_luck_ns=200)
     ranking = ranking_of(tune(script, "--json"))
@@ -100,7 +100,10 @@ def test_a_planted_winner_is_found_through_noise_and_used_by_run(tune):
     assert winner["afresh"]
     assert winner["microseconds"] == pytest.approx(2.95, abs=0.05)
     assert used_by_run(tune) == {"source": "tuned", "parameters": WINNER}
-    assert "tuned ran as tuned: lanes=4" in tune(Script(), "--rounds", 1, command="run").out
+    (copy_winner,) = tmp_path.glob("winners/*-copy.json")
+    copy_winner.unlink()
+    shown = tune(Script(), "--rounds", 1, command="run").out
+    assert "The tuner's winners ran for tuned, but not for copy." in shown
 
 
 def test_the_ranking_reads_like_pytorchs(tune):

@@ -1,5 +1,7 @@
 """The command line: its commands, and how failures become messages and exit codes."""
 
+import io
+import signal
 import sys
 from typing import Annotated
 
@@ -11,7 +13,7 @@ from bench.cli.listing import list_all
 from bench.cli.run import run
 from bench.cli.show import show
 from bench.cli.tune import tune
-from bench.errors import BenchError, MachineError
+from bench.errors import BenchError, MachineError, UsageError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("list")(list_all)
@@ -38,11 +40,19 @@ def _overview(
 
 
 def main() -> None:
+    if sys.platform != "win32":
+        # Otherwise `| head` would exit 1, which means that a check failed.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app()
     except BenchError as error:
         print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(error.exit_code)
+    except OSError as error:
+        print(f"{error.filename or 'Output'}: {error.strerror}.", file=sys.stderr)
+        sys.exit(UsageError.exit_code if error.filename else MachineError.exit_code)
     except MemoryError:
         print("Out of host memory. Free some, or choose a smaller case.", file=sys.stderr)
         sys.exit(MachineError.exit_code)

@@ -18,10 +18,8 @@ from bench.cli.options import (
 )
 from bench.cli.output import console, print_all, print_json
 from bench.errors import BenchError, CheckError, UsageError
-from bench.records.summary import read_summary
+from bench.records.summary import MAX_REPEATS, MAX_SEED, read_summary
 
-MAX_ROUNDS = 100_000
-MAX_BATCH = 100_000
 INTERRUPTED = 130
 
 
@@ -39,16 +37,16 @@ def run(
     rounds: Annotated[
         int | None,
         typer.Option(
-            min=1, max=MAX_ROUNDS, help="Default: 21, or more until ratios are within 1%."
+            min=1, max=MAX_REPEATS, help="Default: 21, or more until ratios are within 1%."
         ),
     ] = None,
     batch: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_BATCH, help="Default: 32 calls, or fewer of a slow variant."),
+        typer.Option(min=1, max=MAX_REPEATS, help="Default: 32 calls, or fewer of a slow variant."),
     ] = None,
     seed: Annotated[
         int | None,
-        typer.Option(min=0, max=2**32 - 1, help="For inputs, layouts and order. Default: 0."),
+        typer.Option(min=0, max=MAX_SEED, help="For inputs, layouts and order. Default: 0."),
     ] = None,
     traces: Annotated[
         Traces | None, typer.Option(help="Which traces to save. Default: small, up to 128 rows.")
@@ -94,6 +92,11 @@ def run(
     summary = begin_summary(request, opened)
     folder = request.out or default_folder(summary.run_id)
     console(stderr=as_json).print(heading(summary), soft_wrap=True)
+    if request.left_out:
+        print(
+            f"Left out, for want of the variants named: {', '.join(request.left_out)}",
+            file=sys.stderr,
+        )
     with _advising_resume(folder), progress_bar(summary.unfinished) as on_stage:
         run_suite(request, opened, summary, folder, on_stage)
 

@@ -26,6 +26,7 @@ from bench.plan import Array, Kernel, Launch, Mode, Module, Plan, Step
 from bench.records.summary import Environment, GpuState, KernelResources, Setup
 
 GATE = Kernel(Module.of("gate.cu"), "gate", 1)
+_EMPTY = Kernel(Module.of("empty.cu"), "empty", 32)
 _START_ATTRIBUTES = {
     "cooperative": ("COOPERATIVE", "cooperative"),
     "dependent": ("PROGRAMMATIC_STREAM_SERIALIZATION", "programmaticStreamSerializationAllowed"),
@@ -75,6 +76,9 @@ class CudaDevice:
         self.architecture = gpu.architecture
         self.l2_bytes = gpu.attribute("L2_CACHE_SIZE")
         self.instruments = self._make_instruments(clock or ctypes.CDLL(None).clock_gettime)
+        # A process's first graph pays one-off costs, which belong to no variant.
+        self.load(Plan((Launch(_EMPTY, 1),)))
+        self.release()
 
     def environment(self) -> Environment:
         supported = checked(cu.cuDriverGetVersion())

@@ -21,13 +21,15 @@ from bench.plan import Array
 
 # Columns of the results, in the order of `METRICS`.
 SINGLE, ENQUEUE, BATCH, EVENT_INTERVAL, GATED = range(5)
+# Untimed calls before a submitter's turn, at most a batch of them. They upload a new graph
+# instance and undo what the last submitter did to the caches of the GPU and the CPU.
+_SETTLING_CALLS = 3
 
 
 @native
 def time_rounds(
     instruments: Instruments,
     calls: Array,
-    gated_calls: Array,
     first_calls: Array,
     batches: Array,
     orders: Array,
@@ -35,18 +37,19 @@ def time_rounds(
 ) -> None:
     """Fills results[round, 1 + submitter, metric]; results[round, 0] is the idle sync.
 
-    Submitter s makes calls[first_calls[s]:first_calls[s + 1]] or, behind the gate, those rows of
-    gated_calls[round]. batches[s] holds the sizes of its plain and its gated batch.
+    Submitter s makes calls[round, first_calls[s]:first_calls[s + 1]], and batches[s] holds the
+    sizes of its plain and its gated batch.
     """
     for round_number in range(len(orders)):
-        results[round_number, 0, SINGLE] = time_calls(instruments, calls[:0], True)
+        results[round_number, 0, SINGLE] = time_calls(instruments, calls[round_number, :0], True)
         for submitter in orders[round_number]:
-            first, end = first_calls[submitter], first_calls[submitter + 1]
+            own_calls = calls[round_number, first_calls[submitter] : first_calls[submitter + 1]]
             result = results[round_number, 1 + submitter]
-            result[SINGLE] = time_calls(instruments, calls[first:end], True)
-            _time_batch(instruments, calls[first:end], batches[submitter, 0], result)
-            behind_gate = gated_calls[round_number, first:end]
-            result[GATED] = time_gated(instruments, behind_gate, batches[submitter, 1])
+            for _ in range(min(_SETTLING_CALLS, batches[submitter, 0])):
+                time_calls(instruments, own_calls, True)
+            result[SINGLE] = time_calls(instruments, own_calls, True)
+            _time_batch(instruments, own_calls, batches[submitter, 0], result)
+            result[GATED] = time_gated(instruments, own_calls, batches[submitter, 1])
 
 
 @native

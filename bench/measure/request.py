@@ -21,6 +21,8 @@ class Request:
     settings: Settings
     out: Path | None
     resumed: Summary | None
+    # Cases whose family has none of the variants named.
+    left_out: list[str]
 
 
 def resolve_request(
@@ -52,7 +54,8 @@ def resolve_request(
             f"No case given has a variant {' or '.join(settings.variants)}. "
             "`list` shows each variant's family."
         )
-    return Request(served, settings, out, resumed)
+    left_out = [case.name for case in cases if case not in served]
+    return Request(served, settings, out, resumed, left_out)
 
 
 def _named_case(name: str) -> Case:

@@ -28,8 +28,8 @@ MAX_GATED_LAUNCHES = 256
 TARGET_HALF_WIDTH = 0.01
 CASE_BUDGET_NS = 2_000_000_000
 # On an H100, instances of one graph differ by up to 0.3 us a launch, and each keeps its figure.
-# That would turn verdicts on small cases, and no number of rounds would show it. So each round's
-# gated batch gets an instance of its own, which makes that luck part of the measured noise.
+# That would turn verdicts on small cases, and no number of rounds would show it. So each round
+# gets instances of its own, which makes that luck part of the measured noise.
 MAX_GRAPH_INSTANCES = 512
 # Control returns to Python about this often, so that Ctrl-C is heard.
 _STRETCH_NS = 250_000_000
@@ -72,7 +72,7 @@ class Rounds:
             for submitter in submitters.values()
             for mode in MODES
         ]
-        self._gated_calls: list[Array] = []
+        self._calls_by_round: list[Array] = []
         self._results: list[Array] = []
         self._positions: list[Array] = []
         with native_errors():
@@ -132,25 +132,21 @@ class Rounds:
         results = np.full((len(orders), len(self._names), len(METRICS)), np.nan)
         sizes = [(batches.plain, batches.gated) for batches in self._batches.values()]
         batches = np.repeat(sizes, len(MODES), axis=0)
-        gated = np.empty((len(orders), *self._calls.shape), self._calls.dtype)
+        calls = np.empty((len(orders), *self._calls.shape), self._calls.dtype)
         for offset, order in enumerate(orders):
-            gated[offset] = self._gated_calls_of(len(self._results) + offset, order)
-        time_rounds(
-            self._instruments, self._calls, gated, self._first_calls, batches, orders, results
-        )
+            calls[offset] = self._calls_of(len(self._results) + offset, order)
+        time_rounds(self._instruments, calls, self._first_calls, batches, orders, results)
         return results
 
-    def _gated_calls_of(self, round_number: int, order: Array) -> Array:
-        if round_number >= MAX_GRAPH_INSTANCES:
-            return self._gated_calls[round_number % MAX_GRAPH_INSTANCES]
-        calls = self._calls.copy()
-        for submitter in order:
-            if instantiate := self._instantiators[submitter]:
-                instance = instantiate()
-                time_calls(self._instruments, instance, True)  # the first launch uploads it
-                calls[self._first_calls[submitter] : self._first_calls[submitter + 1]] = instance
-        self._gated_calls.append(calls)
-        return calls
+    def _calls_of(self, round_number: int, order: Array) -> Array:
+        if round_number < MAX_GRAPH_INSTANCES:
+            calls = self._calls.copy()
+            for submitter in order:
+                if instantiate := self._instantiators[submitter]:
+                    first, end = self._first_calls[submitter : submitter + 2]
+                    calls[first:end] = instantiate()
+            self._calls_by_round.append(calls)
+        return self._calls_by_round[round_number % MAX_GRAPH_INSTANCES]
 
     def _is_precise(self) -> bool:
         samples = self._samples()

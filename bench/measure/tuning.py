@@ -109,8 +109,12 @@ def _prepare(candidates: list[_Candidate], layout: Layout, device: Device, start
         device.memory.write(layout.input, values)
         screen = Screen(device, Reference(layout, values))
         list(builds)
+    allowed = LOAD_SECONDS
     for candidate in candidates:
-        attempt(admit, LOAD_SECONDS, candidate)
+        before = time.perf_counter()
+        attempt(admit, allowed, candidate)
+        if candidate.is_default and candidate.variant.is_peer:
+            allowed += time.perf_counter() - before  # importing PyTorch takes seconds, once
 
 
 def _rank(field: list[_Candidate], rivals: list[_Candidate], instruments: Instruments) -> Ranking:

@@ -30,19 +30,15 @@ def _winner(view: CaseView, ranked: list[str]) -> str:
     if lead is None:
         return f"{best} takes {time} on the GPU."
     if lead.verdict == "same":
-        sentence = f"{best} and {ranked[1]} tie at {time} on the GPU"
-    elif lead.verdict in ("faster", None):
-        verb = "wins" if lead.verdict else "leads"
-        sentence = (
-            f"{best} {verb} at {time} on the GPU, {factor(lead.median)} as fast as {ranked[1]}"
-        )
-    else:
-        sentence = f"{best} takes {time} on the GPU, too close to {ranked[1]} to call"
-    gain = view.speed_up(best, over=view.baseline)
-    if gain and view.baseline != ranked[1]:
-        joint = " and" if lead.verdict in ("faster", None) else ","
-        sentence += f"{joint} {factor(gain.median)} as fast as {view.baseline}"
-    return f"{sentence}."
+        return f"{best} and {ranked[1]} tie at {time} on the GPU."
+    if lead.verdict not in ("faster", None):
+        margin = f"{factor(lead.median)} lead over {ranked[1]}"
+        return f"{best} takes {time} on the GPU; its {margin} is undecided."
+    margins = [f"{factor(lead.median)} as fast as {ranked[1]}"]
+    if view.baseline != ranked[1] and (gain := view.speed_up(best, over=view.baseline)):
+        margins.append(f"{factor(gain.median)} as fast as {view.baseline}")
+    verb = "wins" if lead.verdict else "leads"
+    return f"{best} {verb} at {time} on the GPU, {' and '.join(margins)}."
 
 
 def _losses(view: CaseView, ranked: list[str]) -> str:

@@ -81,7 +81,7 @@ def ratio_table(timings: CaseTimings) -> Table:
             pair,
             f" {metric}",
             f" {ratio.median:#.4g}",
-            MISSING if ratio.low is None else f" {ratio.low:#.4g}-{ratio.high:#.4g}",
+            MISSING if None in (ratio.low, ratio.high) else f" {ratio.low:#.4g}-{ratio.high:#.4g}",
             f" {ratio.verdict or MISSING}",
         ]
         for metric, ratios in (

@@ -11,12 +11,12 @@ from bench.publish import tables
 from bench.publish.case_view import CaseView
 from bench.publish.findings import findings, warnings
 from bench.publish.numbers import counted, size, spelled
-from bench.records.summary import SUMMARY_FILE, Summary, read_summary
+from bench.records.summary import SUMMARY_FILE, CaseRecord, Summary, read_summary
 from bench.workloads.cases import case_from_name
 
 EMULATED_NOTICE = "Emulated on the CPU: outputs and traces are checked, but there are no timings."
 
-_PUBLISHED_RUNS = ("h100", "h200", "reference")
+_PUBLISHED_RUNS = ("h100", "h100-wide", "h200", "h200-wide", "reference")
 _LEGEND = (
     "stream, graph: one call and a sync. gated, events: GPU time a call in a batch of graph "
     "launches. All are medians. ?: undecided. 1/50: 50 times slower."
@@ -47,7 +47,8 @@ def body(summary: Summary, details: bool = False) -> Iterator[RenderableType]:
         yield Text(_LEGEND, style="dim")
     if summary.unfinished:
         yield ""
-        yield f"Unfinished: {', '.join(summary.unfinished)}. `run --resume` does the rest."
+        yield f"Unfinished: {', '.join(summary.unfinished)}."
+        yield "`run --resume --out` with this run's folder does the rest."
 
 
 def _published_runs() -> dict[str, Summary]:
@@ -83,16 +84,23 @@ def _case(summary: Summary, name: str, details: bool) -> Iterator[RenderableType
         if record:
             yield from ("", tables.resource_table(record), "")
     if record:
-        for variant, chosen in record.configs.items():
-            if details or chosen.source == "tuned":
-                how = "as tuned" if chosen.source == "tuned" else "by default"
-                yield f"{variant} ran {how}: {spelled(chosen.parameters)}"
+        yield from _configs(record, details)
         if record.passed and (details or not timings):
             yield tables.check_table(summary, name)
         yield from (f"{variant} was skipped: {why}." for variant, why in record.skipped.items())
         yield from (
             Text(f"{variant} FAILED: {why}.", "red") for variant, why in record.failed.items()
         )
+
+
+def _configs(record: CaseRecord, details: bool) -> Iterator[str]:
+    if details:
+        for variant, chosen in record.configs.items():
+            yield f"{variant} ({chosen.source}): {spelled(chosen.parameters)}"
+    elif tuned := [name for name, chosen in record.configs.items() if chosen.source == "tuned"]:
+        untuned = [name for name in record.configs if name not in tuned]
+        uneven = f", but not for {', '.join(untuned)}" if untuned else ""
+        yield f"The tuner's winners ran for {', '.join(tuned)}{uneven}."
 
 
 def _case_facts(summary: Summary, name: str) -> str:

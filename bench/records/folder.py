@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import astuple
 
 from bench.errors import MachineError, UsageError
@@ -26,6 +27,7 @@ from bench.records.summary import (
 
 DEFAULT_PARENT = Path("results")
 MANIFEST_FILE = "manifest.json"
+_CASE_FOLDERS = ("samples", "traces", "graphs", "arrays")
 _STAGING = ".staging"
 
 
@@ -43,14 +45,10 @@ class CaseResult:
 
 
 class RunFolder:
-    def __init__(self, path: Path, summary: Summary) -> None:
+    def __init__(self, path: Path, summary: Summary, hashes: dict[str, str]) -> None:
         self.path = path
         self.summary = summary
-        self._hashes = {
-            file.relative_to(path).as_posix(): _hash_file(file)
-            for file in path.rglob("*")
-            if file.is_file() and file != path / MANIFEST_FILE
-        }
+        self._hashes = hashes
 
     def add(self, result: CaseResult) -> None:
         summary = self.summary
@@ -101,8 +99,10 @@ def open_run(path: Path, summary: Summary, *, resume: bool) -> Iterator[RunFolde
         elif read_summary(path) != summary:
             raise UsageError(f"Another run has just added to {path}. Resume it again.")
         shutil.rmtree(path / _STAGING, ignore_errors=True)  # left by a run that was killed
-        folder = RunFolder(path, summary)
-        folder.save({})
+        hashes = _hashes_so_far(path) if resume else {}
+        folder = RunFolder(path, summary, hashes)
+        if SUMMARY_FILE not in hashes:
+            folder.save({})
         yield folder
     finally:
         os.close(descriptor)
@@ -122,6 +122,27 @@ def require_unused(path: Path) -> None:
         )
     if path.is_dir() and any(entry.name != _STAGING for entry in path.iterdir()):
         raise UsageError(f"{path} is not empty. Give a new or empty folder as --out.")
+
+
+def _hashes_so_far(path: Path) -> dict[str, str]:
+    """The manifest, checked, so that resuming cannot vouch for a file that has been damaged."""
+    manifest = path / MANIFEST_FILE
+    try:
+        stored = manifest.read_bytes() if manifest.exists() else b"{}"
+        hashes = msgspec.json.decode(stored, type=dict[str, str])
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"Cannot resume: {manifest} is damaged ({error}).") from error
+    present = {
+        file.relative_to(path).as_posix(): _hash_file(file)
+        for folder in _CASE_FOLDERS
+        for file in (path / folder).rglob("*")
+        if file.is_file()
+    }
+    for name, digest in hashes.items():
+        if name != SUMMARY_FILE and present.get(name) != digest:
+            raise UsageError(f"Cannot resume: {path / name} is missing or has changed.")
+    # A run killed just after replacing its summary has not listed its last case yet.
+    return hashes if hashes.get(SUMMARY_FILE) == _hash_file(path / SUMMARY_FILE) else present
 
 
 def _write_durably(path: Path, data: bytes) -> None:

@@ -34,5 +34,6 @@ class CaseTuning(Struct):
 
     @property
     def has_wrong_output(self) -> bool:
+        """Of a configuration of ours. A library that misses the tolerance is only dropped."""
         entries = (entry for ranking in self.rankings for entry in ranking.entries)
-        return any(entry.dropped == WRONG_OUTPUT for entry in entries)
+        return any(entry.config and entry.dropped == WRONG_OUTPUT for entry in entries)

@@ -1,7 +1,7 @@
 """Percentiles, paired ratios, their intervals and their verdicts."""
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.special import bdtr, bdtrc
 
 from bench.plan import Array
 from bench.records.summary import Percentiles, Ratio, Verdict
@@ -38,10 +38,14 @@ def median_interval(samples: Array) -> tuple[float, float]:
     A resample's median is at most the k-th smallest sample exactly when half of its draws are,
     which is a binomial tail. So nothing is drawn, and the same samples give the same interval.
     For an even count the ends come from the lower and the upper of the two middle values.
+    On few samples that interval covers too little (92% for 21), so it is widened until it holds
+    the true median as often as it claims.
     """
     ordered, count = np.sort(samples), len(samples)
     median_at_most = bdtrc((count - 1) // 2, count, np.arange(1, count + 1) / count)
     rank = int(np.searchsorted(median_at_most, (1 - CONFIDENCE) / 2))
+    while rank > 0 and 1 - 2 * bdtr(rank, count, 0.5) < CONFIDENCE:
+        rank -= 1
     return float(ordered[rank]), float(ordered[count - 1 - rank])
 
 

@@ -11,6 +11,8 @@ from bench.errors import UsageError
 FORMAT_VERSION = 1
 SUMMARY_FILE = "summary.json"
 MAX_SUMMARY_BYTES = 2**30
+MAX_REPEATS = 100_000  # rounds, or calls in a batch
+MAX_SEED = 2**32 - 1
 
 METRICS = ("host_single_us", "host_enqueue_us", "host_batch_us", "event_interval_us", "gated_us")
 EMPTY_SYNC = "empty_sync"
@@ -27,6 +29,7 @@ TraceSaving = Literal["small", "all", "none"]
 TypeName = Literal["fp32", "fp16", "bf16"]
 # The parameters of a tunable variant.
 Config = dict[str, int]
+_Repeats = Annotated[int, Meta(ge=1, le=MAX_REPEATS)]
 _Positive = Annotated[float, Meta(gt=0)]
 
 
@@ -172,9 +175,9 @@ class Settings(Struct):
     # Each case asked for, with a hash of its family, its row lengths and any input file's values.
     cases: dict[Name, str] = {}
     variants: list[Name] = []
-    rounds: int | None = None
-    batch: int | None = None
-    seed: int = 0
+    rounds: _Repeats | None = None
+    batch: _Repeats | None = None
+    seed: Annotated[int, Meta(ge=0, le=MAX_SEED)] = 0
     traces: TraceSaving = "small"
     keep_arrays: bool = False
     peers: bool = False
@@ -196,10 +199,6 @@ class Summary(Struct, kw_only=True):
     @property
     def unfinished(self) -> list[str]:
         return [name for name in self.settings.cases if name not in self.cases]
-
-    @property
-    def has_failures(self) -> bool:
-        return any(case.failed for case in self.cases.values())
 
 
 class _Versioned(Struct):

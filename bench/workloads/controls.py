@@ -98,9 +98,12 @@ def rowwise_configs(layout: Layout, capacity: Capacity) -> list[Config]:
     longest = layout.row_lengths.max()
     if capacity.architecture >= HOPPER and longest > 4096:
         teams += [(2, 256, 16), (4, 128, 32), (4, 288, 32), (8, 160, 32), (8, 256, 32)]
-        waits_on_longest = longest > 65536 or layout.rows <= capacity.sms
-        wide = (8, 160, 32) if waits_on_longest else (4, 128, 32)
-        teams.insert(0, (2, 256, 16) if longest <= 8192 else wide)
+        if longest <= 8192:
+            teams.insert(0, (2, 256, 16))
+        elif longest <= 40960:  # with few rows the longest sets the pace; with many, the short do
+            teams.insert(0, (8, 160, 32) if layout.rows <= capacity.sms else (4, 128, 32))
+        else:
+            teams.insert(0, (8, 256, 32))
     shapes = (
         {"lanes": cluster * threads, "threads": threads, "values": values}
         for cluster, threads, values in teams

@@ -49,8 +49,12 @@ def _read_input(path: Path, layout: Layout) -> Array:
         raise refuse(str(error.strerror)) from error
     except ValueError as error:
         raise refuse(f"not a whole .npy file of numbers, as numpy.save writes ({error})") from error
-    if stored.dtype == "V2" and case.dtype == "bf16":  # how numpy.save writes bfloat16
+    if stored.dtype == "V2":  # how numpy.save writes bfloat16
+        if case.dtype != "bf16":
+            raise refuse("it seems to hold bfloat16. If so, end the case's name with -bf16")
         stored = stored.view(layout.element.dtype)
+    elif stored.dtype.kind in "iu" and stored.itemsize == 2 and case.dtype != "fp32":
+        raise refuse(f"its {stored.dtype} could be numbers or bit patterns. Save it as float32")
     elif stored.dtype.kind not in "fiu":
         raise refuse(f"it holds {stored.dtype}, not real numbers")
 
@@ -73,7 +77,7 @@ def _read_input(path: Path, layout: Layout) -> Array:
     masked = np.maximum.reduceat(values, layout.row_starts) == -np.inf
     if masked.any():
         raise refuse(
-            f"row {masked.argmax()} (counting from 0) is wholly masked with -inf, "
-            "so it has no softmax"
+            f"row {masked.argmax()} (counting from 0) is wholly masked: in {case.dtype} "
+            "every entry is -inf, so it has no softmax"
         )
     return rounded

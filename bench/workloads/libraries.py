@@ -13,9 +13,6 @@ _WIDEST_HELD = 32768
 def cudnn(layout: Layout, capacity: Capacity) -> Plan:
     if layout.elements >= 2**31:
         raise UnsupportedError("cuDNN takes tensors of fewer than 2^31 elements")
-    if layout.case.dtype != "fp32":
-        # Seen with cuDNN 9.19: errors beyond half a unit in the last place, as from two roundings.
-        raise UnsupportedError(f"in {layout.case.dtype} it misses the tolerance of one rounding")
     return _plan("cudnn", layout, {})
 
 

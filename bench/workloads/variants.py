@@ -27,6 +27,9 @@ class Variant:
     same_bits_as: str | None = None
     # Runs only under --peers, or when named.
     is_peer: bool = False
+    # On some shapes it keeps exponentials in the output type. In fp16 and bf16 the second rounding
+    # can exceed the tolerance, which rules it out of that case but is no fault of the run.
+    may_round_twice: bool = False
 
     def plan(
         self, layout: Layout, capacity: Capacity, config: Config | None = None, **options: int
@@ -39,7 +42,7 @@ class Variant:
 VARIANTS = (
     Variant("staged", "row", "the study's four kernels, unfused", study_rows.staged),
     Variant("fused", "row", "the study's one kernel, up to 4,096 columns", study_rows.fused),
-    Variant("cudnn", "row", "cudnnSoftmaxForward, accurate", libraries.cudnn),
+    Variant("cudnn", "row", "cudnnSoftmaxForward, accurate", libraries.cudnn, may_round_twice=True),
     Variant("torch", "row", "peer: torch.softmax", libraries.torch, is_peer=True),
     Variant(
         "triton",
