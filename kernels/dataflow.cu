@@ -23,7 +23,8 @@ DEVICE bool work_with_block(const Worker& worker, TileSlice& slice, int warp, u6
   if (lane == 0) of_tile[warp] = mine;
   __syncthreads();  // the block's tiles are reduced
 
-  const bool is_closed = !RARELY(worker.closes_group()) || worker.try_post_group(worker.own_group());
+  const bool is_closed =
+      !RARELY(worker.closes_group()) || worker.try_post_group(worker.own_group());
   // Polling slows everyone's loads, so one warp does it for all of its row in the block.
   if (job.writes && warp == job.merging_warp) {
     Partial share = empty_partial();

@@ -7,7 +7,8 @@
 
 class Mailboxes {
  public:
-  DEVICE Mailboxes(u64* words, int count, u32 parity) : words(words), count(count), parity(parity) {}
+  DEVICE Mailboxes(u64* words, int count, u32 parity)
+      : words(words), count(count), parity(parity) {}
 
   DEVICE void post(int box, Partial part) const {
     if (lane() == 0) store_relaxed(words + box, encode(part));

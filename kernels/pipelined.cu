@@ -30,8 +30,9 @@ pipelined_a(const Element* x, const Tile* tiles, Partial* of_tile, int tile_coun
   trace_warp_end(stamps, TASK_A, tile, start_ns, tile);
 }
 
-KERNEL __launch_bounds__(THREADS) pipelined_b(const int* first_tile, const Partial* of_tile,
-                                              Partial* of_row, int rows, Stamp* stamps) {
+KERNEL __launch_bounds__(THREADS)
+pipelined_b(const int* first_tile, const Partial* of_tile, Partial* of_row, int rows,
+            Stamp* stamps) {
   let_dependents_start();
   const Team team;
   const int row = team.row();
@@ -49,8 +50,9 @@ KERNEL __launch_bounds__(THREADS) pipelined_b(const int* first_tile, const Parti
   trace_warp_end(stamps, TASK_B, row, start_ns, row);
 }
 
-KERNEL __launch_bounds__(THREADS) pipelined_c(const Element* x, Element* y, const Tile* tiles,
-                                              const Partial* of_row, int tile_count, Stamp* stamps) {
+KERNEL __launch_bounds__(THREADS)
+pipelined_c(const Element* x, Element* y, const Tile* tiles, const Partial* of_row, int tile_count,
+            Stamp* stamps) {
   const int tile = tile_count - 1 - warp_in_grid();
   if (tile < 0) return;
   const Stretch stretch = stretch_of(tiles, tile);

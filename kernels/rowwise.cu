@@ -1,7 +1,7 @@
 // Softmax of packed rows of any lengths with no scheduler: the control that shows how much of
 // `dataflow`'s gain comes only from reading once.
 // Geometry: LANES threads a row, a block of THREADS or a cluster, with VECTORS vectors a thread.
-// Bytes: one read and one write of as much of a row as those registers hold; the rest is read twice.
+// Bytes: one read and one write. What those registers cannot hold of a row is read twice.
 // Waits: the warps of a row for each other, once.
 #include "slice.cuh"
 #include "team.cuh"
@@ -13,7 +13,9 @@ KERNEL TEAM_BOUNDS rowwise(const Element* x, Element* y, const i64* row_starts) 
   const Team team;
   const i64 start = row_starts[team.row()];
   const int length = row_starts[team.row() + 1] - start;
-  const auto stretch_at = [&](int first) { return Stretch{start + first, min(HELD, length - first)}; };
+  const auto stretch_at = [&](int first) {
+    return Stretch{start + first, min(HELD, length - first)};
+  };
   Slice<LANES, VECTORS, ALIGNED> slice;
 
   // Backwards, so that the stretch left in registers is a full one.

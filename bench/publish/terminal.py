@@ -33,7 +33,8 @@ def body(summary: Summary, details: bool = False) -> Iterator[RenderableType]:
     for name in summary.cases | summary.timing_cases:
         yield ""
         yield from _case(summary, name, details)
-        if name in summary.cases and summary.cases[name].own_input:
+        # Only a well-formed name promises that a recorded case had the same shape and input.
+        if not case_from_name(name) or (name in summary.cases and summary.cases[name].own_input):
             continue
         for folder, recorded in published.items():
             if name in recorded.timing_cases:

@@ -53,8 +53,9 @@ inline unsigned to_fp16(float value) {
   const float magnitude = __builtin_fabsf(value);
   if (!(magnitude < 65520)) return sign | (value != value ? 0x7e00 : 0x7c00);
   const int exponent = magnitude < 0x1p-14f ? -14 : __builtin_ilogbf(magnitude);
-  // A fraction that rounds up to the next power of two carries into the exponent.
-  return sign | (((exponent + 14) << 10) + int(__builtin_rintf(__builtin_ldexpf(magnitude, 10 - exponent))));
+  const int significand = __builtin_rintf(__builtin_ldexpf(magnitude, 10 - exponent));
+  // A significand that rounds up to the next power of two carries into the exponent.
+  return sign | (((exponent + 14) << 10) + significand);
 }
 
 // Calls a kernel with its arguments given as the driver takes them: an array of pointers.

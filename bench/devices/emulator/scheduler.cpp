@@ -106,7 +106,8 @@ void fiber_main() {
     yield();
     entry(arguments);
     running->exited = true;
-    Rendezvous* points[] = {running->warp, running->block, &running->block->first_of_cluster->cluster};
+    Block* block = running->block;
+    Rendezvous* points[] = {running->warp, block, &block->first_of_cluster->cluster};
     for (Rendezvous* point : points) {
       --point->live;
       point->release_if_complete();
@@ -133,7 +134,8 @@ SharedMemory find_shared_memory(char* anchor) {
     char* start = static_cast<char*>(library->dlpi_tls_data);
     for (int i = 0; start && i < library->dlpi_phnum; ++i) {
       const auto& segment = library->dlpi_phdr[i];
-      if (segment.p_type == PT_TLS && start <= found.start && found.start < start + segment.p_memsz) {
+      const bool holds_anchor = start <= found.start && found.start < start + segment.p_memsz;
+      if (segment.p_type == PT_TLS && holds_anchor) {
         found = {start, segment.p_memsz};
         return 1;
       }
@@ -287,9 +289,9 @@ void fail(const char* reason) {
 }
 
 // Returns null, or why the launch failed.
-extern "C" EXPORTED const char* run_grid(Entry kernel, void** kernel_arguments, char* (*shared_anchor)(),
-                                         unsigned blocks, unsigned threads, unsigned cluster,
-                                         unsigned resident, unsigned sms, unsigned seed) {
+extern "C" EXPORTED const char* run_grid(
+    Entry kernel, void** kernel_arguments, char* (*shared_anchor)(), unsigned blocks,
+    unsigned threads, unsigned cluster, unsigned resident, unsigned sms, unsigned seed) {
   entry = kernel;
   arguments = kernel_arguments;
   failure = nullptr;
