@@ -6,12 +6,17 @@ from typer import Option
 
 CaseOption = Annotated[
     list[str] | None,
-    Option(help="A case's name, a shipped suite, a glob over those, or a TOML file. Repeatable."),
+    Option(
+        metavar="CASE",
+        help="A case's name, a shipped suite, a glob over those, or a TOML file. Repeatable.",
+    ),
 ]
 AllOption = Annotated[bool, Option("--all", help="The study's twelve cases.")]
 VariantOption = Annotated[
-    list[str] | None, Option(help="Only this variant, and the floors. Repeatable.")
+    list[str] | None, Option(metavar="NAME", help="Only this variant, and the floors. Repeatable.")
 ]
-DeviceOption = Annotated[str, Option(help="auto, cpu (the emulator) or a GPU's number.")]
+DeviceOption = Annotated[
+    str, Option(metavar="DEVICE", help="auto, cpu (the emulator) or a GPU's number.")
+]
 PeersOption = Annotated[bool, Option("--peers", help="Also PyTorch and Triton, where installed.")]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON document.")]

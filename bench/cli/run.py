@@ -37,16 +37,26 @@ def run(
     rounds: Annotated[
         int | None,
         typer.Option(
-            min=1, max=MAX_REPEATS, help="Default: 21, or more until ratios are within 1%."
+            metavar="N",
+            min=1,
+            max=MAX_REPEATS,
+            help="Default: 21, or more until ratios are within 1%.",
         ),
     ] = None,
     batch: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_REPEATS, help="Default: 32 calls, or fewer of a slow variant."),
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=MAX_REPEATS,
+            help="Default: 32 calls, or fewer of a slow variant.",
+        ),
     ] = None,
     seed: Annotated[
         int | None,
-        typer.Option(min=0, max=MAX_SEED, help="For inputs, layouts and order. Default: 0."),
+        typer.Option(
+            metavar="N", min=0, max=MAX_SEED, help="For inputs, layouts and order. Default: 0."
+        ),
     ] = None,
     traces: Annotated[
         Traces | None, typer.Option(help="Which traces to save. Default: small, up to 128 rows.")
@@ -59,11 +69,11 @@ def run(
         bool, typer.Option("--resume", help="Finish the run in --out, or the last unfinished one.")
     ] = False,
     out: Annotated[
-        Path | None, typer.Option(help="The run folder. Default: results/<run_id>.")
+        Path | None, typer.Option(metavar="DIR", help="The run folder. Default: results/<run_id>.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Prove variants right on some cases, time them, and write a run folder."""
+    """Prove variants right, time them, and write a run folder."""
     from bench.measure.request import resolve_request
 
     request = resolve_request(

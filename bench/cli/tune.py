@@ -18,7 +18,7 @@ def tune(
     peers: PeersOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Rank kernel configurations on this GPU, and keep the winners for `run`."""
+    """Rank kernel configurations on this GPU and keep the best."""
     from bench.devices.selection import open_device
     from bench.measure.request import resolve_request
     from bench.workloads.variants import select_tunable

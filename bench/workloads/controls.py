@@ -73,7 +73,10 @@ def pipelined_pdl(layout: Layout, capacity: Capacity, config: Config, traced: bo
 
 
 def pipelined_configs(layout: Layout, capacity: Capacity) -> list[Config]:
-    shapes = ({"threads": threads} for threads in (128, 256, 64))
+    # B is the slow one where it has very long rows to merge, or very many.
+    has_much_to_merge = layout.row_tiles.max() > _TILES_FOR_A_WARP or layout.rows > 8192
+    default = 256 if has_much_to_merge else 128
+    shapes = ({"threads": threads} for threads in (default, 64, 128, 256))
     return with_hints(shapes, layout, capacity, rereads=True)
 
 
@@ -96,12 +99,15 @@ def rowwise_configs(layout: Layout, capacity: Capacity) -> list[Config]:
     # Blocks in a cluster, threads in a block, values in a thread.
     teams = [(1, 256, 32), (1, 128, 32), (1, 512, 16), (1, 512, 32), (1, 1024, 32)]
     longest = layout.row_lengths.max()
-    if capacity.architecture >= HOPPER and longest > 4096:
+    if longest <= 4096:
+        teams.insert(0, (1, 128, 32))
+    elif capacity.architecture >= HOPPER:
         teams += [(2, 256, 16), (4, 128, 32), (4, 288, 32), (8, 160, 32), (8, 256, 32)]
         if longest <= 8192:
             teams.insert(0, (2, 256, 16))
         elif longest <= 40960:  # with few rows the longest sets the pace; with many, the short do
-            teams.insert(0, (8, 160, 32) if layout.rows <= capacity.sms else (4, 128, 32))
+            many = (4, 128, 32) if layout.case.dtype == "fp32" else (1, 512, 16)
+            teams.insert(0, (8, 160, 32) if layout.rows <= capacity.sms else many)
         else:
             teams.insert(0, (8, 256, 32))
     shapes = (

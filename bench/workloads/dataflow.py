@@ -79,8 +79,9 @@ def dataflow_shapes(layout: Layout, capacity: Capacity) -> list[Config]:
 
     32 warps an SM fit every GPU, and leave a thread 64 registers, half of them for its tile.
     """
-    is_short = layout.row_tiles.max() > 8 or layout.tiles <= 4 * capacity.sms
-    usual = [(4, 8), (8, 4)] if is_short and fits_in_l2(layout, capacity) else [(8, 4), (4, 8)]
+    suits_eight = 4 < layout.row_tiles.max() <= 8 and layout.tiles > 4 * capacity.sms
+    is_large = suits_eight or not fits_in_l2(layout, capacity)
+    usual = [(8, 4), (4, 8)] if is_large else [(4, 8), (8, 4)]
     blocks = (*usual, (8, 3), (4, 6), (2, 16), (16, 2))
     return [{"warps": warps, "blocks_per_sm": count} for warps, count in blocks]
 
