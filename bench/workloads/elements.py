@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from bench.records.summary import TypeName
@@ -36,21 +35,19 @@ class Tolerance:
 class ElementType:
     code: int  # ELEMENT in element.cuh
     dtype: np.dtype[Any]
+    tolerance: Tolerance
 
     @property
     def per_vector(self) -> int:
         return 16 // self.dtype.itemsize
 
-    @property
-    def tolerance(self) -> Tolerance:
-        if self.dtype == np.float32:
-            return Tolerance()
-        limits = ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
-        return Tolerance(float(limits.eps) / 2, float(limits.smallest_subnormal) / 2)
 
+def element_type(name: TypeName) -> ElementType:
+    if name == "fp32":
+        return ElementType(0, np.dtype(np.float32), Tolerance())
+    import ml_dtypes  # takes over half a second
 
-ELEMENT_TYPES: dict[TypeName, ElementType] = {
-    "fp32": ElementType(0, np.dtype(np.float32)),
-    "fp16": ElementType(1, np.dtype(np.float16)),
-    "bf16": ElementType(2, np.dtype(ml_dtypes.bfloat16)),
-}
+    code, dtype = (1, np.float16) if name == "fp16" else (2, ml_dtypes.bfloat16)
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    tolerance = Tolerance(float(limits.eps) / 2, float(limits.smallest_subnormal) / 2)
+    return ElementType(code, np.dtype(dtype), tolerance)

@@ -15,7 +15,7 @@ from bench.workloads.cases import (
     Case,
     zipf_lengths,
 )
-from bench.workloads.elements import ELEMENT_TYPES
+from bench.workloads.elements import element_type
 
 # Mirrors `Tile` in tile.cuh.
 _TILE = np.dtype([("start", "i8"), ("length", "i4"), ("row", "i4")])
@@ -33,7 +33,7 @@ class Layout:
         self.row_tiles = -(-self.row_lengths // TILE)
         self.first_tiles = starts_of(self.row_tiles)
         self.tiles = int(self.row_tiles.sum())
-        self.element = ELEMENT_TYPES[case.dtype]
+        self.element = element_type(case.dtype)
         self.input = Buffer.empty(self.element.dtype, self.elements)
         self.output = Buffer.empty(self.element.dtype, self.elements)
         self.is_aligned = not np.any(self.row_lengths % self.element.per_vector)
