@@ -24,6 +24,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # Builds of planted faults should not pile up in the user's own cache.
     os.environ["XDG_CACHE_HOME"] = str(config.cache.mkdir("builds"))
+    # Where there is a driver, NVRTC would reuse its cache and leave out the report of ptxas.
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
     os.environ["COLUMNS"] = "80"
 
 

@@ -7,6 +7,7 @@ from typer import Option
 CaseOption = Annotated[
     list[str] | None,
     Option(
+        "--case",
         metavar="CASE",
         help="A case's name, a shipped suite, a glob over those, or a TOML file. Repeatable.",
     ),
@@ -16,7 +17,7 @@ VariantOption = Annotated[
     list[str] | None, Option(metavar="NAME", help="Only this variant, and the floors. Repeatable.")
 ]
 DeviceOption = Annotated[
-    str, Option(metavar="DEVICE", help="auto, cpu (the emulator) or a GPU's number.")
+    str, Option("--device", metavar="DEVICE", help="auto, cpu (the emulator) or a GPU's number.")
 ]
 PeersOption = Annotated[bool, Option("--peers", help="Also PyTorch and Triton, where installed.")]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON document.")]
