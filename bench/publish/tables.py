@@ -78,8 +78,7 @@ def metric_table(timings: CaseTimings) -> Table:
 def ratio_table(timings: CaseTimings) -> Table:
     rows = (
         [
-            pair,
-            f" {metric}",
+            *_pair_cells(pair, metric),
             f" {ratio.median:#.4g}",
             MISSING if None in (ratio.low, ratio.high) else f" {ratio.low:#.4g}-{ratio.high:#.4g}",
             f" {ratio.verdict or MISSING}",
@@ -91,6 +90,15 @@ def ratio_table(timings: CaseTimings) -> Table:
         for pair, ratio in ratios.items()
     )
     return table(["<ratio", "< of", "median", "95% interval", "< verdict"], rows)
+
+
+def _pair_cells(pair: str, metric: str) -> tuple[str, str]:
+    """A mode that both sides share moves beside the metric, so that the names fit."""
+    above, _, below = pair.partition("/")
+    (first, _, first_mode), (second, _, second_mode) = above.rpartition("_"), below.rpartition("_")
+    if first_mode == second_mode:
+        return f"{first}/{second}", f" {metric}, {first_mode}"
+    return f"{first} {first_mode}/{second_mode}", f" {metric}"
 
 
 def setup_table(timings: CaseTimings) -> Table:
