@@ -1,7 +1,7 @@
 """Percentiles, paired ratios, their intervals and their verdicts."""
 
 import numpy as np
-from scipy.special import bdtr, bdtrc
+from scipy.special import bdtr
 
 from bench.plan import Array
 from bench.records.summary import Percentiles, Ratio, Verdict
@@ -33,19 +33,15 @@ def paired_ratio(numerators: Array, denominators: Array) -> Ratio | None:
 
 
 def median_interval(samples: Array) -> tuple[float, float]:
-    """The percentile bootstrap interval of the median, over all possible resamples.
+    """The narrowest pair of k-th smallest and k-th largest that covers the median 95% of the time.
 
-    A resample's median is at most the k-th smallest sample exactly when half of its draws are,
-    which is a binomial tail. So nothing is drawn, and the same samples give the same interval.
-    For an even count the ends come from the lower and the upper of the two middle values.
-    On few samples that interval covers too little (92% for 21), so it is widened until it holds
-    the true median as often as it claims.
+    It is the interval that a percentile bootstrap converges to, or one sample wider where that
+    would cover too little (92% for 21 samples). The count of samples below the true median is
+    binomial, so nothing is drawn, and the same samples give the same interval.
     """
     ordered, count = np.sort(samples), len(samples)
-    median_at_most = bdtrc((count - 1) // 2, count, np.arange(1, count + 1) / count)
-    rank = int(np.searchsorted(median_at_most, (1 - CONFIDENCE) / 2))
-    while rank > 0 and 1 - 2 * bdtr(rank, count, 0.5) < CONFIDENCE:
-        rank -= 1
+    coverage = 1 - 2 * bdtr(np.arange(1, count // 2), count, 0.5)
+    rank = np.count_nonzero(coverage >= CONFIDENCE)
     return float(ordered[rank]), float(ordered[count - 1 - rank])
 
 
