@@ -1,15 +1,19 @@
 """One timed case of a summary, with the figures that follow from its stored ones."""
 
-from bench.records.summary import BASELINES, COPY_FLOOR, Ratio, Summary
-from bench.workloads.cases import case_from_name
+from bench.records.summary import BASELINES, COPY_FLOOR, CaseRecord, Ratio, Summary
+from bench.workloads.cases import Case, case_from_name
+
+
+def case_shape(summary: Summary, name: str) -> CaseRecord | Case | None:
+    """The study's record has no `cases`, but its names say what they are."""
+    return summary.cases.get(name) or case_from_name(name)
 
 
 class CaseView:
     def __init__(self, summary: Summary, name: str) -> None:
         self.name = name
         self.timings = summary.timing_cases[name]
-        # The study's record has no `cases`, but its names say what they are.
-        shape = summary.cases.get(name) or case_from_name(name)
+        shape = case_shape(summary, name)
         self.bytes_moved = shape.bytes_moved if shape else None
         self.baseline = BASELINES[shape.family] if shape else None
         record = summary.cases.get(name)

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from bench.paths import RESULTS
 from bench.publish import tables
-from bench.publish.case_view import CaseView
+from bench.publish.case_view import CaseView, case_shape
 from bench.publish.findings import findings, warnings
 from bench.publish.numbers import counted, size, spelled
 from bench.records.summary import SUMMARY_FILE, CaseRecord, Summary, read_summary
@@ -105,7 +105,7 @@ def _configs(record: CaseRecord, details: bool) -> Iterator[str]:
 
 
 def _case_facts(summary: Summary, name: str) -> str:
-    shape = summary.cases.get(name) or case_from_name(name)
+    shape = case_shape(summary, name)
     if shape is None:
         return ""
     facts = [counted(shape.rows, "row"), f"{size(shape.bytes_moved)} moved"]
