@@ -1,6 +1,6 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,6 @@ from bench.cli.output import print_all, print_json
 from bench.errors import CheckError, UsageError
 from bench.records.saved_run import SavedRun
 from bench.records.summary import encode_json
-
-if TYPE_CHECKING:
-    from bench.publish.article.bound import BoundValues, CitedRuns
 
 
 def verify(
@@ -38,12 +35,14 @@ def verify(
         raise UsageError("--update rewrites an article. Name it with --article.")
     saved = SavedRun(run)
 
+    from bench.cli.article_update import updated
     from bench.cli.saving import replace_file, require_no_input
     from bench.publish.article.bound import BoundValues, CitedRuns
     from bench.publish.article.scan import Article
     from bench.publish.document import Note
     from bench.publish.run_view import origin_of
     from bench.publish.verify import audit
+    from bench.publish.verify.article import verify_article
     from bench.publish.verify.figures import verify_figures
     from bench.publish.verify.view import fault_blocks, unbound_blocks, verification_blocks
     from bench.spelling import counted
@@ -58,9 +57,7 @@ def verify(
     evidence_holds = bool(record.passed)
     verify_figures(record, runs, figures or [], bound.article if bound else None)
     if bound:
-        audit.verify_article(
-            record, _updated(bound, runs, evidence_holds) if update else bound, runs
-        )
+        verify_article(record, updated(bound, runs, evidence_holds) if update else bound, runs)
 
     if out:
         replace_file(out, encode_json(record.without_folders(inputs)))
@@ -76,27 +73,3 @@ def verify(
         raise CheckError(f"Verification failed, with {counted(faults, 'fault')}.")
     if not as_json:
         print_all([Note("Verified.", "strong")])
-
-
-def _updated(bound: "BoundValues", runs: "CitedRuns", evidence_holds: bool) -> "BoundValues":
-    """All values or none: an article that is half rewritten mixes two runs."""
-    from bench.cli.saving import replace_file
-    from bench.publish.article.bound import BoundValues
-    from bench.publish.article.scan import Article
-    from bench.spelling import counted
-
-    path = bound.article.path
-    rewritten = BoundValues(Article(path, bound.rewritten()), runs) if bound.wrong else bound
-    if not evidence_holds or bound.unusable or rewritten.unusable or rewritten.wrong:
-        print(f"{path} is left as it was, until the other faults are mended.", file=sys.stderr)
-        return bound
-    if bound.wrong:
-        replace_file(path, rewritten.article.data)
-    changes = [
-        f"line {each.value.line}: {each.printed.shown()} is now {each.corrected}"
-        for each in bound.wrong
-    ]
-    done = f"Rewrote {counted(len(changes), 'value')} in {path}."
-    advice = " Read the sentences around them again." if changes else ""
-    print_all([*changes, done + advice], stderr=True, wrap=False)
-    return rewritten

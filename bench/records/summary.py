@@ -284,6 +284,8 @@ class Environment(Struct):
     l2_bytes: _Count | None = None
     memory_bytes: _Count | None = None
     driver: str | None = None
+    # The host's processor, which sets the cost of a launch.
+    cpu: str | None = None
     versions: dict[str, str] = {}
     kernel_sha256: str | None = None
 

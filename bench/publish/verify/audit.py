@@ -5,20 +5,18 @@ from datetime import UTC, datetime
 from msgspec.structs import asdict, replace
 
 from bench.paths import KERNELS
-from bench.publish.article.bound import BoundValues, CitedRuns
-from bench.publish.article.unbound import unbound_values
+from bench.publish.article.bound import CitedRuns
 from bench.publish.verify.counters import check_counters
 from bench.publish.verify.hashes import check_hashes
 from bench.publish.verify.stored_values import check_stored_values
 from bench.publish.verify.timings import check_timings
 from bench.publish.verify.traces import check_traces
 from bench.publish.verify.work import check_graphs, check_work
-from bench.records.files import hash_bytes
 from bench.records.kernel_hash import kernel_hash
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary, read_versioned
-from bench.records.verification import Check, FusedResources, Source, Verification
-from bench.spelling import counted, listed
+from bench.records.verification import Check, FusedResources, Verification
+from bench.spelling import listed
 
 
 def verify_evidence(run: SavedRun) -> Verification:
@@ -83,21 +81,6 @@ def verify_cited_runs(record: Verification, runs: CitedRuns) -> None:
             scope = "its files" if run.summary.cases and run.folder else "its summary alone"
             faults = [fault for check in checks for fault in check.faults]
             record.add([Check("cited run", name, [f"{name}, from {scope}{changed}"], faults)])
-
-
-def verify_article(record: Verification, bound: BoundValues, runs: CitedRuns) -> None:
-    article = bound.article
-    record.article_sha256, record.article_words = hash_bytes(article.data), article.words
-    record.article_values = [each.record for each in bound.values]
-    links = article.links
-    record.sources = [Source(url) for url in links if url.startswith(("http://", "https://"))]
-    record.unbound_values = list(unbound_values(bound, runs))
-    check = Check("article", verified=[f"{counted(len(bound.values), 'bound value')} as measured"])
-    check.faults += bound.faults()
-    if bound.lines_in_code:
-        lines = listed(map(str, bound.lines_in_code))
-        check.not_checked.append(f"Bindings in code, which count as examples: line {lines}.")
-    record.add([check])
 
 
 def _fused_resources(summary: Summary) -> FusedResources | None:

@@ -1,0 +1,22 @@
+"""Adds the check of an article's bound values to a verification."""
+
+from bench.publish.article.bound import BoundValues, CitedRuns
+from bench.publish.article.unbound import unbound_values
+from bench.records.files import hash_bytes
+from bench.records.verification import Check, Source, Verification
+from bench.spelling import counted, listed
+
+
+def verify_article(record: Verification, bound: BoundValues, runs: CitedRuns) -> None:
+    article = bound.article
+    record.article_sha256, record.article_words = hash_bytes(article.data), article.words
+    record.article_values = [each.record for each in bound.values]
+    links = article.links
+    record.sources = [Source(url) for url in links if url.startswith(("http://", "https://"))]
+    record.unbound_values = list(unbound_values(bound, runs))
+    check = Check("article", verified=[f"{counted(len(bound.values), 'bound value')} as measured"])
+    check.faults += bound.faults()
+    if bound.lines_in_code:
+        lines = listed(map(str, bound.lines_in_code))
+        check.not_checked.append(f"Bindings in code, which count as examples: line {lines}.")
+    record.add([check])
