@@ -45,6 +45,10 @@ class Module:
         return cls(file, tuple(sorted((name, int(value)) for name, value in defines.items())))
 
 
+# Every GPU that has clusters can run this many blocks in one. An H100 can run twice as many.
+PORTABLE_CLUSTER = 8
+
+
 @dataclass(frozen=True)
 class Kernel:
     module: Module

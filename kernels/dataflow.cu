@@ -57,7 +57,7 @@ dataflow(const Element* x, Element* y, Job* jobs, int job_count, u64* tile_words
   // Jobs stay in shared memory, which leaves the registers to the tiles.
   __shared__ Job job_of[WARPS];
   const int warp = warp_in_block(), lane = threadIdx.x % WARP, number = blockIdx.x * WARPS + warp;
-  // Before the exit test, or ptxas delays this load until the tile has arrived.
+  // Warps past the last job load too, before they exit, so their index is clamped.
   constexpr int JOB_WORDS = sizeof(Job) / sizeof(u32);
   const u32* words = reinterpret_cast<const u32*>(jobs + min(number, job_count - 1));
   const u32 job_word = load_relaxed(words + lane % JOB_WORDS);

@@ -1,7 +1,7 @@
 // One warp's job in `dataflow`, and the steps that it is made of. A whole warp calls each.
 #pragma once
 #include "mailbox.cuh"
-#include "slice.cuh"
+#include "tile_slice.cuh"
 #include "trace.cuh"
 
 struct alignas(16) Job {
@@ -16,8 +16,6 @@ struct alignas(16) Job {
   unsigned char merging_warp;  // the block's first that writes this row
   unsigned char last_parity;   // flipped by each launch, since a graph's arguments never change
 };
-
-using TileSlice = Slice<WARP, TILE / WARP / PER_VECTOR, ALIGNED>;
 
 struct Worker {
   const Element* x;

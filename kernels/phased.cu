@@ -4,8 +4,9 @@
 // Waits: every block for every other, twice. The cooperative launch keeps them all resident.
 #include "tile_tasks.cuh"
 
-// The grid's contributions add up to exactly the top bit, so the last arrival flips that bit and
-// leaves the rest of the word zero for the next barrier.
+// The algorithm is that of `grid_group::sync` in NVIDIA's Cooperative Groups. The blocks'
+// contributions add up to exactly the top bit, so the last arrival flips that bit and leaves the
+// rest of the word zero for the next barrier.
 DEVICE void grid_barrier(u32* arrivals) {
   constexpr u32 TOP_BIT = 1u << 31;
   __syncthreads();

@@ -2,12 +2,10 @@
 // Geometry: blocks of THREADS; a warp a tile in A and C, and LANES threads a row in B.
 // Bytes: two reads and one write. C goes backwards, to find the tiles that A read last in L2.
 // Waits: the kernel boundaries. With DEPENDENT_LAUNCH, B and C start early and wait inside.
-#include "slice.cuh"
+#include "tile_slice.cuh"
 #include "team.cuh"
 #include "tile.cuh"
 #include "trace.cuh"
-
-using TileSlice = Slice<WARP, TILE / WARP / PER_VECTOR, ALIGNED>;
 
 DEVICE int warp_in_grid() { return blockIdx.x * (THREADS / WARP) + warp_in_block(); }
 

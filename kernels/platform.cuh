@@ -153,7 +153,7 @@ DEVICE uint4 load_vector(const void* address) {
 DEVICE void store_vector(void* address, uint4 value) {
   uint4* vector = static_cast<uint4*>(address);
   if (STREAM_STORES) __stcs(vector, value);
-  else __stwb(vector, value);  // a plain assignment is sometimes split into four
+  else __stwb(vector, value);
 }
 
 DEVICE float from_fp16(unsigned short bits) {

@@ -6,10 +6,17 @@ constexpr int TEAM_BLOCKS = (LANES + THREADS - 1) / THREADS;
 constexpr int TEAM_WARPS = (LANES + WARP - 1) / WARP;
 static_assert(LANES <= WARP ? WARP % LANES == 0 : LANES % THREADS == 0, "a team fills its unit");
 
-#if LANES > THREADS
-#define TEAM_BOUNDS __launch_bounds__(THREADS) __cluster_dims__(TEAM_BLOCKS, 1, 1)
+// BLOCKS_PER_SM caps a thread's registers, so that that many blocks fit on an SM together.
+#ifdef BLOCKS_PER_SM
+#define BLOCK_BOUNDS __launch_bounds__(THREADS, BLOCKS_PER_SM)
 #else
-#define TEAM_BOUNDS __launch_bounds__(THREADS)
+#define BLOCK_BOUNDS __launch_bounds__(THREADS)
+#endif
+
+#if LANES > THREADS
+#define TEAM_BOUNDS BLOCK_BOUNDS __cluster_dims__(TEAM_BLOCKS, 1, 1)
+#else
+#define TEAM_BOUNDS BLOCK_BOUNDS
 #endif
 
 DEVICE constexpr int power_of_two_from(int count) {
@@ -28,7 +35,8 @@ class Team {
     return blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
   }
 
-  // Takes each warp's statistics and gives every thread the row's. Call it once.
+  // Takes each warp's statistics and gives every thread the row's. A cluster may call it only
+  // once, and a block needs a barrier between two calls.
   DEVICE Partial merge_warps(Partial mine) const {
     if constexpr (TEAM_WARPS == 1) return mine;
     const int lane = threadIdx.x % WARP;

@@ -30,6 +30,8 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, long fla
 """
 INVALID_VALUE, NOT_SUPPORTED, ILLEGAL_ADDRESS, COOPERATIVE_TOO_LARGE = 1, 801, 700, 720
 CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED, CAPTURE_UNJOINED, ILLEGAL_STATE = 900, 901, 904, 401
+INVALID_CLUSTER_SIZE = 912
+NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 KERNEL_NODE, MEMCPY_NODE, ALLOCATION_NODE = 0, 1, 10
 COOPERATIVE, CLUSTER, DEPENDENT = 2, 4, 6
 THREAD_LOCAL, RELAXED = 1, 2
@@ -69,6 +71,7 @@ class Script:
     faults_in: str = ""
     driver_version: int = 13000
     init_status: int = 0
+    largest_cluster: int = 16
     # Builds with these defines take the time given, or spill.
     build_ns: tuple = ()
     spills_with: dict | None = None
@@ -157,6 +160,7 @@ class Driver:
         self.emulator = Emulator(kernels, sms=SMS)
         self.memory, self.kernels = self.emulator.memory, kernels
         self.functions = []
+        self.large_clusters_allowed = set()
         self.graphs = []
         self.instances = []
         self.last_kernel = None
@@ -248,6 +252,8 @@ class Driver:
             self.dependent_launches.add(kernel.name)
         if COOPERATIVE in node.attributes and node.blocks > SMS * BLOCKS_PER_SM:
             return COOPERATIVE_TOO_LARGE
+        if not self._takes_cluster(function):
+            return INVALID_CLUSTER_SIZE
         self.stream_launches.append(node)
         return self.submit(config.stream, node)
 
@@ -527,6 +533,23 @@ class Driver:
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, out, function, threads, shared):
         put(out, c_int, BLOCKS_PER_SM)
+
+    def cuFuncSetAttribute(self, function, attribute, value):
+        if (c_int(attribute).value, c_int(value).value) != (NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1):
+            return INVALID_VALUE
+        self.large_clusters_allowed.add(function)
+        return 0
+
+    def cuOccupancyMaxActiveClusters(self, out, function, address):
+        config, kernel = LaunchConfig.from_address(address), self.functions[function - 1]
+        if config.block[0] != kernel.threads or config.grid[0] % kernel.cluster:
+            return INVALID_VALUE
+        put(out, c_int, 1)
+        return 0 if self._takes_cluster(function) else INVALID_CLUSTER_SIZE
+
+    def _takes_cluster(self, function):
+        largest = self.script.largest_cluster if function in self.large_clusters_allowed else 8
+        return self.functions[function - 1].cluster <= largest
 
     def cuStreamCreate(self, out, flags):
         self.streams += 1

@@ -153,6 +153,18 @@ def test_the_native_launches_keep_their_attributes(toy):
     assert [node.attributes for node in launched[:3]] == attributes
 
 
+def test_a_cluster_of_one_block_is_launched_as_a_plain_kernel(toy):
+    y = toy.zeros(64, np.float32)
+
+    def step():
+        toy.launch(partial(np.add, y.view, 1, out=y.view), attributes={CLUSTER: [1, 1, 1]})
+        return y
+
+    bench.compare(step, rounds=1)
+    launched = [node for node in installed_driver().stream_launches if node.kernel.name == "toy"]
+    assert launched[0].attributes == {}
+
+
 def test_a_graph_that_allocates_has_one_instance(toy):
     x = toy.asarray(VALUES)
 

@@ -42,7 +42,19 @@ def every_launch(capacity=H100):
             for options in ({}, {"traced": True}) if variant.ordering else ({},):
                 with suppress(UnsupportedError):
                     launches += variant.plan(Layout(case, 0), capacity, **options).launches
-    return launches
+    return [*launches, *candidate_launches(capacity)]
+
+
+def candidate_launches(capacity=H100):
+    """One of each kind that no default reaches."""
+    kinds = {}
+    for case in (matrix(1, 262_144), matrix(8, 128_255, dtype="bf16"), matrix(999, 33)):
+        layout = Layout(case, 0)
+        for config in BY_NAME["tuned"].configs(layout, capacity):
+            (launch,) = BY_NAME["tuned"].plan(layout, capacity, config).launches
+            if launch.kernel.name.endswith("_rows") or launch.kernel.cluster == 16:
+                kinds.setdefault((case, launch.kernel.name, tuple(config)), launch)
+    return list(kinds.values())
 
 
 def our_launches():
@@ -52,6 +64,7 @@ def our_launches():
     for case in (*softmaxes, *shapes, packed(1, 70001), packed(4, 2**24)):
         variant = BY_NAME["tuned" if case.family == "row" else "dataflow"]
         yield from variant.plan(Layout(case, 0), H100).launches
+    yield from candidate_launches()
 
 
 def test_the_launches_below_cover_every_kernel_file():

@@ -1,4 +1,4 @@
-"""The instructions that order each exchange, in the compiled PTX. The emulator cannot miss them."""
+"""The emulator cannot detect a missing fence, so this checks each exchange in the compiled PTX."""
 
 import re
 from types import SimpleNamespace
@@ -53,6 +53,11 @@ def orders(kernel, defines):
         "chain": [("^let_start prerequisite timer timer store$", 1)] if is_dependent else [],
         "pipelined_b": [("^let_start( load)+ prerequisite pair", 1)] if is_dependent else [],
         "pipelined_c": [("(load|pair) prerequisite pair store", 1)] if is_dependent else [],
+        "split_rows": [
+            ("^peek( load)+ put block get post store", 1),
+            ("post block poll poll vote put put block get", 1),
+        ],
+        "shared_rows": [("^(load )+(put )+block (get )+(put )+block (get store ?)+$", 1)],
         "phased": [("block add_release acquire block", 2), _REDUCTIONS],
         "dag": [
             ("peek acquire( peek)* put block get", 1),
@@ -105,6 +110,8 @@ def test_every_exchange_is_ordered(architecture):
         ("dataflow", "platform.cuh", "ld.relaxed.gpu.global.u64", "ld.global.u64"),
         ("dataflow", "platform.cuh", "st.relaxed.gpu", "st.relaxed.cta"),
         ("dataflow", "dataflow.cu", "  __syncwarp();", ""),
+        ("split_rows", "platform.cuh", "ld.relaxed.gpu.global.u64", "ld.global.u64"),
+        ("split_rows", "platform.cuh", "st.relaxed.gpu", "st.relaxed.cta"),
         ("dag", "platform.cuh", "ld.acquire", "ld.relaxed"),
         ("dag", "platform.cuh", "st.release", "st.relaxed"),
         ("dag", "platform.cuh", "add.acq_rel", "add.release"),

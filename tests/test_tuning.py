@@ -3,15 +3,17 @@
 import json
 
 import pytest
-from helpers import H100, matrix, packed, run
+from fakes import toy
+from helpers import H100, matrix, packed, run, scipy_softmax
 from standin import Script, installed_driver
 
+from bench.devices.cuda import CudaDevice
 from bench.devices.emulator.device import Emulator
 from bench.devices.nvrtc import compile_module, cubin_path
 from bench.measure import tuning
 from bench.measure.proof import Proof, load_contender
 from bench.paths import cache_folder
-from bench.plan import MODES, Module
+from bench.plan import MODES, Launch, Module
 from bench.records.summary import Validation
 from bench.workloads.case_files import shipped_cases
 from bench.workloads.inputs import fixture_input
@@ -59,7 +61,7 @@ def test_every_shipped_case_has_distinct_candidates_that_a_gpu_can_launch():
             for config in configs:
                 for launch in variant.plan(layout, H100, config).launches:
                     assert launch.kernel.threads in range(32, 1025, 32)
-                    assert launch.kernel.cluster <= 8
+                    assert launch.kernel.cluster <= 16
                     assert launch.blocks % launch.kernel.cluster == 0
 
 
@@ -151,6 +153,51 @@ def test_out_of_time_leaves_the_default(tune, monkeypatch):
     ranking = ranking_of(tune(Script(build_ns=((PLANTED, 1000),)), "--json"))
     assert entries_with(ranking, **WINNER)[0]["dropped"] == "not built in time"
     assert ranking["winner"] == ranking["default"]
+
+
+def test_an_exhaustive_search_has_no_deadline(tune, monkeypatch):
+    monkeypatch.setattr(tuning, "BUILD_SECONDS", 0)
+    monkeypatch.setattr(tuning, "LOAD_SECONDS", 0)
+    ranking = ranking_of(tune(Script(build_ns=((PLANTED, 1000),)), "--json", "--exhaustive"))
+    assert ranking["winner"] == WINNER
+
+
+@pytest.mark.parametrize(
+    ("suffix", "error", "code", "is_timed"),
+    [
+        ("", 0, 0, True),
+        ("", 2**-10, 1, False),
+        ("-fp16", 2**-11, 0, False),
+        ("-fp16", 0.1, 1, False),
+    ],
+)
+def test_a_library_with_wrong_output_fails_the_command_as_it_would_a_run(
+    scripted_cli, monkeypatch, tmp_path, suffix, error, code, is_timed
+):
+    """An error of one more rounding only rules cuDNN out, and only in a half type."""
+    monkeypatch.setattr("bench.measure.winners.cache_folder", lambda: tmp_path)
+
+    def launch_on(stream, work):
+        with toy.Stream(ptr=stream):
+            toy.launch(work)
+
+    def row_for(device, step, streams, ours=CudaDevice._row_for):
+        if isinstance(step, Launch):
+            return ours(device, step, streams)
+
+        def softmax():
+            right = scipy_softmax(device.memory.read(step.input), step.rows * [step.cols])
+            device.memory.write(step.output, (right * (1 + error)).astype(step.output.dtype))
+
+        return device.row_calling(lambda: launch_on(streams[0], softmax))
+
+    monkeypatch.setattr(CudaDevice, "_row_for", row_for)
+    outcome = scripted_cli(
+        Script(), "tune", "--case", CASE + suffix, "--variant", "tuned", "--json"
+    )
+    (cudnn,) = (each for each in ranking_of(outcome)["entries"] if each["variant"] == "cudnn")
+    assert (outcome.code, cudnn["microseconds"] is not None) == (code, is_timed)
+    assert ("cudnn" in outcome.err) == bool(code)
 
 
 def test_a_winner_holds_for_its_own_shape_and_kernels_only(tune, scripted, plant):

@@ -1,3 +1,7 @@
+from typing import Annotated
+
+import typer
+
 from bench.cli.hanging import never_hanging
 from bench.cli.options import (
     AllOption,
@@ -18,6 +22,9 @@ def tune(
     variant: VariantOption = None,
     device: DeviceOption = "auto",
     peers: PeersOption = False,
+    exhaustive: Annotated[
+        bool, typer.Option("--exhaustive", help="Build every candidate, however long that takes.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Rank kernel configurations on this GPU and keep the best."""
@@ -50,10 +57,10 @@ def tune(
     for each, variants in zip(cases, chosen, strict=True):
         layout = Layout(each, request.settings.seed)
         with never_hanging():
-            tunings.append(tune_case(layout, variants, opened, opened.instruments))
+            tunings.append(tune_case(layout, variants, opened, opened.instruments, exhaustive))
         if not as_json:
             print_all(ranking_lines(tunings[-1]))
     if as_json:
         print_json({"environment": opened.environment(), "cases": tunings})
-    if wrong := [tuning.case for tuning in tunings if tuning.has_wrong_output]:
-        raise CheckError(f"Some candidates gave wrong output in {', '.join(wrong)}.")
+    if wrong := [f"{name} on {each.case}" for each in tunings for name in each.wrong_variants]:
+        raise CheckError(f"Wrong output came from {', '.join(wrong)}, which is not ranked.")

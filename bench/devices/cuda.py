@@ -10,14 +10,22 @@ from typing import Any, Protocol
 from cuda.bindings import driver as cu
 
 from bench.devices import cudnn, nvml, peers
-from bench.devices.base import Memory, PackedArguments, Program
+from bench.devices.base import Memory, PackedArguments, Program, cpu_model
 from bench.devices.calls import PythonCall, call_table
 from bench.devices.driver import checked
 from bench.devices.graphs import EDGE_DATA_SINCE, Graph
-from bench.devices.launching import Call, Forks, Geometry, Row, launch_call, new_stream
+from bench.devices.launching import (
+    Call,
+    Forks,
+    Geometry,
+    Row,
+    allow_large_cluster,
+    launch_call,
+    new_stream,
+)
 from bench.devices.timed_stream import TimedStream
 from bench.errors import UnsupportedError
-from bench.plan import Array, Buffer, Kernel, Launch, Mode, Module, Plan, Step
+from bench.plan import PORTABLE_CLUSTER, Array, Buffer, Kernel, Launch, Mode, Module, Plan, Step
 from bench.records.kernel_hash import kernel_hash
 from bench.records.summary import Environment, GpuState, KernelResources, Settings, Setup
 
@@ -95,6 +103,7 @@ class CudaDevice:
             l2_bytes=self.l2_bytes,
             memory_bytes=checked(cu.cuDeviceTotalMem(self._gpu.handle)),
             driver=nvml.driver_version(),
+            cpu=cpu_model(),
             versions={"cuda-driver": f"{supported // 1000}.{supported % 1000 // 10}"}
             | self.backend.versions()
             | cudnn.versions()
@@ -192,6 +201,8 @@ class CudaDevice:
         arguments = PackedArguments(launch, self.memory)
         geometry = Geometry((launch.blocks, 1, 1), (launch.kernel.threads, 1, 1))
         call = launch_call(function, geometry, stream, [launch.start], arguments.address)
+        if launch.kernel.cluster > PORTABLE_CLUSTER:
+            allow_large_cluster(function, geometry, launch.kernel.cluster)
         return Call(call.row, (call.pointed_to, arguments))
 
     def _instantiate(self, graph: int, flags: int) -> tuple[Array, float]:

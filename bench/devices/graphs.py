@@ -120,7 +120,8 @@ def _relaunch(node: int, stream: int, is_dependent: bool) -> Call:
         (kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ),
         (kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ),
         kernel.sharedMemBytes,
-        cluster=(size.x, size.y, size.z) if size and size.x else None,
+        # A plain kernel's cluster may be reported as zeros or as one block. Neither needs a size.
+        cluster=(size.x, size.y, size.z) if size and size.x * size.y * size.z > 1 else None,
     )
     starts: list[Start] = ["dependent"] if is_dependent else []
     if cooperation and cooperation.cooperative:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver as cu
 
 from bench.devices.driver import checked, entry_point
+from bench.errors import UnsupportedError
 from bench.plan import Start
 
 Row = tuple[int, ...]
@@ -39,10 +40,7 @@ def launch_call(
     extra: int = 0,
 ) -> Call:
     """`arguments` and `extra` are addresses, as cuLaunchKernelEx takes them."""
-    config = cu.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
-    config.sharedMemBytes = geometry.shared_bytes
+    config = _config(geometry)
     config.hStream = cu.CUstream(stream)
     attributes = []
     for name, member in (_SWITCHES[start] for start in starts if start in _SWITCHES):
@@ -56,6 +54,16 @@ def launch_call(
         config.attrs, config.numAttrs = attributes, len(attributes)
     row = (entry_point("cuLaunchKernelEx"), config.getPtr(), function, arguments, extra)
     return Call(row, config)
+
+
+def allow_large_cluster(function: int, geometry: Geometry, blocks: int) -> None:
+    """For a kernel that declares clusters beyond the portable size, which not every GPU can run."""
+    allowed = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+    (refused,) = cu.cuFuncSetAttribute(function, allowed, 1)
+    # The launch's configuration may leave out a cluster size that the kernel itself declares.
+    failed, resident = cu.cuOccupancyMaxActiveClusters(function, _config(geometry))
+    if refused or failed or not resident:
+        raise UnsupportedError(f"this GPU cannot run a cluster of {blocks} such blocks")
 
 
 def new_stream() -> int:
@@ -91,6 +99,14 @@ class Forks:
             *((record, events[other], streams[other]) for other in others),
             *((wait, streams[0], events[other]) for other in others),
         ]
+
+
+def _config(geometry: Geometry) -> Any:
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
+    config.sharedMemBytes = geometry.shared_bytes
+    return config
 
 
 def _attribute(name: str) -> Any:

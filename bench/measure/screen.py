@@ -1,11 +1,16 @@
 """A quick check of an output against the reference, made on the device."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from bench.devices.base import Device, Program
+from bench.errors import CheckError
+from bench.measure.checks import check_softmax_of
 from bench.plan import Array, Buffer, Kernel, Launch, Plan
 from bench.workloads.layout import Layout
 from bench.workloads.reference import Reference
+from bench.workloads.variants import Variant
 
 _THREADS = 256
 
@@ -14,7 +19,7 @@ class Screen:
     def __init__(self, device: Device, reference: Reference) -> None:
         layout, tolerance = reference.layout, reference.layout.element.tolerance
         self._memory = device.memory
-        self._output = layout.output
+        self._output, self._reference = layout.output, reference
         self._is_wrong = Buffer.holding(np.zeros(1, np.uint32))
 
         def against(expected: Array, absolute: float, relative: float) -> Program:
@@ -25,12 +30,17 @@ class Screen:
         self._softmax = against(reference.softmax, tolerance.absolute, tolerance.relative)
         self._copy = against(reference.input, 0, 0)
 
-    def passes(self, program: Program, *, copies: bool) -> bool:
+    def passes(self, program: Program, variant: Variant) -> bool:
+        """Raises UnsupportedError where `run` would skip the variant for rounding twice."""
         self._memory.reset(self._output)
         self._memory.reset(self._is_wrong)
         program.run("graph")
-        (self._copy if copies else self._softmax).run("stream")
-        return not self._memory.read(self._is_wrong)[0]
+        (self._copy if variant.output == "input" else self._softmax).run("stream")
+        is_wrong = self._memory.read(self._is_wrong)[0]
+        if is_wrong and variant.may_round_twice:
+            with suppress(CheckError):
+                check_softmax_of(variant, self._memory.read(self._output), self._reference)
+        return not is_wrong
 
 
 def screen_launch(

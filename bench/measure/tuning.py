@@ -43,17 +43,22 @@ class _Candidate:
 
 
 def tune_case(
-    layout: Layout, variants: Sequence[Variant], device: Device, instruments: Instruments
+    layout: Layout,
+    variants: Sequence[Variant],
+    device: Device,
+    instruments: Instruments,
+    exhaustive: bool = False,
 ) -> CaseTuning:
     """Tunes the variants that have configurations. The others are raced against them."""
     started = time.perf_counter()
+    deadlines_from = np.inf if exhaustive else started
     fields = [_candidates(variant, layout, device) for variant in variants]
     tunable = [field for field in fields if field[0].variant.configs]
     libraries = [field[0] for field in fields if not field[0].variant.configs]
     rankings = []
     try:
         # Variants take turns, so that a deadline costs each of them only its last candidates.
-        _prepare(list(filter(None, chain(*zip_longest(*fields)))), layout, device, started)
+        _prepare(list(filter(None, chain(*zip_longest(*fields)))), layout, device, deadlines_from)
         prepared = time.perf_counter()
         for field in tunable:
             variant = field[0].variant
@@ -75,11 +80,13 @@ def _candidates(variant: Variant, layout: Layout, device: Device) -> list[_Candi
     ]
 
 
-def _prepare(candidates: list[_Candidate], layout: Layout, device: Device, started: float) -> None:
+def _prepare(
+    candidates: list[_Candidate], layout: Layout, device: Device, deadlines_from: float
+) -> None:
     """Gives each candidate a program that is fit to race, or the reason that it was dropped."""
 
     def attempt(step: Callable[[_Candidate], None], seconds: float, candidate: _Candidate) -> None:
-        if not candidate.is_default and time.perf_counter() > started + seconds:
+        if not candidate.is_default and time.perf_counter() > deadlines_from + seconds:
             candidate.entry.dropped = candidate.entry.dropped or _OUT_OF_TIME
             return
         try:
@@ -98,7 +105,7 @@ def _prepare(candidates: list[_Candidate], layout: Layout, device: Device, start
         program = device.load(candidate.plan)
         if any(used.local_bytes for used in program.resources):
             candidate.entry.dropped = "spills registers"
-        elif not screen.passes(program, copies=candidate.variant.output == "input"):
+        elif not screen.passes(program, candidate.variant):
             candidate.entry.dropped = WRONG_OUTPUT
         else:
             candidate.program = program

@@ -33,7 +33,6 @@ class CaseTuning(Struct):
     race_seconds: float
 
     @property
-    def has_wrong_output(self) -> bool:
-        """Of a configuration of ours. A library that misses the tolerance is only dropped."""
+    def wrong_variants(self) -> list[str]:
         entries = (entry for ranking in self.rankings for entry in ranking.entries)
-        return any(entry.config and entry.dropped == WRONG_OUTPUT for entry in entries)
+        return sorted({entry.variant for entry in entries if entry.dropped == WRONG_OUTPUT})

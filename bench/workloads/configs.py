@@ -8,11 +8,19 @@ from bench.workloads.layout import Layout
 
 # Clusters and programmatic dependent launch both begin here.
 HOPPER = 90
-MAX_CLUSTER = 8
+_REGISTERS_AN_SM = 65536
+# A thread needs about this many registers beside the values that it holds.
+_OTHER_REGISTERS = 24
 
 
 def fits_in_l2(layout: Layout, capacity: Capacity) -> bool:
     return layout.case.bytes_moved <= capacity.l2_bytes
+
+
+def fits_in_registers(values: int, threads: int, blocks_per_sm: int) -> bool:
+    """Whether an SM can hold that many blocks. No GPU since sm_75 holds under 1,024 threads."""
+    resident = threads * blocks_per_sm
+    return resident <= 1024 and resident * (values + _OTHER_REGISTERS) <= _REGISTERS_AN_SM
 
 
 def with_hints(
