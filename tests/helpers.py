@@ -1,7 +1,10 @@
 import hashlib
 import io
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -54,6 +57,43 @@ def assert_manifest_matches(folder):
 
 def recorded_copy(folder, name="h100"):
     return shutil.copytree(RESULTS / name, folder / name)
+
+
+def checkout_copy(folder):
+    """With the published runs alone, whatever else lies in results/ and figures/."""
+    names = (RESULTS / "gpus.txt").read_text().split()
+    patterns = [
+        "bench",
+        "cases",
+        "docs",
+        "examples",
+        "kernels",
+        "scripts",
+        "tests",
+        "*.md",
+        "*.toml",
+    ]
+    patterns += [".gitignore", "results/gpus.txt"]
+    patterns += [
+        f"{home}/{name}*" for home in ("results", "figures") for name in (*names, "reference")
+    ]
+    for path in (path for pattern in patterns for path in ROOT.glob(pattern)):
+        place = folder / path.relative_to(ROOT)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if path.is_dir() else shutil.copy)(path, place)
+    return folder
+
+
+def script(checkout, name, *arguments, cwd=None, variables=None):
+    """Runs one of a checkout's scripts or, with no name, its `python -m bench`."""
+    program = [checkout / "scripts" / name] if name else ["-m", "bench"]
+    return subprocess.run(
+        [sys.executable, *program, *arguments],
+        cwd=cwd or checkout,
+        env=os.environ | (variables or {}),
+        capture_output=True,
+        text=True,
+    )
 
 
 def edit_json(path, change):

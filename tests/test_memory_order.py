@@ -55,7 +55,8 @@ def orders(kernel, defines):
         "pipelined_c": [("(load|pair) prerequisite pair store", 1)] if is_dependent else [],
         "split_rows": [
             ("^peek( load)+ put block get post store", 1),
-            ("post block poll poll vote put put block get", 1),
+            ("poll poll vote put put block get", 1),
+            ("put block get post block", 1),
         ],
         "shared_rows": [("^(load )+(put )+block (get )+(put )+block (get store ?)+$", 1)],
         "phased": [("block add_release acquire block", 2), _REDUCTIONS],

@@ -23,14 +23,9 @@ if TYPE_CHECKING:
     from bench.records.traces import Trace
 
 REFERENCE = "reference"
-PUBLISHED = (
-    *(
-        f"{gpu}{suite}"
-        for gpu in ("h100", "h200")
-        for suite in ("", "-wide", "-chain", "-counters")
-    ),
-    REFERENCE,
-)
+# In results/, it names each GPU whose runs are published.
+RECORDED_GPUS_FILE = "gpus.txt"
+_PUBLISHED_SUITES = ("", "-wide", "-chain", "-counters")
 MAX_EVIDENCE_BYTES, MAX_HASHED_BYTES = 2**30, 2**40
 
 _WHAT = "a run's summary"
@@ -145,5 +140,7 @@ def file_within(folder: Path, name: str) -> Path:
 
 
 def published_runs() -> list[SavedRun]:
-    folders = (RESULTS / name for name in PUBLISHED)
+    gpus = (RESULTS / RECORDED_GPUS_FILE).read_text("utf-8").split()
+    names = [*(f"{gpu}{suite}" for gpu in gpus for suite in _PUBLISHED_SUITES), REFERENCE]
+    folders = (RESULTS / name for name in names)
     return [SavedRun(folder) for folder in folders if any(folder.glob("*.json"))]

@@ -1,0 +1,71 @@
+"""The archive of a GPU pass: pass.json, and a folder for each step with its logs and its runs."""
+
+import tarfile
+import zlib
+from itertools import chain, count
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from bench.errors import UsageError
+from bench.records.counters import REPORT_FILE
+from bench.records.files import aside, require_readable
+from bench.records.summary import encode_json, read_versioned
+
+_CONTENTS_FILE = "pass.json"
+_MAX_BYTES = 2**30
+
+
+class Outcome(Struct):
+    status: Literal["passed", "failed", "unfinished"] = "unfinished"
+    seconds: float = 0
+    # Why each command that failed did so.
+    faults: dict[str, str] = {}
+
+
+class Contents(Struct):
+    # Of every file in kernels/.
+    kernel_sha256: str
+    steps: dict[str, Outcome]
+
+
+def unused_name(wanted: Path) -> Path:
+    """An earlier archive may be the only copy of its evidence, so a later one gets a number."""
+    stem, dot, suffixes = wanted.name.partition(".")
+    numbered = (wanted.with_name(f"{stem}-{number}{dot}{suffixes}") for number in count(2))
+    return next(path for path in chain([wanted], numbered) if not path.exists())
+
+
+def pack(folder: Path, contents: Contents, archive: Path) -> None:
+    """Replaces the archive in one step, so that it is whole whenever the pass is killed."""
+
+    def without_reports(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        # Nsight Compute's reports are large, hold the machine's paths, and are not needed.
+        return None if member.name.endswith(REPORT_FILE) else member
+
+    (folder / _CONTENTS_FILE).write_bytes(encode_json(contents))
+    with aside(archive) as scratch:
+        with tarfile.open(scratch, "w:gz", compresslevel=3) as tar:
+            tar.add(folder, ".", filter=without_reports)
+        scratch.replace(archive)
+
+
+def unpack(archive: Path, folder: Path) -> Contents:
+    """Archives come from other people, so only plain files are taken, and only into the folder."""
+    require_readable(archive, _MAX_BYTES)
+    try:
+        with tarfile.open(archive) as tar:
+            total_bytes = 0
+            for member in tar:
+                if (total_bytes := total_bytes + member.size) > _MAX_BYTES:
+                    raise UsageError(f"{archive} unpacks to more than the limit of 1 GiB.")
+                if not (member.isfile() or member.isdir()):
+                    raise UsageError(f"{archive} holds {member.name!r}, which is no plain file.")
+                tar.extract(member, folder, filter="data")
+    except (tarfile.TarError, zlib.error, EOFError, OSError) as error:
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise UsageError(f"{archive} is damaged, or is no archive: {cause}.") from error
+    if not (folder / _CONTENTS_FILE).is_file():
+        raise UsageError(f"{archive} has no {_CONTENTS_FILE}, so scripts/gpu-pass did not make it.")
+    return read_versioned(folder / _CONTENTS_FILE, Contents, "the contents of a GPU pass")

@@ -1,0 +1,109 @@
+"""Decides what archives may add to the record. It changes nothing in the checkout."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from bench.errors import CheckError, UsageError
+from bench.paths import KERNELS, RESULTS
+from bench.publish.verify.audit import verify_evidence
+from bench.records.kernel_hash import source_hash
+from bench.records.saved_run import REFERENCE, SavedRun
+from bench.records.summary import Environment, read_versioned
+from gpu_pass.archive import Outcome, unpack
+from gpu_pass.steps import BY_NAME
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A run folder or a JSON file. `suffix` is its place in results/ after the GPU's name."""
+
+    path: Path
+    suffix: str
+    gpu: str
+
+
+class _Measured(Struct):
+    environment: Environment
+
+
+def checked_evidence(
+    archives: Sequence[Path], left_out: Collection[str], scratch: Path
+) -> list[Evidence]:
+    steps: dict[str, tuple[Path, Path, Outcome]] = {}
+    for number, archive in enumerate(archives):
+        contents = unpack(archive, folder := scratch / str(number))
+        if contents.kernel_sha256 != source_hash(KERNELS):
+            raise CheckError(
+                f"{archive} was made with other kernels than this checkout's. Check out the "
+                "commit that made it, or run scripts/gpu-pass again."
+            )
+        steps |= {name: (archive, folder / name, each) for name, each in contents.steps.items()}
+    found = []
+    for name, (archive, folder, outcome) in steps.items():
+        if name not in left_out:
+            _require_passed(name, archive, outcome)
+            for source, suffix in BY_NAME[name].records.items():
+                gpu = _require_sound(folder / source, f"{name}/{source} in {archive}")
+                found.append(Evidence(folder / source, suffix, gpu))
+    if not found:
+        raise UsageError("No step that leaves a record is there.")
+    if len(gpus := sorted({each.gpu for each in found})) > 1:
+        raise CheckError(f"The runs come from different GPUs: {gpus}. Record each by itself.")
+    return found
+
+
+def record_name(gpu: str, given: str | None) -> str:
+    """`NVIDIA H100 80GB HBM3` is h100, and `NVIDIA GeForce RTX 4090` is rtx4090."""
+    model = re.search(r"\b(rtx )?[a-z]*\d+[a-z]*", gpu.lower())
+    name = given or (model[0].replace(" ", "") if model else "")
+    if not re.fullmatch(r"[a-z][a-z0-9]{0,29}", name) or name == REFERENCE:
+        raise UsageError(f"Give {gpu!r} a --name of small letters and digits, such as h100pcie.")
+    for path in (*RESULTS.glob(name), *RESULTS.glob(f"{name}-*")):
+        for earlier in path.iterdir() if path.name.endswith("-compare") else [path]:
+            if (other := _environment(earlier).gpu) != gpu:
+                raise UsageError(
+                    f"results/{path.name} is of {other!r}, not of {gpu!r}. Give another --name."
+                )
+    return name
+
+
+def _require_passed(name: str, archive: Path, outcome: Outcome) -> None:
+    if name not in BY_NAME:
+        raise UsageError(f"{archive} has a step {name!r}, which this checkout does not know.")
+    if outcome.status != "passed":
+        how = "is unfinished" if outcome.status == "unfinished" else f"failed ({outcome.faults})"
+        step = BY_NAME[name]
+        way_out = f", or give --leave-out {name}" if step.records else ""
+        raise CheckError(
+            f"Step {name} in {archive} {how}. Its logs are in the archive. Run the step again and "
+            f"give the new archive after this one{way_out}."
+        )
+
+
+def _require_sound(path: Path, label: str) -> str:
+    """Returns the name of the GPU that it was measured on."""
+    if not path.exists():
+        raise CheckError(f"{label} is missing.")
+    if path.is_dir():
+        run = SavedRun(path)
+        verification = verify_evidence(run)
+        faults = [fault for check in verification.checks or [] for fault in check.faults]
+        if verification.kernels_changed:
+            faults.append("It was made with other kernels than this checkout's.")
+        if run.summary.unfinished or run.folder is None:
+            faults.append("It is unfinished, or lacks its raw files.")
+        if faults:
+            raise CheckError(f"{label} fails verification. {faults[0]}")
+    if not (gpu := _environment(path).gpu):
+        raise CheckError(f"{label} was not measured on a GPU.")
+    return gpu
+
+
+def _environment(path: Path) -> Environment:
+    if path.is_dir():
+        return SavedRun(path).summary.environment
+    return read_versioned(path, _Measured, "a measurement").environment

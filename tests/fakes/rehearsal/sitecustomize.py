@@ -1,0 +1,55 @@
+"""Makes the stand-in driver the GPU of every Python process, and shrinks the work to suit it.
+
+Python imports this file at start-up when its folder is on PYTHONPATH.
+"""
+
+import ast
+import sys
+from functools import cache
+
+import numpy as np
+from gpu_pass import pass_command
+
+from bench import user_code
+from bench.devices import selection
+from bench.paths import CASES
+from bench.workloads import case_files
+
+# The real libraries do not run on the stand-in, so their variants are skipped.
+sys.modules["torch"] = sys.modules["triton"] = None
+pass_command._GPU_PACKAGES = set(pass_command._GPU_PACKAGES) - {"torch", "triton"}
+
+
+@cache
+def stand_in():
+    from standin import Script, scripted_device
+
+    return scripted_device(Script(launch_ns=2500))
+
+
+def small_case(name, whole=case_files.case_from_name):
+    case = whole(name)
+    if not case or case.elements <= 128:
+        return case
+    return whole("row-2-8-balanced" if case.family == "row" else "dag-2-0-zipf")
+
+
+def short_suite(path, whole=case_files.read_case_file):
+    cases = whole(path)
+    return cases[:2] if path.parent == CASES else cases[-2:]
+
+
+def toy_work(target):
+    """In place of an example's function, which must exist."""
+    from fakes import toy
+
+    defined = ast.parse(target.file.read_text()).body
+    assert target.name in [each.name for each in defined if isinstance(each, ast.FunctionDef)]
+    x = toy.asarray(np.ones(8, np.float32))
+    return lambda: x + 1
+
+
+selection.has_nvidia_gpu = lambda: True
+selection._open_cuda = lambda *_: stand_in()
+case_files.case_from_name, case_files.read_case_file = small_case, short_suite
+user_code.Target.load = toy_work

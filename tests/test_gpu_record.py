@@ -1,0 +1,143 @@
+"""scripts/gpu-record, on archives that are made from the committed runs."""
+
+import io
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+from gpu_pass.archive import Contents, Outcome, pack
+from gpu_pass.evidence import record_name
+from helpers import ROOT, checkout_copy, edit_json, reseal, script
+
+from bench.errors import UsageError
+from bench.paths import KERNELS, RESULTS
+from bench.records.kernel_hash import kernel_hash, source_hash
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return checkout_copy(tmp_path / "checkout")
+
+
+@pytest.fixture
+def archive(tmp_path):
+    """Of the committed study, as if today's kernels had made it."""
+
+    def made(name="pass", change=lambda run: None, kernels=None, gpu=None, **statuses):
+        run = shutil.copytree(RESULTS / "h100", tmp_path / name / "study/run")
+        found = {"kernel_sha256": kernel_hash(KERNELS)} | ({"gpu": gpu} if gpu else {})
+        edit_json(run / "summary.json", lambda summary: summary["environment"].update(found))
+        reseal(run)
+        change(run)
+        steps = {step: Outcome(status) for step, status in ({"study": "passed"} | statuses).items()}
+        contents = Contents(kernels or source_hash(KERNELS), steps)
+        pack(tmp_path / name, contents, tmp_path / f"{name}.tar.gz")
+        return tmp_path / f"{name}.tar.gz"
+
+    return made
+
+
+def snapshot(checkout):
+    paths = (path for path in checkout.rglob("*") if "__pycache__" not in path.parts)
+    return {path: path.is_file() and path.read_bytes() for path in paths}
+
+
+def test_a_record_replaces_the_run_and_updates_its_figures_and_values(checkout, archive):
+    readme, stale = checkout / "README.md", checkout / "results/h100/samples/stale.csv"
+    right = readme.read_text()
+    binding = "<!-- h100:row-1-128-balanced staged_stream host_single_us -->"
+    before, _, after = right.partition(binding)
+    readme.write_text(f"{before.rpartition(' ')[0]} 21.00{binding}{after}")
+    stale.touch()
+    done = script(checkout, "gpu-record", archive())
+    assert done.returncode == 0, done.stderr
+    assert readme.read_text() == right
+    assert not stale.exists()
+    assert kernel_hash(KERNELS) in (checkout / "results/h100/summary.json").read_text()
+    for unchanged in ("pyproject.toml", ".gitignore", "results/gpus.txt"):
+        assert (checkout / unchanged).read_text() == (ROOT / unchanged).read_text()
+    # This fails if a figure was drawn from the old summary.
+    verify = ["verify", "results/h100", "--figures", "figures/h100"]
+    assert script(checkout, None, *verify).returncode == 0
+
+
+def test_a_sentence_that_cannot_be_updated_is_left_and_fails_the_command(checkout, archive):
+    page = checkout / "docs/new.md"
+    page.write_text(text := "It takes 1.00<!-- h100:row-9-9-balanced tuned_graph gated_us --> µs.")
+    done = script(checkout, "gpu-record", archive())
+    assert (done.returncode, "docs/new.md" in done.stderr, page.read_text()) == (1, True, text)
+    assert kernel_hash(KERNELS) in (checkout / "results/h100/summary.json").read_text()
+
+
+def test_another_gpu_gets_a_record_of_its_own_that_git_takes(checkout, archive):
+    h100 = snapshot(checkout / "results/h100")
+    first = archive("first", gpu="NVIDIA A100-SXM4-80GB", study="failed", counters="failed")
+    again = archive("again", gpu="NVIDIA A100-SXM4-80GB")
+    done = script(checkout, "gpu-record", first, again, "--leave-out", "counters")
+    assert done.returncode == 0, done.stderr
+    assert snapshot(checkout / "results/h100") == h100
+    subprocess.run(["git", "init", "-q"], cwd=checkout, check=True)
+    for path in ("results/a100/summary.json", "figures/a100/provenance.json"):
+        assert (checkout / path).exists()
+        assert subprocess.run(["git", "check-ignore", "-q", path], cwd=checkout).returncode == 1
+
+
+def halve_a_sample(run):
+    file = run / "samples/row-1-128-balanced.csv"
+    file.write_text(file.read_text().replace(",19.", ",9."))
+    reseal(run)
+
+
+def with_old_kernels(run):
+    edit_json(run / "summary.json", lambda each: each["environment"].update(kernel_sha256="0" * 64))
+    reseal(run)
+
+
+def test_an_archive_that_cannot_be_trusted_changes_nothing(checkout, archive, tmp_path):
+    escaping, cut = tmp_path / "escaping.tar", tmp_path / "cut.tar.gz"
+    with tarfile.open(escaping, "w") as tar:
+        tar.addfile(tarfile.TarInfo("../../../README.md"), io.BytesIO())
+    cut.write_bytes(archive("whole").read_bytes()[:100_000])
+    before = snapshot(checkout)
+    for code, *arguments in (
+        (1, archive("failed", study="failed")),
+        (1, archive("hung", chain="unfinished")),
+        (1, archive("faulty", sanitizer="failed")),
+        (2, tmp_path / "faulty.tar.gz", "--leave-out", "sanitizer"),
+        (1, tmp_path / "whole.tar.gz", tmp_path / "failed.tar.gz"),
+        (1, archive("other-kernels", kernels="0" * 64)),
+        (1, archive("old-run", with_old_kernels)),
+        (1, archive("edited", halve_a_sample)),
+        (1, archive("lost", chain="passed")),
+        (2, archive("other-h100", gpu="NVIDIA H100 PCIe")),
+        (2, tmp_path / "whole.tar.gz", "--name", "../bench"),
+        (2, tmp_path / "whole.tar.gz", "--leave-out", "study"),
+        (2, escaping),
+        (2, cut),
+        (2, checkout / "README.md"),
+        (2, tmp_path / "absent.tar.gz"),
+    ):
+        done = script(checkout, "gpu-record", *arguments)
+        assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
+        assert snapshot(checkout) == before
+
+
+@pytest.mark.parametrize(
+    ("gpu", "name"),
+    [
+        ("NVIDIA H100 80GB HBM3", "h100"),
+        ("NVIDIA GH200 480GB", "gh200"),
+        ("NVIDIA GeForce RTX 4090", "rtx4090"),
+        ("NVIDIA RTX A6000", "rtxa6000"),
+        ("NVIDIA L40S", "l40s"),
+        ("Tesla T4", "t4"),
+    ],
+)
+def test_a_record_is_named_after_the_model(gpu, name):
+    assert record_name(gpu, None) == name
+
+
+def test_a_gpu_with_no_model_number_needs_a_name():
+    with pytest.raises(UsageError, match="--name"):
+        record_name("NVIDIA TITAN RTX", None)
