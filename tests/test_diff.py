@@ -53,6 +53,7 @@ def change_of(outcome, variant="dataflow_graph"):
         (scaled(0.9), [], "faster"),
         (scaled(1.08, spread=0.5), [], "undecided"),
         (scaled(1.08), ["--threshold", "12"], "same"),
+        (scaled(2, metric="host_single_us"), ["--metric", "gated_us"], "same"),
         (scaled(1.03), ["--threshold", "0.5%"], "slower"),
         (scaled(2, metric="host_batch_us"), [], "same"),
         (scaled(2, metric="host_batch_us"), ["--metric", "host_batch_us"], "slower"),
@@ -69,6 +70,10 @@ def test_against_the_study_from_any_folder(cli, tmp_path):
     assert (queue["metric"], queue["old_us"]) == ("event_interval_us", approx(1023, abs=1))
     assert queue["low"] < queue["ratio"] == queue["new_us"] / queue["old_us"] < queue["high"]
     assert change_of(cli("diff", study_record(tmp_path), H100, "--json"), "dag_graph") == queue
+    # On the smallest case a stream's events measure the host, which is no time of the GPU's.
+    found = json.loads(outcome.out)
+    assert "staged_stream" in found["host_only"][0]["variants"]
+    assert max(change["ratio"] for change in found["changes"]) < 1.1
     text = cli("diff", "results/reference", H100).out
     assert max(map(len, text.splitlines())) <= 80
     assert "cudnn 9.10 9.19.0" in flat(text)
@@ -78,7 +83,8 @@ def test_against_the_study_from_any_folder(cli, tmp_path):
 
 def test_what_cannot_be_compared_is_listed(cli, changed):
     def change(summary):
-        del summary["timing_cases"]["row-1-128-balanced"]
+        for cases in (summary["timing_cases"], summary["cases"], summary["settings"]["cases"]):
+            del cases["row-1-128-balanced"]
         summary["cases"][CASE]["row_lengths"][:2] = [
             1,
             sum(summary["cases"][CASE]["row_lengths"][:2]) - 1,
@@ -90,6 +96,7 @@ def test_what_cannot_be_compared_is_listed(cli, changed):
         "row-1-128-balanced": "only in the old run",
         CASE: "its shape or type differs",
     }
+    assert (found["not_compared"], found["old_timings"]) == (16 + 18, 204)
     assert [each["what"] for each in found["environment"]] == ["tuned on row-32-1024-balanced"]
 
 
@@ -98,13 +105,112 @@ def test_a_variant_that_now_fails_its_checks_is_a_regression(cli, changed):
     assert (outcome.code, f"new run: dag on {CASE}" in flat(outcome.out)) == (1, True)
 
 
-def test_too_few_rounds_decide_nothing_and_say_so(cli, changed):
+@pytest.mark.parametrize(
+    ("rounds", "factor", "spread", "code"),
+    [
+        (5, 1.0, 0.01, 0),
+        (5, 1.1, 0.1, 0),
+        (5, 1.2, 0.01, 1),
+        (2, 1.2, 0.01, 0),
+        (1, 10, 0, 1),
+        (5, 10, 0.95, 1),
+    ],
+)
+def test_too_few_rounds_decide_nothing_but_let_no_clear_slowdown_pass(
+    cli, changed, rounds, factor, spread, code
+):
     def change(summary):
-        scaled(2)(summary)
-        summary["timing_cases"][CASE]["rounds"] = 3
+        scaled(factor, spread)(summary)
+        summary["timing_cases"][CASE]["rounds"] = rounds
 
-    outcome = cli("diff", H100, changed(change))
-    assert (outcome.code, "1 look more than 5% slower" in flat(outcome.out)) == (0, True)
+    outcome = cli("diff", H100, changed(change), "--json")
+    found = change_of(outcome)
+    assert (outcome.code, found["verdict"], found["suspect"]) == (code, "undecided", bool(code))
+
+
+@pytest.mark.parametrize(
+    ("metric", "factor", "options", "code"),
+    [
+        ("host_single_us", 1.18, [], 0),
+        ("host_single_us", 1.3, [], 1),
+        ("host_single_us", 1.18, ["--host-threshold", "10%"], 1),
+        ("host_single_us", 1.3, ["--host-threshold", "40%"], 0),
+        ("host_single_us", 1.3, ["--threshold", "40%"], 0),
+        ("host_enqueue_us", 1.8, [], 0),
+        ("host_enqueue_us", 2.2, [], 1),
+    ],
+)
+def test_the_host_has_a_threshold_of_its_own(cli, changed, metric, factor, options, code):
+    outcome = cli("diff", H100, changed(scaled(factor, metric=metric)), *options, "--json")
+    assert (outcome.code, json.loads(outcome.out)["regressions"]) == (code, code)
+    assert change_of(outcome)["verdict"] == "same"
+
+
+@pytest.mark.parametrize(("factor", "is_named"), [(1, False), (2, True), (0.5, True)])
+def test_another_cpu_is_named_beside_a_change_of_the_hosts_time(cli, changed, factor, is_named):
+    old = changed(lambda summary: summary["environment"].update(cpu="Older")).rename("old.json")
+
+    def change(summary):
+        scaled(factor, metric="host_single_us")(summary)
+        summary["environment"]["cpu"] = "Newer"
+
+    conclusion = cli("diff", old, changed(change), "--markdown").out.partition("|")[0]
+    assert ("from Older to Newer" in conclusion) == is_named
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1.5, 0), (10, 1)])
+def test_a_smaller_batch_is_not_taken_for_slower_kernels(cli, changed, factor, code):
+    def change(summary):
+        scaled(factor)(summary)
+        summary["timing_cases"][CASE]["batches"]["dataflow"]["gated"] = 1
+
+    outcome = cli("diff", H100, changed(change), "--json")
+    (apart,) = json.loads(outcome.out)["host_only"]
+    assert (outcome.code, "dataflow_graph" in apart["variants"]) == (code, not code)
+
+
+def test_a_variant_with_no_gpu_time_left_in_any_mode_fails(cli, changed):
+    def change(summary):
+        timings = summary["timing_cases"][CASE]
+        for name in ("dataflow_stream", "dataflow_graph"):
+            del timings["timing_variants"][name]["gated_us"]
+            timings["missing_samples"][name] = "the gate expired"
+
+    outcome = cli("diff", H100, changed(change), "--json")
+    (lost,) = json.loads(outcome.out)["lost"]
+    assert (outcome.code, lost["variants"]) == (1, ["dataflow_stream", "dataflow_graph"])
+
+
+@pytest.mark.parametrize(
+    ("variant", "settings", "skipped", "code"),
+    [
+        ("cudnn", {}, {"cudnn": "it does not load"}, 1),
+        ("cudnn", {}, {}, 1),
+        ("cudnn", {"variants": ["cudnn", "fused"]}, {}, 1),
+        ("cudnn", {"variants": ["fused"]}, {}, 0),
+        ("torch", {"peers": True}, {}, 1),
+        ("torch", {"peers": False}, {}, 0),
+    ],
+)
+def test_a_variant_is_lost_only_if_it_was_asked_for(cli, changed, variant, settings, skipped, code):
+    def change(summary):
+        summary["settings"] |= settings
+        record = summary["cases"]["row-1-128-balanced"]
+        record["skipped"] = skipped
+        del record["passed"][variant]
+        timed = summary["timing_cases"]["row-1-128-balanced"]["timing_variants"]
+        del timed[f"{variant}_stream"], timed[f"{variant}_graph"]
+
+    outcome = cli("diff", H100, changed(change), "--json")
+    found = json.loads(outcome.out)
+    assert (outcome.code, len(found["lost"]), found["not_compared"]) == (code, code, 2)
+
+
+def test_an_edited_summary_gets_no_all_clear(cli, tmp_path):
+    run = recorded_copy(tmp_path)
+    edit_json(run / "summary.json", scaled(0.5))
+    outcome = cli("diff", H100, run, "--markdown")
+    assert (outcome.code, outcome.out) == (1, "")
 
 
 def test_edited_samples_are_named(cli, tmp_path):
@@ -121,6 +227,8 @@ def test_edited_samples_are_named(cli, tmp_path):
         ([H100, "--metric", "gated"], "Did you mean 'gated_us'"),
         ([H100, "--threshold", "0.05"], "Write 5% or 0.05%"),
         ([H100, "--threshold", "nan"], "takes a percentage"),
+        ([H100, "--host-threshold", "0.3"], "--host-threshold 0.3 is ambiguous"),
+        ([H100, "--host-threshold", "30%", "--metric", "gated_us"], "Leave out --host-threshold"),
         (["nowhere"], "Cannot read nowhere"),
     ],
 )
@@ -143,7 +251,7 @@ def test_markdown_keeps_names_as_text(cli, changed):
 
     outcome = cli("diff", H100, changed(change), "--markdown")
     page = MarkdownIt().enable("table").render(outcome.out)
-    assert outcome.out.startswith("**Slower by more than 5% and beyond noise: 1 of 204")
+    assert outcome.out.startswith("**Slower beyond the threshold and beyond noise: 1 of 204")
     assert "<td>a|b &lt;img src=x&gt; **c** [d](e) `f` _g_ <code>@someone</code></td>" in page
     assert len(outcome.out) < 65536
 

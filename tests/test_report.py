@@ -22,7 +22,7 @@ def test_one_page_holds_several_runs_and_loads_nothing(cli, tmp_path):
     sections = re.findall(r"<h2[^>]*>([^<]*)", page)
     assert sections == ["Findings", "Figures", "Tables", "Environment", "Checks"]
     assert "dag-128-0-ragged: dataflow wins at 4.52 µs" in page
-    assert "20 of 72 timings" in page
+    assert "16 of 72 timings" in page
     assert "a summary alone has no task traces" in page
     pictures = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
     assert len(pictures) == page.count(" src=") == 8 + 12

@@ -240,7 +240,9 @@ def test_every_reader_names_a_bad_summary(cli, run, command):
         summary.write_text(damaged)
         outcome = cli(*arguments)
         assert outcome.code == code
-        assert f"{summary} {message}" in outcome.out + outcome.err
+        # A fault goes into records and pages, so it names the file within its run.
+        named = summary.name if code == 1 and command in ("verify", "report") else summary
+        assert f"{named} {message}" in outcome.out + outcome.err
 
 
 @pytest.mark.parametrize("name", ["summary.json", "manifest.json", SAMPLES])

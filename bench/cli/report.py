@@ -31,12 +31,14 @@ def report(
 
     records = [verify_evidence(run) for run in saved]
     title = f"launchbench: {listed(run.name for run in saved)}"
-    shown = [record.without_folders(inputs) for record in records]
-    replace_file(out, to_html(title, report_blocks(saved, shown)))
+    replace_file(out, to_html(title, report_blocks(saved, records)))
     print(f"Saved in {out}", file=sys.stderr)
     if as_json:
-        print_json({"report": str(out), "passed": all(record.passed for record in records)})
-    for record in records:
-        for check in record.checks or []:
-            if check.faults:
-                raise CheckError(f"{check.faults[0]}\nThe page's Checks section has every fault.")
+        passed = all(record.passed for record in records)
+        verified = all(record.verified for record in records)
+        print_json({"report": str(out), "passed": passed, "verified": verified})
+    for path, record in zip(runs, records, strict=True):
+        if record.faults:
+            raise CheckError(
+                f"In {path}: {record.faults[0]}\nThe page's Checks section has every fault."
+            )

@@ -27,10 +27,13 @@ def show(
 
     from bench.publish.run_view import EMULATED_NOTICE, body, heading
     from bench.publish.spreadsheet import write_csv
+    from bench.spelling import listed
 
     summary = saved.summary
     if summary.emulated and (as_csv or as_json):
         print(EMULATED_NOTICE, file=sys.stderr)
+    if summary.unfinished and (as_csv or as_json):
+        print(f"The run is unfinished: it lacks {listed(summary.unfinished)}.", file=sys.stderr)
     if as_json:
         print_json(summary)
     elif as_csv:

@@ -44,8 +44,12 @@ def verify(
     from bench.publish.verify import audit
     from bench.publish.verify.article import verify_article
     from bench.publish.verify.figures import verify_figures
-    from bench.publish.verify.view import fault_blocks, unbound_blocks, verification_blocks
-    from bench.spelling import counted
+    from bench.publish.verify.view import (
+        conclusion_note,
+        fault_blocks,
+        unbound_blocks,
+        verification_blocks,
+    )
 
     runs = CitedRuns(saved)
     bound = BoundValues(Article(article), runs) if article else None
@@ -60,16 +64,17 @@ def verify(
         verify_article(record, updated(bound, runs, evidence_holds) if update else bound, runs)
 
     if out:
-        replace_file(out, encode_json(record.without_folders(inputs)))
+        replace_file(out, encode_json(record))
         print(f"Saved the record in {out}", file=sys.stderr)
     if as_json:
         print_json(record)
     else:
+        # The shortfalls come first too, so that nobody reads the table as a whole verification.
+        print_all([Note(line, "warning") for line in record.shortfalls])
         print_all([Note(origin_of(runs.main), "strong"), "", *verification_blocks(record), ""])
         # Unwrapped, so that bindings and paths can be copied.
         print_all([*unbound_blocks(record), *fault_blocks(record)], wrap=False)
     if not record.passed:
-        faults = sum(len(check.faults) for check in record.checks or [])
-        raise CheckError(f"Verification failed, with {counted(faults, 'fault')}.")
+        raise CheckError(record.conclusion)
     if not as_json:
-        print_all([Note("Verified.", "strong")])
+        print_all([conclusion_note(record)])

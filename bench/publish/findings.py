@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from bench.publish.case_view import CaseView
+from bench.publish.disturbances import Disturbance
 from bench.publish.user_view import headline
 from bench.records.summary import OURS, CaseTimings, Summary
-from bench.spelling import counted, factor, microseconds
+from bench.spelling import factor, microseconds
 
 
 def findings(view: CaseView) -> str:
@@ -22,20 +23,14 @@ def findings(view: CaseView) -> str:
 
 
 def warnings(timings: CaseTimings) -> list[str]:
-    states = [state for state in (timings.gpu_before, timings.gpu_after) if state]
+    return [*Disturbance.of(timings).sentences, *_sampling_warnings(timings)]
+
+
+def _sampling_warnings(timings: CaseTimings) -> list[str]:
     notes = [f"{name}: {reason}." for name, reason in timings.missing_samples.items()]
-    reasons = {reason for state in states for reason in state.throttle_reasons or []}
-    if reasons := reasons | set(timings.throttled_rounds):
-        flagged = len({number for rounds in timings.throttled_rounds.values() for number in rounds})
-        when = f" in {flagged:,} of {counted(timings.round_count, 'round')}, which are kept"
-        notes.append(
-            f"The GPU was throttled{when if flagged else ''}: {', '.join(sorted(reasons))}."
-        )
     controls = timings.control.ratios.values() if timings.control else ()
     if any(ratio.verdict in ("faster", "slower") for ratio in controls):
         notes.append("The A/A control differs from itself, so close verdicts may be wrong too.")
-    if any(state.other_processes for state in states):
-        notes.append("Another process was using the GPU, so these times may be too long.")
     return notes
 
 
@@ -53,10 +48,10 @@ def noise_floor(timings: CaseTimings) -> str:
     return said if bounds else ""
 
 
-def cases_by_warning(summary: Summary, cases: Iterable[str]) -> dict[str, list[str]]:
+def cases_by_sampling_warning(summary: Summary, cases: Iterable[str]) -> dict[str, list[str]]:
     affected: dict[str, list[str]] = {}
     for case in cases:
-        for warning in warnings(summary.timing_cases[case]):
+        for warning in _sampling_warnings(summary.timing_cases[case]):
             affected.setdefault(warning, []).append(case)
     return affected
 

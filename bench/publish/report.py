@@ -8,12 +8,14 @@ from bench.profilers.counters.reading import explained
 from bench.publish import chain_view, diff_view, run_view
 from bench.publish.case_view import CaseView
 from bench.publish.counter_view import counter_blocks, counter_findings
-from bench.publish.diff import compare_runs, conditions
+from bench.publish.diff import compare_runs
+from bench.publish.diff_conclusion import conclusion, tally
+from bench.publish.diff_conditions import conditions
 from bench.publish.document import Block, Fold, Heading, Items, Note, Picture, table
 from bench.publish.figures.catalogue import Catalogue
 from bench.publish.figures.drawing import encode_all
-from bench.publish.findings import cases_by_warning, findings
-from bench.publish.verify.view import fault_blocks, verification_blocks
+from bench.publish.findings import cases_by_sampling_warning, findings
+from bench.publish.verify.view import conclusion_note, fault_blocks, verification_blocks
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary
 from bench.records.verification import Verification
@@ -42,6 +44,7 @@ def report_blocks(runs: Sequence[SavedRun], records: Sequence[Verification]) -> 
         yield heading(label, run) or Note(run_view.origin_of(run), "aside")
         if not record.passed:
             yield Note("This run fails verification. Do not quote it: see Checks.", "fault")
+        yield conclusion_note(record)
         if run.counters:
             yield Items(list(counter_findings(counters[run.summary_path])))
         else:
@@ -76,6 +79,7 @@ def report_blocks(runs: Sequence[SavedRun], records: Sequence[Verification]) -> 
         yield heading(label, run)
         yield from fault_blocks(record)
         yield from verification_blocks(record)
+        yield conclusion_note(record)
 
 
 def _labels(runs: Sequence[SavedRun]) -> list[str]:
@@ -90,8 +94,6 @@ def _findings(summary: Summary) -> Iterator[Block]:
     for case, record in summary.cases.items():
         for variant, why in record.failed.items():
             yield Note(f"{variant} FAILED on {case}: {why}.", "fault")
-    if summary.unfinished:
-        yield Note(f"Unfinished: {listed(summary.unfinished)}.", "warning")
     if summary.emulated:
         yield Note(run_view.EMULATED_NOTICE, "strong")
         yield Items(
@@ -102,7 +104,7 @@ def _findings(summary: Summary) -> Iterator[Block]:
         )
         return
     views = [CaseView(summary, case) for case in summary.timing_cases]
-    troubles = cases_by_warning(summary, summary.timing_cases)
+    troubles = cases_by_sampling_warning(summary, summary.timing_cases)
     yield from (Note(f"{listed(cases)}: {what}", "warning") for what, cases in troubles.items())
     rows = [_headline(view) for view in views if view.ranking()]
     headers = ["<case", "<fastest", "GPU µs", "<baseline", "<speed-up", "<graph speed-up"]
@@ -128,7 +130,7 @@ def _comparison(old: SavedRun, new: SavedRun) -> Iterator[Block]:
     except BenchError:
         yield "They cannot be compared: they have no timing in common, or one's files are damaged."
         return
-    yield from diff_view.conclusion(diff)
+    yield from (*conclusion(diff), *tally(diff))
     yield Fold("What changed", list(diff_view.particulars(diff)))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, TypeVar
 
 from bench.errors import CheckError
@@ -37,6 +37,20 @@ _WHAT = "a run's summary"
 _Parsed = TypeVar("_Parsed")
 
 
+class EvidenceError(CheckError):
+    """A fault of one file. Its message has the file's path, and `portable` can be published."""
+
+    def __init__(self, path: Path, name: str, problem: str) -> None:
+        super().__init__(f"{path} {problem}.")
+        self.portable = f"{portable_name(name)} {problem}."
+
+
+def portable_name(name: str) -> str:
+    """A file's name within its folder. One that leads elsewhere is cut to its last part."""
+    path = PureWindowsPath(name)  # which understands the separators and roots of every system
+    return f".../{path.name}" if path.anchor or ".." in path.parts else name
+
+
 class SavedRun:
     """`folder` is None for a bare summary. A record of `profile` opens as a run with no timings."""
 
@@ -48,6 +62,8 @@ class SavedRun:
             is_profile = (path / RECORD_FILE).exists() and not (path / SUMMARY_FILE).exists()
             path /= RECORD_FILE if is_profile else SUMMARY_FILE
         self.summary_path = path
+        # What a record or a page calls the file, since they must not say where it is kept.
+        self.summary_name = path.name
         text = read_json_text(path, _WHAT)
         self.counters = decode_record(text, path) if is_record(text) else None
         self.summary = (
@@ -74,6 +90,10 @@ class SavedRun:
     def path_of(self, name: str) -> Path:
         return self.summary_path if name == SUMMARY_FILE else self.summary_path.parent / name
 
+    def fault(self, name: str, problem: str) -> EvidenceError:
+        shown = self.summary_name if name == SUMMARY_FILE else name
+        return EvidenceError(self.path_of(name), shown, problem)
+
     def digest(self, name: str) -> str:
         if name not in self._digests:
             self._digests[name] = files.hash_file(self._existing(name))
@@ -82,7 +102,7 @@ class SavedRun:
     def require_unchanged(self, names: Iterable[str]) -> None:
         for name in names:
             if name in self.manifest and self.digest(name) != self.manifest[name]:
-                raise CheckError(f"{self.path_of(name)} {self._change(name)}.")
+                raise self.fault(name, self._change(name))
 
     def require_unchanged_summary(self) -> None:
         if not self.manifest_lags:
@@ -111,7 +131,7 @@ class SavedRun:
         try:
             return parser(path.read_text("utf-8-sig"))
         except ValueError as error:
-            raise CheckError(f"{path} is damaged: {error}.") from error
+            raise self.fault(name, f"is damaged: {error}") from error
 
     def _existing(self, name: str) -> Path:
         if name == SUMMARY_FILE:
@@ -120,7 +140,7 @@ class SavedRun:
         # These two are only ever hashed, and are as large as the work was.
         most = MAX_HASHED_BYTES if name.endswith((".npz", ".ncu-rep")) else MAX_EVIDENCE_BYTES
         if path.stat().st_size > most:
-            raise CheckError(f"{path} is over the limit of {most >> 30:,} GiB.")
+            raise self.fault(name, f"is over the limit of {most >> 30:,} GiB")
         return path
 
     def _change(self, name: str) -> str:
@@ -138,9 +158,9 @@ class SavedRun:
 def file_within(folder: Path, name: str) -> Path:
     path = folder / name
     if not path.is_file():
-        raise CheckError(f"{path} is missing.")
+        raise EvidenceError(path, name, "is missing")
     if not files.lies_within(path, folder):
-        raise CheckError(f"{path} lies outside {folder}.")
+        raise EvidenceError(path, name, "lies outside its folder")
     return path
 
 

@@ -1,14 +1,11 @@
 """The record that `verify` saves. It has the study's keys, and is itself a valid summary."""
 
-import os
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from bench.records.summary import Summary
+from bench.spelling import counted
 
 Statistic = Literal["p10", "median", "p90"]
 
@@ -22,6 +19,10 @@ class Check(Struct):
     verified: list[str] = []
     faults: list[str] = []
     not_checked: list[str] = []
+    # Why the conclusion cannot be "Verified." even without a fault, as when a run is unfinished.
+    shortfalls: list[str] = []
+    # What the conclusion must mention although the figures follow from the evidence.
+    warnings: list[str] = []
 
 
 class ArticleValue(Struct, omit_defaults=True):
@@ -78,32 +79,44 @@ class Verification(Summary, kw_only=True):
     verification_scope: str | None = None
     figure_output_hashes_verified: int | None = None
 
+    # Whether there is no fault; and whether, beyond that, a whole run was recomputed.
     passed: bool | None = None
+    verified: bool | None = None
+    conclusion: str | None = None
     checks: list[Check] | None = None
     kernels_changed: bool | None = None
     unbound_values: list[UnboundValue] | None = None
 
-    def without_folders(self, paths: Iterable[Path]) -> Self:
-        """For passing on: its faults name these files without saying where the user keeps them."""
-        folders = {str(path.parent.parent) for path in paths} - {".", "/"}
+    @property
+    def faults(self) -> list[str]:
+        return [fault for check in self.checks or [] for fault in check.faults]
 
-        def shortened(fault: str) -> str:
-            for folder in sorted(folders, key=len, reverse=True):
-                fault = fault.replace(f"{folder}{os.sep}", "")
-            return fault
+    @property
+    def shortfalls(self) -> list[str]:
+        return [line for check in self.checks or [] for line in check.shortfalls]
 
-        checks = [
-            replace(each, faults=[*map(shortened, each.faults)]) for each in self.checks or []
-        ]
-        return replace(self, checks=checks)
+    @property
+    def warnings(self) -> list[str]:
+        return [line for check in self.checks or [] for line in check.warnings]
 
     def add(self, checks: list[Check]) -> None:
         self.checks = [*(self.checks or []), *checks]
-        self.passed = not any(check.faults for check in self.checks)
+        self.passed = not self.faults
+        self.verified = self.passed and not self.shortfalls
+        if self.faults:
+            failure = f"Verification failed, with {counted(len(self.faults), 'fault')}."
+            outcome = [failure, *self.shortfalls]
+        elif self.shortfalls:
+            outcome = [*self.shortfalls, "No fault was found in what could be checked."]
+        else:
+            outcome = ["Verified."]
+        self.conclusion = " ".join([*outcome, *self.warnings])
         held = [
             f"{c.name}: {'; '.join(c.verified)}."
             for c in self.checks
             if c.verified and not c.faults
         ]
         left = [line for check in self.checks for line in check.not_checked]
-        self.verification_scope = " ".join(["Verified.", *held, "Not checked.", *left])
+        self.verification_scope = " ".join(
+            [self.conclusion, "Checked.", *held, "Not checked.", *left]
+        )

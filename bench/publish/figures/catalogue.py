@@ -1,6 +1,6 @@
 """Which figures a run can give, and what it lacks for the others."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from math import ceil
@@ -12,6 +12,7 @@ from bench.errors import unknown
 from bench.plan import Mode
 from bench.profilers.counters.reading import explained
 from bench.publish.case_view import CaseView
+from bench.publish.disturbances import disturbances
 from bench.publish.figures.bandwidth import bandwidth_figure
 from bench.publish.figures.breakdown import breakdown_figure
 from bench.publish.figures.chains import can_draw_life, launch_cost_figure, life_figure
@@ -20,6 +21,7 @@ from bench.publish.figures.counters import counter_figures
 from bench.publish.figures.drawing import Drawing
 from bench.publish.figures.panels import Page
 from bench.publish.figures.ratios import ratio_figure
+from bench.publish.figures.sheet import Source
 from bench.publish.figures.timelines import Lanes, Launch, timeline_figure
 from bench.publish.run_view import origin_of
 from bench.records.chain_fits import fit_chains
@@ -42,18 +44,22 @@ _LANES: dict[Lanes, str] = {"sm": "SM", "row": "row"}
 class Catalogue:
     def __init__(self, run: SavedRun, patterns: Sequence[str] = (), mode: Mode = "graph") -> None:
         self._run, self._summary, self._mode = run, run.summary, mode
-        self._source = origin_of(run)
         self._cases = _chosen(list(run.summary.cases | run.summary.timing_cases), patterns)
         self.left_out: list[str] = []
+        if unfinished := run.summary.unfinished:
+            self.left_out.append(f"Every figure of {listed(unfinished, 3)}: the run is unfinished.")
         self.launches = self._read_launches()
         if run.counters:
             record = explained(run.counters, run.summary_path)
-            figures = counter_figures(record, self._source, self.left_out)
+            figures = counter_figures(record, self._source(()), self.left_out)
             self.drawings = [
                 Drawing(name, title, [SUMMARY_FILE], draw) for name, title, draw in figures
             ]
         else:
             self.drawings = [*self._timing_drawings(), *self._timeline_drawings()]
+
+    def _source(self, cases: Iterable[str]) -> Source:
+        return Source(origin_of(self._run), disturbances(self._run, cases))
 
     def _timing_drawings(self) -> Iterator[Drawing]:
         families: dict[str, list[CaseView]] = {}
@@ -71,7 +77,8 @@ class Catalogue:
             views.sort(key=lambda view: (view.bytes_moved or 0, view.name))
             for name, (title, draw) in _BY_CASE.items():
                 for suffix, part, shown in _paged(views, CASES_A_PAGE):
-                    page = Page(f"{title}: {family} cases{part}", self._source, shown)
+                    source = self._source(view.name for view in shown)
+                    page = Page(f"{title}: {family} cases{part}", source, shown)
                     stem = f"{name}-{family}{suffix}"
                     yield Drawing(stem, page.title, [SUMMARY_FILE], partial(draw, page))
             if family not in ("chain", "user"):
@@ -86,7 +93,8 @@ class Catalogue:
         for suffix, part, shown in _paged(series, SERIES_A_PAGE):
             title = f"Launch cost against length{part}"
             own = [fit for fit in fits if (fit.spin_ns, fit.streams) in shown]
-            draw = partial(launch_cost_figure, title, self._source, summary, own)
+            source = self._source(case for fit in own for case in fit.cases)
+            draw = partial(launch_cost_figure, title, source, summary, own)
             yield Drawing(f"launch-cost{suffix}", title, [SUMMARY_FILE], draw)
         with_lives = [
             fit
@@ -96,7 +104,8 @@ class Catalogue:
         ]
         for suffix, part, own in _paged(with_lives, 3 * SERIES_A_PAGE):
             title = f"The life of a graph{part}"
-            draw = partial(life_figure, title, self._source, summary, own)
+            source = self._source(case for fit in own for case in fit.cases)
+            draw = partial(life_figure, title, source, summary, own)
             yield Drawing(f"graph-life{suffix}", title, [SUMMARY_FILE], draw)
         return {case for fit in fits for case in fit.cases}
 
@@ -105,7 +114,8 @@ class Catalogue:
         if unsized := [view.name for view in views if view not in sized]:
             self.left_out.append(f"Bandwidth of {listed(unsized, 3)}: no size or no device time.")
         if sized:
-            page = Page(f"Bandwidth against size: {family} cases", self._source, sized)
+            source = self._source(view.name for view in sized)
+            page = Page(f"Bandwidth against size: {family} cases", source, sized)
             draw = partial(bandwidth_figure, page, self._summary.environment.l2_bytes)
             yield Drawing(f"bandwidth-{family}", page.title, [SUMMARY_FILE], draw)
 
@@ -133,10 +143,11 @@ class Catalogue:
         emulated = self._summary.emulated
         for case, launches in self.launches.items():
             inputs = [SUMMARY_FILE, *(trace_file(case, each.record.file) for each in launches)]
+            source = self._source([case])
             for lanes, noun in _LANES.items():
                 kind = "Task order" if emulated else "Tasks"
                 title = f"{kind} by {noun}: {case}, {self._mode} mode"
-                draw = partial(timeline_figure, title, self._source, launches, lanes, emulated)
+                draw = partial(timeline_figure, title, source, launches, lanes, emulated)
                 yield Drawing(f"timeline-{lanes}-{case}", title, inputs, draw)
 
 

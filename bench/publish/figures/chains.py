@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from bench.plan import MODES
 from bench.publish.chain_view import series_name
 from bench.publish.figures.panels import key
-from bench.publish.figures.sheet import INNER_WIDTH, Sheet, log_ticks, set_ticks
+from bench.publish.figures.sheet import INNER_WIDTH, Sheet, Source, log_ticks, set_ticks
 from bench.publish.figures.style import FAINT, INK, STAGE_LOOKS, colour
 from bench.records.chain_fits import FITTED_METRIC
 from bench.records.summary import CaseTimings, ChainFit, Summary
@@ -18,7 +18,7 @@ _WIDTH = INNER_WIDTH / _ACROSS
 
 
 def launch_cost_figure(
-    title: str, source: str, summary: Summary, fits: Sequence[ChainFit]
+    title: str, source: Source, summary: Summary, fits: Sequence[ChainFit]
 ) -> Sheet:
     legend = [
         key("stream", marker="o", markerfacecolor="white", linestyle="--", linewidth=0.8),
@@ -64,7 +64,7 @@ def can_draw_life(timings: CaseTimings) -> bool:
     return all(stage in timings.life and timings.life[stage].p10 for stage in STAGE_LOOKS)
 
 
-def life_figure(title: str, source: str, summary: Summary, fits: Sequence[ChainFit]) -> Sheet:
+def life_figure(title: str, source: Source, summary: Summary, fits: Sequence[ChainFit]) -> Sheet:
     legend = [
         key(
             stage.removesuffix("_us").replace("_", " "),

@@ -14,7 +14,7 @@ from bench.profilers.counters.derive import BUSY_PERCENT
 from bench.publish.counter_groups import Group, grouped, longest
 from bench.publish.counter_view import job_title
 from bench.publish.figures.panels import key
-from bench.publish.figures.sheet import INNER_WIDTH, Sheet, log_ticks, plain, set_ticks
+from bench.publish.figures.sheet import INNER_WIDTH, Sheet, Source, log_ticks, plain, set_ticks
 from bench.publish.figures.style import BAND, BOUND_LOOKS, FAINT, INK, TASK_COLOURS
 from bench.records.counters import DISTORTED, FAILED, Record
 from bench.spelling import factor, size
@@ -41,7 +41,7 @@ class _Bar(NamedTuple):
 
 
 def counter_figures(
-    record: Record, source: str, left_out: list[str]
+    record: Record, source: Source, left_out: list[str]
 ) -> Iterator[tuple[str, str, Callable[[], Sheet]]]:
     """Names, titles and drawers. A job that failed is in none."""
     everything = grouped(record)
@@ -121,7 +121,7 @@ def _peak(groups: Sequence[Group], name: str) -> float | None:
 
 
 def _scatter(
-    title: str, note: str, source: str, marks: Sequence[_Mark], more: list[Artist]
+    title: str, note: str, source: Source, marks: Sequence[_Mark], more: list[Artist]
 ) -> tuple[Sheet, Axes]:
     """Kernels are numbered as in the tables, and named beside the plot."""
     bounds = [bound for bound in BOUND_LOOKS if bound in {mark.bound for mark in marks}]
@@ -170,7 +170,7 @@ def _number_marks(axes: Axes, marks: Sequence[_Mark]) -> None:
 
 
 def _roofline(
-    source: str, marks: Sequence[_Mark], traffic: float | None, roofs: dict[str, float]
+    source: Source, marks: Sequence[_Mark], traffic: float | None, roofs: dict[str, float]
 ) -> Sheet:
     note = f"Bytes are DRAM's. Exp is not counted. Tensor cores can pass the roofs. {DISTORTED}"
     if not (traffic and roofs):
@@ -204,7 +204,7 @@ def _roofline(
     return sheet
 
 
-def _bounds(source: str, marks: Sequence[_Mark]) -> Sheet:
+def _bounds(source: Source, marks: Sequence[_Mark]) -> Sheet:
     note = (
         f"Throughput as a share of peak. Below {BUSY_PERCENT}% of both, a kernel is bound by "
         "latency; otherwise by the busier of the two. Memory's is its busiest level."
@@ -219,7 +219,7 @@ def _bounds(source: str, marks: Sequence[_Mark]) -> Sheet:
     return sheet
 
 
-def _traffic(source: str, bars: Sequence[_Bar]) -> Sheet:
+def _traffic(source: Source, bars: Sequence[_Bar]) -> Sheet:
     is_relative = all(bar.least for bar in bars)
     legend: list[Artist] = [
         Patch(color=_READ, label="read"),

@@ -10,7 +10,14 @@ from bench.profilers.explain.gaps import Gaps
 from bench.profilers.explain.results import CAUSES, Candidate, Explanation
 from bench.profilers.timeline import Timeline
 from bench.publish.document import Picture
-from bench.publish.figures.sheet import INNER_WIDTH, Sheet, house_style, linear_ticks, set_ticks
+from bench.publish.figures.sheet import (
+    INNER_WIDTH,
+    Sheet,
+    Source,
+    house_style,
+    linear_ticks,
+    set_ticks,
+)
 from bench.spelling import counted
 
 # From Okabe and Ito's palette.
@@ -37,7 +44,7 @@ def timeline_picture(timeline: Timeline, gaps: dict[int, Gaps], found: Explanati
     height = overview + len(best) * (0.25 + 2 * (_LANE + _SPACING) + _AXIS)
     title = "Where the GPU's time went"
     with house_style():
-        sheet = Sheet(title, note, f"{found.file}, {found.profiler}", height, legend)
+        sheet = Sheet(title, note, Source(f"{found.file}, {found.profiler}"), height, legend)
         lanes = {f"GPU {device}": _device_layers(gaps[device]) for device in devices}
         _draw(
             sheet,

@@ -9,7 +9,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 
 from bench.publish.case_view import CaseView
-from bench.publish.figures.sheet import INNER_WIDTH, Sheet
+from bench.publish.figures.sheet import INNER_WIDTH, Sheet, Source
 from bench.publish.figures.style import BAND, FAINT, in_order
 from bench.spelling import listed
 
@@ -22,7 +22,7 @@ class Page:
     """What a figure of several cases shows."""
 
     title: str
-    source: str
+    source: Source
     views: Sequence[CaseView]
 
     @property

@@ -8,6 +8,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import ceil, floor, inf, log10
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from bench.publish.document import printable
-from bench.publish.figures.style import FAINT, FONT_SIZE, SETTINGS
+from bench.publish.figures.style import ALERT, FAINT, FONT_SIZE, SETTINGS
 
 Format = Literal["png", "svg"]
 WIDTH, MARGIN, DPI = 7.5, 0.15, 200
@@ -46,23 +47,40 @@ def house_style() -> Iterator[None]:
         yield
 
 
+@dataclass(frozen=True)
+class Source:
+    """Where a figure's data comes from, and what its reader must know about that data."""
+
+    origin: str
+    warnings: Sequence[str] = ()
+
+
 class Sheet:
     def __init__(
-        self, title: str, note: str, source: str, body_height: float, legend: Sequence[Artist] = ()
+        self,
+        title: str,
+        note: str,
+        source: Source,
+        body_height: float,
+        legend: Sequence[Artist] = (),
     ) -> None:
-        notes, sources = (
-            textwrap.wrap(each, _CHARACTERS_A_LINE, max_lines=_MOST_LINES)
-            for each in (note, source)
-        )
-        legend_top = MARGIN + _TITLE + _LINE * len(notes)
+        notes, sources = _wrapped(note), _wrapped(source.origin)
+        # They stand under the title, where cropping the picture's foot cannot remove them.
+        alerts = [line for warning in source.warnings for line in _wrapped(warning)]
+        note_top = MARGIN + _TITLE + _LINE * len(alerts)
+        legend_top = note_top + _LINE * len(notes)
         body_top = legend_top + _LEGEND_ROW * ceil(len(legend) / _LEGEND_COLUMNS) + 0.1
         self._height = round(body_top + body_height + _LINE * len(sources) + MARGIN, 2)
         self.figure = Figure((WIDTH, self._height), dpi=DPI)
         self._top = 0.0
         self.text(0, MARGIN + 0.09, title, size=11, bold=True, room=INNER_WIDTH)
-        for top, lines in ((MARGIN + _TITLE, notes), (body_top + body_height, sources)):
+        for top, lines, colour in (
+            (MARGIN + _TITLE, alerts, ALERT),
+            (note_top, notes, FAINT),
+            (body_top + body_height, sources, FAINT),
+        ):
             for number, line in enumerate(lines):
-                self.text(0, top + _LINE * (number + 0.5), line, room=INNER_WIDTH, color=FAINT)
+                self.text(0, top + _LINE * (number + 0.5), line, room=INNER_WIDTH, color=colour)
         if legend:
             self.figure.legend(
                 handles=legend,
@@ -106,6 +124,10 @@ class Sheet:
 
     def _point(self, x: float, y: float) -> tuple[float, float]:
         return (MARGIN + x) / WIDTH, 1 - (self._top + y) / self._height
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _CHARACTERS_A_LINE, max_lines=_MOST_LINES)
 
 
 def plain(value: float) -> str:

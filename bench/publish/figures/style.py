@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 INK, FAINT, RULE, BAND = "#1a1a1a", "#595959", "#d4d4d4", "#f3f3f3"
+# Dark enough to read as small text on white.
+ALERT = "#b00020"
 
 # Okabe and Ito's palette for colour-blind readers, with Paul Tol's indigo. Families never
 # share a plot, so like roles share a colour. Shapes or labels tell variants apart without it.

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from bench.plan import Array
 from bench.publish.figures.panels import key
-from bench.publish.figures.sheet import DPI, INNER_WIDTH, Sheet, linear_ticks, set_ticks
+from bench.publish.figures.sheet import DPI, INNER_WIDTH, Sheet, Source, linear_ticks, set_ticks
 from bench.publish.figures.style import FAINT, INK, TASK_COLOURS
 from bench.records.summary import TraceRecord
 from bench.records.traces import KINDS, Trace
@@ -34,7 +34,7 @@ class Launch:
 
 
 def timeline_figure(
-    title: str, source: str, launches: Sequence[Launch], lanes: Lanes, emulated: bool
+    title: str, source: Source, launches: Sequence[Launch], lanes: Lanes, emulated: bool
 ) -> Sheet:
     legend: list[Artist] = [Patch(color=TASK_COLOURS[kind], label=_TASKS[kind]) for kind in KINDS]
     legend.append(key("the last A ends", color=INK, linestyle="--", linewidth=0.8))

@@ -6,6 +6,8 @@ from msgspec.structs import asdict, replace
 
 from bench.paths import KERNELS
 from bench.publish.article.bound import CitedRuns
+from bench.publish.disturbances import disturbances
+from bench.publish.verify.consistency import check_consistency
 from bench.publish.verify.counters import check_counters
 from bench.publish.verify.hashes import check_hashes
 from bench.publish.verify.stored_values import check_stored_values
@@ -29,21 +31,20 @@ def verify_evidence(run: SavedRun) -> Verification:
     hashes, hash_counts = check_hashes(run)
     work, counts_match, group_elements = check_work(run)
     checks = [hashes, check_timings(run), check_traces(run), check_graphs(run), work]
+    checks += [check_consistency(run), _check_completeness(run)]
     if carried.article_values:
         checks.append(check_stored_values(CitedRuns(run), carried.article_values))
     work.not_checked.append(
         "Outputs: they were checked when the run was made, and that is not repeated."
     )
-    if run.summary.unfinished:
-        work.not_checked.append(f"Cases that never finished: {listed(run.summary.unfinished)}.")
     if not (run.summary.cases or run.summary.timing_cases or run.summary.traces):
-        work.faults.append(f"{run.summary_path} has no finished case, so nothing was checked.")
+        work.faults.append(f"{run.summary_name} has no finished case, so nothing was checked.")
     if carried.passed is False:
-        work.faults.append(f"{run.summary_path} is the record of a verification that failed.")
+        work.faults.append(f"{run.summary_name} is the record of a verification that failed.")
     found = {"balanced_ragged_counts_match": counts_match, "ragged_group_elements": group_elements}
     for key, value in found.items():
         if None not in (stored := getattr(carried, key), value) and stored != value:
-            work.faults.append(f"{run.summary_path}: {key} is {stored}, not {value}.")
+            work.faults.append(f"{run.summary_name}: {key} is {stored}, not {value}.")
     if run.summary.environment.kernel_sha256 is None:
         work.not_checked.append(
             "Whether the kernels have changed: the summary has no hash of them."
@@ -61,6 +62,23 @@ def verify_evidence(run: SavedRun) -> Verification:
     return record
 
 
+def _check_completeness(run: SavedRun) -> Check:
+    """Finds no faults. It says what the conclusion must not pass over."""
+    check, summary = Check("completeness", run.name, warnings=disturbances(run)), run.summary
+    if summary.unfinished:
+        check.shortfalls.append(
+            f"The run '{run.name}' is unfinished: it lacks {listed(summary.unfinished, 3)}."
+        )
+    if run.folder is None or (summary.timing_cases and not summary.cases):
+        check.shortfalls.append(
+            f"Nothing was recomputed for '{run.name}', because its summary comes without the raw "
+            "files of a run."
+        )
+    if summary.emulated:
+        check.warnings.append("The run was emulated, so it has no timings.")
+    return check
+
+
 def _begun(run: SavedRun) -> Verification:
     summary = run.summary
     kernels = summary.environment.kernel_sha256
@@ -76,11 +94,13 @@ def verify_cited_runs(record: Verification, runs: CitedRuns) -> None:
     for name, (run, _) in runs.opened.items():
         if name is not None:
             cited = verify_evidence(run)
-            checks = cited.checks or []
             changed = ", with other kernels than today's" if cited.kernels_changed else ""
             scope = "its files" if run.summary.cases and run.folder else "its summary alone"
-            faults = [fault for check in checks for fault in check.faults]
-            record.add([Check("cited run", name, [f"{name}, from {scope}{changed}"], faults)])
+            check = Check("cited run", name, [f"{name}, from {scope}{changed}"])
+            check.faults += [f"In {name}: {fault}" for fault in cited.faults]
+            check.shortfalls += cited.shortfalls
+            check.warnings += [f"In {name}: {warning}" for warning in cited.warnings]
+            record.add([check])
 
 
 def _fused_resources(summary: Summary) -> FusedResources | None:

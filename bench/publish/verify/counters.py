@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from bench.profilers.counters.printed import UnreadableError
 from bench.profilers.counters.reading import explained, kernels_in
 from bench.publish.counter_view import job_title
+from bench.publish.disturbances import disturbances
 from bench.publish.verify.hashes import noting_fault
 from bench.records import counters
 from bench.records.counters import Job, Record, Replay
@@ -34,15 +35,17 @@ def check_counters(run: SavedRun, record: Record) -> list[Check]:
                     continue
                 with noting_fault(hashes):
                     if run.digest(path) != digest:
-                        hashes.faults.append(f"{run.path_of(path)} has changed since the job ran.")
+                        raise run.fault(path, "has changed since the job ran")
                     hashed += 1
-            with noting_fault(jobs):
-                faults += _differences(run, record, derived)
-                reread += len(job.kernels) * (counters.METRICS_FILE in job.sha256)
+            # Another tool's raw files may have any form, so they are only hashed.
+            if record.ncu:
+                with noting_fault(jobs):
+                    faults += _differences(run, derived)
+                    reread += len(job.kernels) * (counters.METRICS_FILE in job.sha256)
         elif job.kernels:
             absent["the jobs' raw files"] = None
         jobs.faults += [
-            f"{run.summary_path}, {job_title(record, number)}: {each}." for each in faults
+            f"{run.summary_name}, {job_title(record, number)}: {each}." for each in faults
         ]
 
     _conclude(run, record, jobs, reread)
@@ -60,10 +63,19 @@ def _conclude(run: SavedRun, record: Record, check: Check, reread: int) -> None:
             f"{counted(reread, 'launch', 'launches')} read again from the raw files"
         )
     if not any(job.kernels for job in record.jobs):
-        check.faults.append(f"{run.summary_path} has no profiled kernel, so nothing was checked.")
-    for status in (counters.UNFINISHED, counters.UNVERIFIED):
-        if titles := [job.title for job in record.jobs if job.status == status]:
-            check.not_checked.append(f"Jobs that are {status}: {listed(titles, 3)}.")
+        check.faults.append(f"{run.summary_name} has no profiled kernel, so nothing was checked.")
+    if titles := [job.title for job in record.jobs if job.status == counters.UNFINISHED]:
+        check.shortfalls.append(
+            f"The run '{run.name}' is unfinished: it lacks {listed(titles, 3)}."
+        )
+    if titles := [job.title for job in record.jobs if job.status == counters.UNVERIFIED]:
+        check.shortfalls.append(f"No output of {listed(titles, 3)} in '{run.name}' was checked.")
+    if unread := sum(len(job.kernels) for job in record.jobs) - reread:
+        check.shortfalls.append(
+            f"The counters of {counted(unread, 'launch', 'launches')} in '{run.name}' were not "
+            "read again, because the record comes without raw files that `profile` collected."
+        )
+    check.warnings += disturbances(run)
     check.not_checked.append("Outputs: only the job's own process could check them.")
 
 
@@ -72,11 +84,11 @@ def _inconsistencies(job: Job) -> Iterator[str]:
         yield f"it failed: {(job.reason or 'no reason is recorded').rstrip('.')}"
     if job.kernel_count not in (None, len(job.kernels)):
         yield f"it counts {job.kernel_count} kernels, but lists {len(job.kernels)}"
+    if job.status == counters.PASSED and job.correctness and job.correctness.finite is False:
+        yield "it passed, although its output is not finite"
 
 
-def _differences(run: SavedRun, record: Record, job: Job) -> Iterator[str]:
-    if record.ncu is None:  # another tool's files may have any form
-        return
+def _differences(run: SavedRun, job: Job) -> Iterator[str]:
     if job.kernels and not {counters.METRICS_FILE, counters.REPLAY_FILE} <= job.sha256.keys():
         yield "it does not list its raw files"
     elif job.kernels:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from bench.errors import CheckError, UsageError
+from bench.errors import UsageError
 from bench.publish.article.bound import CitedRuns
 from bench.publish.article.scan import Article
 from bench.publish.verify.hashes import noting_fault
@@ -16,7 +16,7 @@ from bench.records.provenance import (
     default_figure_folder,
     read_provenance,
 )
-from bench.records.saved_run import SavedRun, file_within
+from bench.records.saved_run import EvidenceError, SavedRun, file_within
 from bench.records.summary import SUMMARY_FILE
 from bench.records.verification import Check, Verification
 from bench.spelling import counted
@@ -45,7 +45,7 @@ def verify_figures(
         if source:
             _check_inputs(check, folder, drawn, source)
         elif is_stale:
-            check.faults.append(f"{folder} was drawn from another run, {drawn.run_id}.")
+            check.faults.append(f"{_named(folder)} was drawn from another run, {drawn.run_id}.")
         else:
             check.not_checked.append(f"{_named(folder)} shows another run, {drawn.run_id}.")
         if source or given or folder in shown:
@@ -70,9 +70,9 @@ def _named(folder: Path) -> str:
 def _check_pictures(check: Check, folder: Path, drawn: Provenance) -> int:
     verified = 0
     for name, digest in drawn.pictures.items():
-        with noting_fault(check):
+        with noting_fault(check, _named(folder)):
             if hash_file(file_within(folder, name)) != digest:
-                raise CheckError(f"{folder / name} has changed since it was drawn.")
+                raise EvidenceError(folder / name, name, "has changed since it was drawn")
             verified += 1
     check.verified.append(f"{counted(verified, 'file')} in {_named(folder)}, as drawn")
     return verified
@@ -88,4 +88,4 @@ def _check_inputs(check: Check, folder: Path, drawn: Provenance, run: SavedRun) 
         if run.folder or name == SUMMARY_FILE:
             with noting_fault(check):
                 if run.digest(name) != digest:
-                    raise CheckError(f"{folder} was drawn from another {run.path_of(name)}.")
+                    raise run.fault(name, f"has changed since {_named(folder)} was drawn from it")

@@ -3,22 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bench.errors import CheckError
 from bench.records import files
-from bench.records.saved_run import SavedRun
+from bench.records.saved_run import EvidenceError, SavedRun, portable_name
 from bench.records.summary import SUMMARY_FILE
 from bench.records.verification import Check, HashCounts
 from bench.spelling import counted, listed
 
 
 @contextmanager
-def noting_fault(check: Check, subject: str = "") -> Iterator[None]:
-    """One fault must not hide the others."""
+def noting_fault(check: Check, folder: str = "") -> Iterator[None]:
+    """One fault must not hide the others. `folder` is put before the name of a file."""
     try:
         yield
-    except CheckError as fault:
-        message = f"{subject}: {fault}." if subject else str(fault)
-        if message not in check.faults:
+    except EvidenceError as fault:
+        if (message := folder + fault.portable) not in check.faults:
             check.faults.append(message)
 
 
@@ -28,7 +26,7 @@ def check_hashes(run: SavedRun) -> tuple[Check, HashCounts | None]:
         check.not_checked.append("File hashes: a bare summary has no manifest.")
         return check, None
     if not (run.folder / files.MANIFEST_FILE).is_file():
-        check.faults.append(f"{run.folder / files.MANIFEST_FILE} is missing.")
+        check.faults.append(f"{files.MANIFEST_FILE} is missing.")
         return check, None
     # Arrays are large, and no figure rests on them, so a published run may go without.
     arrays = set(map(files.arrays_file, run.summary.cases))
@@ -41,12 +39,11 @@ def check_hashes(run: SavedRun) -> tuple[Check, HashCounts | None]:
     needed = set(_needed_files(run))
     if unlisted := sorted(needed - set(run.manifest)):
         cure = " If the run was killed, `run --resume` mends that." if run.manifest_lags else ""
-        check.faults.append(
-            f"{run.folder / files.MANIFEST_FILE} lacks {listed(unlisted, 3)}.{cure}"
-        )
+        check.faults.append(f"{files.MANIFEST_FILE} lacks {listed(unlisted, 3)}.{cure}")
     # Otherwise a summary could disown the files that contradict it.
     if disowned := sorted(set(run.manifest) - needed - arrays):
-        check.faults.append(f"{run.summary_path} does not account for {listed(disowned, 3)}.")
+        named = listed(map(portable_name, disowned), 3)
+        check.faults.append(f"{run.summary_name} does not account for {named}.")
     present = (path for part in files.CASE_FOLDERS for path in (run.folder / part).rglob("*"))
     names = {path.relative_to(run.folder).as_posix() for path in present if path.is_file()}
     if strays := sorted(names - needed - set(run.manifest)):

@@ -14,7 +14,7 @@ from bench.records.lives import Lives
 from bench.records.samples import Samples
 from bench.records.saved_run import SavedRun
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL, verdict
-from bench.records.summary import LIFE, METRICS, CaseTimings
+from bench.records.summary import EMPTY_SYNC, LIFE, METRICS, CaseTimings, Ratio
 from bench.records.verification import Check
 from bench.spelling import counted, listed
 
@@ -25,7 +25,7 @@ _RELATIVE_ERROR = 1e-12
 def check_timings(run: SavedRun) -> Check:
     check, summary = Check("timings", run.name), run.summary
     if summary.emulated and summary.timing_cases:
-        check.faults.append(f"{run.summary_path} has timings, which no emulated run can have.")
+        check.faults.append(f"{run.summary_name} has timings, which no emulated run can have.")
     recomputed, bare = [], []
     for case, timings in summary.timing_cases.items():
         faults = list(_inconsistencies(timings))
@@ -36,17 +36,17 @@ def check_timings(run: SavedRun) -> Check:
                 recomputed.append(timings)
         else:
             bare.append(case)
-        check.faults += [f"{run.summary_path}, {case}: {fault}." for fault in faults]
+        check.faults += [f"{run.summary_name}, {case}: {fault}." for fault in faults]
     if summary.chain_fits != fit_chains(summary):
         check.faults.append(
-            f"{run.summary_path}: the chains' fits do not follow from their timings."
+            f"{run.summary_name}: the chains' fits do not follow from their timings."
         )
     elif summary.chain_fits:
         check.verified.append(f"{counted(len(summary.chain_fits), 'fit')} made again")
     records = sum(timings.samples for timings in summary.timing_cases.values())
     if summary.saved_validation.timing_records not in (0, records):
         check.faults.append(
-            f"{run.summary_path} counts {summary.saved_validation.timing_records:,} timing "
+            f"{run.summary_name} counts {summary.saved_validation.timing_records:,} timing "
             f"records, but its cases have {records:,}."
         )
     if recomputed:
@@ -61,6 +61,8 @@ def check_timings(run: SavedRun) -> Check:
         check.verified.append(f"{counted(len(bare), 'case')} consistent within the summary")
         which = f" for {listed(bare, 3)}" if recomputed else ""
         check.not_checked.append(f"Percentiles and ratios: there are no raw samples{which}.")
+    if any(timings.setup for timings in recomputed):
+        check.not_checked.append("Set-up times: each is one reading, with no raw samples.")
     return check
 
 
@@ -92,6 +94,10 @@ def _differences(timings: CaseTimings, samples: Samples) -> Iterator[str]:
         yield "the positions in a round of the samples are not 0, 1, 2 and so on"
     for name, stored in timings.timing_variants.items():
         found = samples.spreads_of(name)
+        lacks_some = name != EMPTY_SYNC and np.isnan(samples.of(name, "gated_us")).any()
+        if lacks_some != (name in timings.missing_samples):
+            where = "samples" if lacks_some else "summary"
+            yield f"only by the {where} does {name} lack gated_us in some rounds"
         for metric in stored | found:
             yield from _compared(f"{name} {metric}", stored.get(metric), found.get(metric))
     for metric in METRICS:
@@ -118,24 +124,34 @@ def _compared(what: str, stored: Struct | None, found: Struct | None) -> Iterato
         yield f"{what} {'; '.join(differences)} as in the samples"
 
 
+def _is_coherent(ratio: Ratio, rounds: int) -> bool:
+    if ratio.low is None or ratio.high is None:
+        return ratio.low == ratio.high and ratio.verdict in (None, "undecided")
+    return (
+        rounds >= MIN_ROUNDS_FOR_INTERVAL
+        and ratio.low <= ratio.median <= ratio.high
+        and ratio.verdict in (None, verdict(ratio.low, ratio.high))
+    )
+
+
 def _inconsistencies(timings: CaseTimings) -> Iterator[str]:
     variants = timings.timing_variants
     if timings.samples != timings.round_count * len(variants):
         yield f"{timings.samples:,} samples are not one a round for each of {len(variants)} names"
+    for name, metrics in variants.items():
+        enqueue, batch = metrics.get("host_enqueue_us"), metrics.get("host_batch_us")
+        if enqueue and batch and enqueue.median > batch.median:
+            yield f"{name} completes a batch in less time than it takes to submit it"
+    for stage, times in timings.life.items():
+        if not times.p10 <= times.median <= times.p90:
+            yield f"{LIFE} {stage} has p10, median and p90 out of order"
     for metric in dict.fromkeys([*METRICS, *(key for each in variants.values() for key in each)]):
         spreads = {name: metrics[metric] for name, metrics in variants.items() if metric in metrics}
         for name, spread in (spreads | timings.ratios(metric)).items():
             if not spread.p10 <= spread.median <= spread.p90:
                 yield f"{name} {metric} has p10, median and p90 out of order"
         for pair, ratio in timings.ratios(metric).items():
-            if (
-                ratio.low
-                and ratio.high
-                and not (
-                    ratio.low <= ratio.median <= ratio.high
-                    and ratio.verdict in (None, verdict(ratio.low, ratio.high))
-                )
-            ):
+            if not _is_coherent(ratio, timings.round_count):
                 yield f"{pair} {metric} has a median, interval and verdict that disagree"
             above, below = (spreads.get(name) for name in pair.split("/"))
             if above is None or below is None:

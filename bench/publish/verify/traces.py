@@ -1,5 +1,6 @@
 """Coverage, ordering and counts of traces, from their files or else within the summary."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,22 +25,29 @@ def check_traces(run: SavedRun) -> Check:
     check, summary = Check("traces", run.name), run.summary
     replayed = []
     for record in summary.traces:
-        subject = f"{run.summary_path}, trace {record.case}/{record.file}"
+        subject = f"{run.summary_name}, trace {record.case}/{record.file}"
         check.faults += [f"{subject}: {fault}." for fault in _inconsistencies(summary, record)]
         if record.saved and run.has_evidence(record.case):
-            path = run.path_of(trace_file(record.case, record.file))
             with noting_fault(check):
                 trace = run.trace(record)
-                with noting_fault(check, str(path)):
+                try:
                     _replay(summary, record, trace)
                     replayed.append(record)
+                except CheckError as fault:
+                    check.faults.append(f"{trace_file(record.case, record.file)}: {fault}.")
+    listings = Counter((record.case, record.file) for record in summary.traces)
+    check.faults += [
+        f"{run.summary_name} lists the trace {case}/{file} {count:,} times."
+        for (case, file), count in listings.items()
+        if count > 1
+    ]
     counted_checks = summary.saved_validation.trace_checks
     # A variant that failed later had its earlier traces counted, but not kept.
     if counted_checks not in (0, len(summary.traces)) and not any(
         case.failed for case in summary.cases.values()
     ):
         check.faults.append(
-            f"{run.summary_path} counts {counted_checks:,} traces, "
+            f"{run.summary_name} counts {counted_checks:,} traces, "
             f"but lists {len(summary.traces):,}."
         )
     if replayed:
@@ -93,3 +101,15 @@ def _inconsistencies(summary: Summary, record: TraceRecord) -> Iterator[str]:
         yield "its counts of early tasks are impossible"
     if summary.emulated and record.span_us is not None:
         yield "it has a duration, which no emulated trace can have"
+    if min(record.span_us or 0, record.repeated_a, record.repeated_b) < 0:
+        yield "its duration or a count of repeats is negative"
+    if (record.repeated_a or record.repeated_b) and _ordering(record) is not Ordering.REPEATABLE:
+        yield f"it repeats tasks, which {record.variant} may not"
+    if len(record.observed_sms) > (sms := summary.environment.sms or len(record.observed_sms)):
+        yield f"it ran on {len(record.observed_sms):,} SMs, but the GPU has {sms:,}"
+    if case := summary.cases.get(record.case):
+        if record.variant not in case.passed:
+            yield f"{record.variant} is not among the variants that passed"
+        if summary.settings.traces == ("none" if record.saved else "all"):
+            saved = "saved" if record.saved else "not saved"
+            yield f"it is {saved}, although the run had --traces {summary.settings.traces}"

@@ -26,6 +26,13 @@ def verification_blocks(record: Verification) -> Iterator[Block]:
         )
 
 
+def conclusion_note(record: Verification) -> Note:
+    if not record.passed:
+        return Note(record.conclusion or "", "fault")
+    is_clear = record.verified and not record.warnings
+    return Note(record.conclusion or "", "strong" if is_clear else "warning")
+
+
 def unbound_blocks(record: Verification) -> Iterator[Block]:
     if record.unbound_values:
         yield Heading("Not bound, and so not checked", level=4)

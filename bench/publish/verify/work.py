@@ -33,7 +33,7 @@ def check_graphs(run: SavedRun) -> Check:
                 counted_again += 1
                 if found != nodes:
                     has = counted(found, "node")
-                    check.faults.append(f"{run.path_of(name)} has {has}; the summary says {nodes}.")
+                    check.faults.append(f"{name} has {has}; the summary says {nodes}.")
     if counted_again:
         check.verified.append(f"nodes counted in {counted(counted_again, 'graph')}")
     if bare:
@@ -53,8 +53,12 @@ def check_work(run: SavedRun) -> tuple[Check, bool | None, int | None]:
         ]
         if record.unverified:
             check.not_checked.append(f"The graph of {listed(record.unverified)}: it is unverified.")
+            check.shortfalls.append(
+                f"No output of {listed(record.unverified)} in '{run.name}' was checked, so the "
+                "graph that was timed may not do the work."
+            )
         faults += (f"{variant} failed its checks: {why}" for variant, why in record.failed.items())
-        check.faults += [f"{run.summary_path}, {name}: {fault}." for fault in faults]
+        check.faults += [f"{run.summary_name}, {name}: {fault}." for fault in faults]
     if summary.cases:
         check.verified.append(f"the sizes of {counted(len(summary.cases), 'case')} add up")
 
@@ -66,7 +70,7 @@ def check_work(run: SavedRun) -> tuple[Check, bool | None, int | None]:
         matches.append(len(sizes[0] | sizes[1]) == 1)
         if not matches[-1]:
             check.faults.append(
-                f"{run.summary_path}: {ragged.name} and {balanced} are unequal work."
+                f"{run.summary_name}: {ragged.name} and {balanced} are unequal work."
             )
         groups |= _group_elements(summary, ragged)
     if matches:
@@ -79,7 +83,7 @@ def check_work(run: SavedRun) -> tuple[Check, bool | None, int | None]:
             "neither their sizes nor their traces."
         )
     if len(groups) > 1:
-        check.faults.append(f"{run.summary_path}: the ragged groups of eight rows differ in size.")
+        check.faults.append(f"{run.summary_name}: the ragged groups of eight rows differ in size.")
     return check, all(matches) if matches else None, groups.pop() if len(groups) == 1 else None
 
 
@@ -102,6 +106,8 @@ def _size_faults(name: str, record: CaseRecord) -> Iterator[str]:
     named = case_from_name(name)
     if named and (named.rows, named.bytes_moved) != (record.rows, record.bytes_moved):
         yield "its size is not the one in its name"
+    if named and (named.family, named.dtype) != (record.family, record.dtype):
+        yield "its family or type is not the one in its name"
 
 
 def _chain_faults(name: str, record: CaseRecord, nodes: dict[str, int]) -> Iterator[str]:

@@ -1,0 +1,185 @@
+"""Statements of a summary that cannot both be true. No raw file is needed to find them."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from msgspec.structs import asdict, astuple
+
+from bench.plan import MODES
+from bench.publish.requested import was_requested
+from bench.records.saved_run import SavedRun
+from bench.records.summary import (
+    AA_CONTROL,
+    COPY_FLOOR,
+    EMPTY_SYNC,
+    METRICS,
+    CaseRecord,
+    CaseTimings,
+    Settings,
+    Summary,
+)
+from bench.records.verification import Check
+from bench.spelling import counted, listed
+from bench.workloads.variants import BY_NAME
+
+
+def check_consistency(run: SavedRun) -> Check:
+    check, summary = Check("consistency", run.name), run.summary
+    check.faults += [f"{run.summary_name}: {fault}." for fault in _of_run(summary)]
+    cases = summary.cases | summary.timing_cases
+    for case in cases:
+        check.faults += [
+            f"{run.summary_name}, {case}: {fault}." for fault in _of_case(summary, case)
+        ]
+    if cases:
+        check.verified.append(
+            f"settings, outcomes and counts agree in {counted(len(cases), 'case')}"
+        )
+    return check
+
+
+def _of_run(summary: Summary) -> Iterator[str]:
+    settings = summary.settings
+    if unasked := [case for case in summary.cases if case not in settings.cases]:
+        yield f"its settings do not ask for {listed(unasked, 3)}"
+    # The study's record lists no cases at all.
+    if summary.cases or settings.cases:
+        traced = (trace.case for trace in summary.traces)
+        with_results = dict.fromkeys([*summary.timing_cases, *summary.graph_nodes, *traced])
+        if unlisted := [case for case in with_results if case not in summary.cases]:
+            yield f"it has results of {listed(unlisted, 3)}, but does not list them as finished"
+    if settings.cold and settings.batch not in (None, 1):
+        yield f"a cold run times single calls, but its settings give a batch of {settings.batch:,}"
+    for key, count in asdict(summary.saved_validation).items():
+        if count < 0:
+            yield f"its count of {key} is negative"
+
+
+def _of_case(summary: Summary, case: str) -> Iterator[str]:
+    record, timings = summary.cases.get(case), summary.timing_cases.get(case)
+    if record:
+        yield from _outcomes(record)
+        if record.family != "user":
+            yield from _selection(summary.settings, record)
+        ran = {*record.passed, *record.assurances}
+        yield from _mismatch(ran, set(summary.graph_nodes.get(case, {})), "a node count")
+        if not summary.emulated:
+            yield from _mismatch(ran, set(timings.variants if timings else ()), "timings")
+    if timings:
+        yield from _rounds(summary.settings, timings)
+        yield from _batches(summary.settings, timings)
+        yield from _names(timings)
+        if case in summary.graph_nodes and not record:
+            yield from _mismatch(set(summary.graph_nodes[case]), set(timings.variants), "timings")
+    if record and timings:
+        yield from _claims(record, timings)
+
+
+def _outcomes(record: CaseRecord) -> Iterator[str]:
+    for variant, share in record.passed.items():
+        if not 0 <= share <= 1:
+            yield f"{variant} passed with an error of {share:g} times the tolerance"
+    outcomes = {
+        "passed": set(record.passed),
+        "skipped": set(record.skipped),
+        "failed": set(record.failed),
+        "unverified": set(record.unverified),
+    }
+    for first, second in combinations(outcomes, 2):
+        if both := outcomes[first] & outcomes[second]:
+            yield f"it lists {listed(sorted(both))} as both {first} and {second}"
+    for name, assurance in record.assurances.items():
+        if assurance.verified and not (assurance.checked and name in record.passed):
+            yield f"{name} is called verified, but passed no check"
+    if record.family == "user" and (bare := set(record.passed) - set(record.assurances)):
+        yield f"it does not say what was checked of {listed(sorted(bare))}"
+
+
+def _selection(settings: Settings, record: CaseRecord) -> Iterator[str]:
+    """A variant that this release does not know is let be, as another release may have it."""
+    with_outcome = record.passed | record.skipped | record.failed
+    for name, variant in BY_NAME.items():
+        # A chain moves no bytes, so it has no copy.
+        belongs = variant.family in (record.family, "floor") and not (
+            record.chain and name == COPY_FLOOR
+        )
+        if name in with_outcome and not belongs:
+            yield f"{name} is no variant of the {record.family} family"
+        elif name in with_outcome and not was_requested(name, settings):
+            yield f"{name} has an outcome, but the settings leave it out"
+        elif belongs and name in settings.variants and name not in with_outcome:
+            yield f"the settings ask for {name}, but it neither passed, failed nor was skipped"
+
+
+def _mismatch(ran: set[str], present: set[str], what: str) -> Iterator[str]:
+    if extra := present - ran:
+        yield f"it has {what} for {listed(sorted(extra))}, which it does not list as run and passed"
+    if absent := ran - present:
+        yield f"it lacks {what} for {listed(sorted(absent))}, which it lists as run"
+
+
+def _rounds(settings: Settings, timings: CaseTimings) -> Iterator[str]:
+    rounds = timings.round_count
+    if settings.rounds not in (None, rounds):
+        yield f"the settings fix {settings.rounds:,} rounds, but it has {rounds:,}"
+    if timings.stopped_by and (timings.stopped_by == "rounds") != bool(settings.rounds):
+        fixed = "fix" if settings.rounds else "do not fix"
+        yield f"it was stopped by {timings.stopped_by}, but the settings {fixed} the rounds"
+    last = max((at for flagged in timings.throttled_rounds.values() for at in flagged), default=-1)
+    if last >= rounds:
+        yield f"round {last:,} was throttled, but its {rounds:,} rounds are numbered from 0"
+    # At least half of the single calls took their median or longer.
+    singles = (timings.median(name, "host_single_us") or 0 for name in timings.timing_variants)
+    if timings.sampling_ms is not None and timings.sampling_ms * 1000 < sum(singles) * rounds / 2:
+        yield f"its rounds took {timings.sampling_ms:g} ms, which is less than the calls in them"
+
+
+def _batches(settings: Settings, timings: CaseTimings) -> Iterator[str]:
+    for variant, sizes in timings.batches.items():
+        if min(sizes.plain, sizes.gated) < 1 or not 0 <= (sizes.gated_stream or 0) <= sizes.gated:
+            yield f"the batch sizes of {variant} are impossible"
+    if fixed := 1 if settings.cold else settings.batch:
+        batches = timings.batches.items()
+        if others := [name for name, each in batches if each.plain != fixed or each.gated > fixed]:
+            setting = "--cold" if settings.cold else "--batch"
+            yield f"{setting} fixes a batch of {fixed:,}, unlike the batches of {listed(others)}"
+
+
+def _names(timings: CaseTimings) -> Iterator[str]:
+    """Whatever is said of a variant or of one of its modes needs its timings, and the reverse."""
+    timed = timings.timing_variants
+    variants = {name.rpartition("_")[0] for name in timed if name not in (EMPTY_SYNC, AA_CONTROL)}
+    mentioned = [
+        *(
+            f"{each}_{mode}"
+            for each in [*variants, *timings.batches, *timings.setup]
+            for mode in MODES
+        ),
+        *timings.missing_samples,
+        *([timings.control.name, AA_CONTROL] if timings.control else []),
+    ]
+    if absent := sorted(set(mentioned) - set(timed)):
+        yield f"it lacks the timings of {listed(absent)}"
+    if AA_CONTROL in timed and not timings.control:
+        yield f"it has timings of {AA_CONTROL}, but not their ratios"
+    # The study's record has no gated_us at all, so only what some have is expected of the others.
+    expected = [metric for metric in METRICS if any(metric in each for each in timed.values())]
+    for name, metrics in timed.items():
+        excused = ["gated_us"] if name in timings.missing_samples else []
+        if name != EMPTY_SYNC and (gaps := [m for m in expected if m not in [*metrics, *excused]]):
+            yield f"{name} lacks {listed(gaps)}, and no reason is given"
+    for variant, setup in timings.setup.items():
+        if min(astuple(setup)) < 0:
+            yield f"a set-up time of {variant} is negative"
+
+
+def _claims(record: CaseRecord, timings: CaseTimings) -> Iterator[str]:
+    if both := set(record.skipped) & {*timings.variants, *timings.timing_variants}:
+        yield f"it lists {listed(sorted(both))} as both timed and skipped"
+    if timings.life and not record.chain:
+        yield "it has the life of a graph, which only a chain has"
+    for metric in METRICS if record.unverified else ():
+        for pair, ratio in timings.ratios(metric).items():
+            variants = {name.rpartition("_")[0] for name in pair.split("/") if name != AA_CONTROL}
+            if ratio.verdict and not variants.isdisjoint(record.unverified):
+                yield f"{pair} {metric} has a verdict, although its graph is unverified"

@@ -1,0 +1,149 @@
+"""`diff` as a gate, on whole runs whose times come from the stand-in driver."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import flat
+from standin import Script
+
+import bench
+from bench.errors import DeviceFaultError
+
+CASE = "row-2-128-balanced"
+
+
+@pytest.fixture
+def record(scripted_cli):
+    def recorded(out, *options, rounds=9, case=CASE, variant="fused", **script):
+        chosen = ("--case", case, "--variant", variant, "--rounds", rounds, "--out", out)
+        scripted_cli(Script(**{"noise": 0.01} | script), "run", *chosen, *options)
+
+    return recorded
+
+
+@pytest.fixture
+def diff(cli):
+    """The exit code, the JSON, and the conclusion with which the Markdown begins."""
+
+    def compared(*arguments):
+        outcome, page = cli("diff", *arguments, "--json"), cli("diff", *arguments, "--markdown")
+        found = json.loads(outcome.out)
+        assert page.code == cli("diff", *arguments).code == outcome.code == 1 - found["passed"]
+        return outcome.code, found, flat(page.out.partition("|")[0])
+
+    return compared
+
+
+def verdicts(changes, metric=None):
+    return {each["verdict"] for each in changes if metric in (None, each["metric"])}
+
+
+def test_noise_alone_passes(record, diff):
+    for rounds in (21, 5, 1):
+        record(f"old{rounds}", rounds=rounds, noise=0.02)
+        record(f"new{rounds}", rounds=rounds, noise=0.03, drift=0.02)
+        code, _, conclusion = diff(f"old{rounds}", f"new{rounds}")
+        assert (code, "no verdict" in conclusion) == (0, rounds < 6)
+
+
+@pytest.mark.parametrize(("kernel_ns", "call"), [(3000, "slower"), (500_000, "same")])
+def test_dearer_launches_fail_and_are_laid_to_the_host(record, diff, kernel_ns, call):
+    kernels = dict.fromkeys(("fused", "copy", "empty"), kernel_ns)
+    record("old", kernel_ns=kernels)
+    record("new", kernel_ns=kernels, launch_ns=20_000, graph_launch_ns=20_000)
+    code, found, conclusion = diff("old", "new")
+    assert (code, found["regressions"], verdicts(found["changes"])) == (1, 6, {"same"})
+    assert verdicts(found["host_changes"], "host_single_us") == {call}
+    assert verdicts(found["host_changes"], "host_enqueue_us") == {"slower"}
+    assert "host's cost rose, and the GPU's time did not" in conclusion
+
+
+@pytest.mark.parametrize("rounds", [5, 9])
+def test_a_tenfold_slower_kernel_fails_and_is_not_laid_to_the_host(record, diff, rounds):
+    record("old")
+    record("new", rounds=rounds, kernel_ns={"fused": 30_000})
+    code, found, conclusion = diff("old", "new")
+    assert (code, found["suspects" if rounds < 6 else "regressions"]) == (1, 2)
+    assert "GPU's time rose. No rise" in conclusion
+
+
+def test_a_stalled_host_is_never_laid_to_the_kernels(record, diff):
+    record("old")
+    record("new", launch_ns=9000, stall_ns=300e6)
+    code, found, conclusion = diff("old", "new")
+    assert [each["variants"] for each in found["host_only"]] == [
+        ["fused_stream", "copy_stream", "empty_stream"]
+    ]
+    assert {(each["metric"], each["verdict"]) for each in found["changes"]} == {
+        ("gated_us", "same")
+    }
+    assert (code, "host's cost rose" in conclusion) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("order", "not_compared"), [((CASE, "chain-2-0-line"), 4), (("chain-2-0-line", CASE), 10)]
+)
+def test_a_run_that_died_fails(record, diff, monkeypatch, order, not_compared):
+    def die(*_):
+        raise DeviceFaultError("The GPU fell off the bus.")
+
+    options = ("--case", order[1], "--variant", "native")
+    record("old", *options, case=order[0])
+    monkeypatch.setattr("bench.measure.suite.run_chain", die)
+    record("new", *options, case=order[0])
+    code, found, conclusion = diff("old", "new")
+    assert (code, found["not_compared"], found["regressions"]) == (1, not_compared, 0)
+    assert "chain-2-0-line" in found["unfinished"]
+    assert conclusion.startswith("**The new run is unfinished")
+
+
+def test_variants_that_were_not_asked_for_are_counted(record, diff):
+    record("old", "--variant", "staged")
+    record("new")
+    code, found, conclusion = diff("old", "new")
+    assert (code, found["not_compared"], found["old_timings"], found["lost"]) == (0, 2, 8, [])
+    assert "2 of the old run's 8 timings were not compared" in conclusion
+
+
+def test_another_input_file_or_seed_is_a_changed_input(record, diff, tmp_path):
+    (tmp_path / "own.toml").write_text(f'[[case]]\nname = "{CASE}"\ninput = "x.npy"')
+    for out, value, seed in (("zeros", 0, 0), ("ones", 1, 0), ("ones-seeded", 1, 1)):
+        np.save(tmp_path / "x.npy", np.full((2, 128), value, np.float32))
+        record(out, "--seed", seed, case="own.toml")
+    record("generated")
+    record("seeded", "--seed", 1)
+    for old, new, is_changed in (
+        ("zeros", "ones", True),
+        ("generated", "seeded", True),
+        ("generated", "ones", True),
+        ("ones", "ones-seeded", False),
+    ):
+        _, found, conclusion = diff(old, new)
+        assert found["changed_inputs"] == is_changed * [CASE]
+        assert ("input changed" in conclusion) == is_changed
+
+
+def test_callables_are_matched_by_name_in_any_order(toy, diff):
+    x = toy.asarray(np.arange(8, dtype=np.float32))
+    one, two, three = (lambda: x + 0), (lambda: x + 0 + 0), (lambda: x + 0 + 0 + 0)
+    bench.compare({"a": one, "b": two, "c": three}, rounds=6).save("old")
+    bench.compare({"b": two, "a": one}, rounds=6).save("reordered")
+    bench.compare({"b": three, "a": one}, rounds=6).save("slower")
+    code, found, _ = diff("old", "reordered")
+    assert (code, len(found["changes"]), verdicts(found["changes"])) == (0, 6, {"same"})
+    assert (found["not_compared"], found["changed_inputs"]) == (3, [])
+    code, found, _ = diff("old", "slower")
+    slower = {each["variant"] for each in found["changes"] if each["verdict"] == "slower"}
+    assert (code, slower) == (1, {"b_stream", "b_native", "b_graph"})
+    assert {"what": "nodes of b on b", "old": "2", "new": "3"} in found["environment"]
+
+
+def test_a_callable_that_is_no_longer_verified_fails(toy, diff):
+    x = toy.asarray(np.arange(8, dtype=np.float32))
+    bench.compare({"step": lambda: x + 1}, rounds=6).save("verified")
+    bench.compare({"step": lambda: (x + 1, None)[1]}, rounds=6).save("unverified")
+    code, found, _ = diff("verified", "unverified")
+    assert (code, len(found["lost"])) == (1, 1)
+    code, _, conclusion = diff("unverified", "unverified")
+    assert (code, "step is unverified" in conclusion) == (0, True)
