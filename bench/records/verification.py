@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from bench.records.summary import Summary
-from bench.spelling import counted
 
 Statistic = Literal["p10", "median", "p90"]
 
@@ -104,7 +103,8 @@ class Verification(Summary, kw_only=True):
         self.passed = not self.faults
         self.verified = self.passed and not self.shortfalls
         if self.faults:
-            failure = f"Verification failed, with {counted(len(self.faults), 'fault')}."
+            count = len(self.faults)
+            failure = f"Verification failed, with {count:,} fault{'s' if count > 1 else ''}."
             outcome = [failure, *self.shortfalls]
         elif self.shortfalls:
             outcome = [*self.shortfalls, "No fault was found in what could be checked."]
