@@ -9,6 +9,9 @@ from pytest import approx  # noqa: PT013
 from bench.paths import RESULTS
 from bench.publish.diff import judge
 from bench.records import statistics
+from bench.records.samples import Samples
+from bench.records.saved_run import SavedRun
+from bench.records.summary import encode_json
 
 CASE = "dag-128-0-ragged"
 H100 = RESULTS / "h100"
@@ -204,6 +207,23 @@ def test_a_variant_is_lost_only_if_it_was_asked_for(cli, changed, variant, setti
     outcome = cli("diff", H100, changed(change), "--json")
     found = json.loads(outcome.out)
     assert (outcome.code, len(found["lost"]), found["not_compared"]) == (code, code, 2)
+
+
+@pytest.mark.parametrize("rounds", [1, 3, 5, None])
+def test_two_parts_of_one_real_run_differ_by_noise_alone(cli, tmp_path, rounds):
+    """None stands for half of each case's rounds."""
+    whole = SavedRun(H100)
+    for part in (0, 1):
+        summary = SavedRun(H100).summary
+        (tmp_path / f"{part}/samples").mkdir(parents=True)
+        for case, timings in summary.timing_cases.items():
+            samples, timings.rounds = whole.samples(case), rounds or timings.rounds // 2
+            kept = slice(part * timings.rounds, (part + 1) * timings.rounds)
+            samples = Samples(samples.names, samples.positions[kept], samples.microseconds[kept])
+            timings.timing_variants = {name: samples.spreads_of(name) for name in samples.names}
+            (tmp_path / f"{part}/samples/{case}.csv").write_bytes(samples.to_csv())
+        (tmp_path / f"{part}/summary.json").write_bytes(encode_json(summary))
+    assert cli("diff", "0", "1").code == 0
 
 
 def test_an_edited_summary_gets_no_all_clear(cli, tmp_path):

@@ -25,6 +25,7 @@ from bench.spelling import listed
 _SUSPECT_FACTOR = 1.5
 # From this many rounds on, two runs whose samples lie wholly apart seldom do so by chance.
 _MIN_ROUNDS_FOR_RANGE = 3
+_EMPTY_FLOOR = "empty"
 
 
 def compare_runs(
@@ -109,12 +110,20 @@ def _compare_case(diff: Diff, old: TimedCase, new: TimedCase) -> None:
                 (host_only if of_host else unmatched)[name] = reason
             else:
                 metric = diff_matching.gpu_metric(old, new)
-                diff.changes.append(_change(old, new, name, metric, diff.threshold))
+                diff.changes.append(
+                    _change(old, new, name, metric, _gpu_threshold(diff, new, name))
+                )
     if diff.metric in (None, GATED):
         lost |= _lost_gpu_times(old, new)
     diff.lost += _by_reason(new.case, lost)
     diff.unmatched += _by_reason(new.case, unmatched)
     diff.host_only += _by_reason(new.case, host_only)
+
+
+def _gpu_threshold(diff: Diff, case: TimedCase, name: str) -> float:
+    """The empty kernel is all launch. Within one run on an H100 its time has drifted by 8%."""
+    is_empty = variant_of(name) == _EMPTY_FLOOR and not case.is_users
+    return max(diff.threshold, diff.host_threshold or 0) if is_empty else diff.threshold
 
 
 def _why_lost(old: TimedCase, new: TimedCase, name: str) -> str | None:
@@ -140,11 +149,16 @@ def _lost_gpu_times(old: TimedCase, new: TimedCase) -> dict[str, str]:
 def _host_changes(old: TimedCase, new: TimedCase, name: str, threshold: float) -> list[Change]:
     """A long kernel hides a dearer launch within a call, so the launch is judged alone too."""
     thresholds = {CALL: threshold, LAUNCH: LAUNCH_THRESHOLD_FACTOR * threshold}
-    return [
-        _change(old, new, name, metric, own_threshold)
+    changes = {
+        metric: _change(old, new, name, metric, own_threshold)
         for metric, own_threshold in thresholds.items()
         if not diff_matching.why_absent(old, new, name, metric)
-    ]
+    }
+    # One interruption of the host makes a single call several times slower. The other two metrics
+    # are means over a batch, and between them they catch a real slowdown.
+    if CALL in changes and new.sample_count(name, CALL) == 1:
+        changes[CALL].suspect = False
+    return list(changes.values())
 
 
 def _change(old: TimedCase, new: TimedCase, name: str, metric: str, threshold: float) -> Change:

@@ -110,7 +110,7 @@ def _all_clear(diff: Diff) -> Note:
 
 
 def _tally_cells(changes: Sequence[Change]) -> Iterator[str]:
-    yield f"{changes[0].threshold * 100:g}%"
+    yield f"{min(change.threshold for change in changes) * 100:g}%"
     counts = Counter(change.verdict for change in changes)
     yield from (f"{counts[verdict]:,}" for verdict in ("slower", "faster", "same", "undecided"))
     for mode in ("graph", "stream"):

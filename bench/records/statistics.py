@@ -1,5 +1,7 @@
 """Percentiles, paired ratios, their intervals and their verdicts."""
 
+from functools import cache
+
 import numpy as np
 from scipy.special import bdtr, ndtri
 
@@ -39,10 +41,14 @@ def median_interval(samples: Array) -> tuple[float, float]:
     would cover too little (92% for 21 samples). The count of samples below the true median is
     binomial, so nothing is drawn, and the same samples give the same interval.
     """
-    ordered, count = np.sort(samples), len(samples)
+    ordered, rank = np.sort(samples), _interval_rank(len(samples))
+    return float(ordered[rank]), float(ordered[-1 - rank])
+
+
+@cache
+def _interval_rank(count: int) -> int:
     coverage = 1 - 2 * bdtr(np.arange(1, count // 2), count, 0.5)
-    rank = np.count_nonzero(coverage >= CONFIDENCE)
-    return float(ordered[rank]), float(ordered[count - 1 - rank])
+    return int(np.count_nonzero(coverage >= CONFIDENCE))
 
 
 def interval_from_percentiles(spread: Percentiles, count: int) -> tuple[float, float]:
