@@ -4,19 +4,18 @@ Python imports this file at start-up when its folder is on PYTHONPATH.
 """
 
 import ast
-import sys
 from functools import cache
 
 import numpy as np
 from gpu_pass import pass_command
 
 from bench import user_code
-from bench.devices import selection
+from bench.devices import peers, selection
 from bench.paths import CASES
 from bench.workloads import case_files
 
 # The real libraries do not run on the stand-in, so their variants are skipped.
-sys.modules["torch"] = sys.modules["triton"] = None
+peers.softmax_callable = lambda *_: peers._import("no_such_package")
 pass_command._GPU_PACKAGES = set(pass_command._GPU_PACKAGES) - {"torch", "triton"}
 
 
