@@ -44,13 +44,13 @@ FORMS = [
     (f"(`{{}}ms`){QUEUE}", "1.03", "0.96"),
     (f"<b>{{}}</b>{QUEUE} ns", "1,027,870", "957,569"),
     (f"${{}}\\,\\mu s${QUEUE}", "1027.87", "957.57"),
-    (f"from {{}}{QUEUE} to 1.5 ms", "1.03", "0.96"),
+    (f"{{}}{QUEUE} ms, from 1 to 2 GHz", "1.03", "0.96"),
     (f"| case | time (ms) |\n|---|--:|\n| a \\| b | {{}}{QUEUE} |", "1.03", "0.96"),
     (f"ms | µs\n---|---\n7 | {{}}{QUEUE}", "1,027.87", "957.57"),
     (f"| case | a |\n|-|-|\n| time (ms) | {{}}{QUEUE} |", "1.03", "0.96"),
     (f"| case | t/ms |\n|-|-|\n| a | {{}}{QUEUE} |", "1.03", "0.96"),
     (f"| GPU(s) | kernel(s) time |\n|-|-|\n| a | {{}}{QUEUE} |", "1,027.87", "957.57"),
-    (f"| case | gain (95 % CI) |\n|-|-|\n| a | {{}}{GAIN} |", "1.29", "1.77"),
+    (f"| case | speed-up (95 % CI) |\n|-|-|\n| a | {{}}{GAIN} |", "1.29", "1.77"),
     (f"<table><tr><th>µs<th>ms\n<tr><td>7</td><td>{{}}{QUEUE}</td></table>", "1.03", "0.96"),
     (f"{{}}{QUEUE} ± 0.01 ms", "1.03", "0.96"),
     (f"{{}} ± 0.01 ms{QUEUE}", "1.03", "0.96"),
@@ -63,8 +63,7 @@ FORMS = [
     (f"[{{}} ms](https://example.org/run-12){QUEUE}", "1.03", "0.96"),
     (f"{{}} ms[3]<sup>2</sup>{QUEUE}", "1.03", "0.96"),
     (f"{{}}x[^1]{GAIN}", "1.29", "1.77"),
-    (f"{{}}{GAIN}, 29% more", "1.29", "1.77"),
-    (f"{{}}{QUEUE} or 1.03 ms", "1,027.87", "957.57"),
+    (f"{{}}e3{QUEUE} µs", "1.03", "0.96"),
     (f"a `span\nacross` lines {{}}x{GAIN} `faster`", "1.29", "1.77"),
     (f"{{}}{GAIN}\N{MULTIPLICATION SIGN}", "1,29", "1,77"),
     (f"{{}}%{GAIN}", "129", "177"),
@@ -112,14 +111,15 @@ def test_a_mismatch_gives_line_printed_and_right_value(check, tmp_path, end):
         ("1<!\u2013 dag-128-0-ragged dag_graph host_single_us \u2013>", "in hyphens"),
         ("1<!-- dag-128-0-ragged dag_graph host_single_us", "in hyphens"),
         (f"about a millisecond{QUEUE}", "No number stands right before"),
-        (f"1.03e3{QUEUE}", "No number stands right before"),
+        (f"1.03 x 10^3{QUEUE}", "part of a longer expression"),
         (f"1,027,87{QUEUE}", "No number stands right before"),
         (f"1,027.87x{QUEUE}", "is bound to a time"),
         (f"1027.87{QUEUE} minutes", "no known unit"),
-        (f"it is -1.03{QUEUE} ms", "No number stands right before"),
+        (f"it is -1.03{QUEUE} ms", "Bind two"),
         ("1<-- dag-128-0-ragged dag_graph host_single_us -->", "in hyphens"),
-        (f"1.03{QUEUE} thousandths of a second", "may be in another unit"),
-        (f"29%{GAIN} faster", "may be a change"),
+        (f"1.03{QUEUE} thousandths of a second", "no known unit"),
+        (f"1.03{QUEUE}", "may be in another unit"),
+        (f"about 29%{GAIN}", "may be a change"),
         (f"in run 2 999.00{QUEUE} µs", "may mean 999.00"),
         (f"1.028 µs{QUEUE}", "is ambiguous"),
         (f"1,028 ms{QUEUE}", "is ambiguous"),
@@ -152,8 +152,14 @@ def test_other_values_decide_which_mark_is_the_point(check):
 
 
 def test_an_update_groups_as_the_article_does_and_never_prints_zero(check, tmp_path):
-    check(f"873,57{QUEUE} 1 027,87{QUEUE} 1 ms{SMALL}", "--update")
-    assert (tmp_path / "a.md").read_text() == f"1 027,87{QUEUE} 1 027,87{QUEUE} 0,02 ms{SMALL}"
+    text = f"{{}}{QUEUE}\n\n1 027,87{QUEUE}\n\n{{}} ms{SMALL}"
+    check(text.format("873,57", "1"), "--update")
+    assert (tmp_path / "a.md").read_text() == text.format("1 027,87", "0,02")
+
+
+def test_only_a_range_lends_its_unit(check):
+    assert check(f"from 1.03{QUEUE} to 1.5 ms").code == 0
+    assert check(f"1,027.87{QUEUE} or 1.03 ms, and 1.29{GAIN}, 29% more").code == 0
 
 
 @given(

@@ -6,24 +6,31 @@ from bench.cli.output import print_all
 from bench.cli.saving import replace_file
 from bench.publish.article.bound import BoundValues, CitedRuns
 from bench.publish.article.scan import Article
-from bench.spelling import counted
+from bench.spelling import counted, listed
 
 
 def updated(bound: BoundValues, runs: CitedRuns, evidence_holds: bool) -> BoundValues:
-    """All values or none: an article that is half rewritten mixes two runs."""
-
-    path = bound.article.path
-    rewritten = BoundValues(Article(path, bound.rewritten()), runs) if bound.wrong else bound
-    if not evidence_holds or bound.unusable or rewritten.unusable or rewritten.wrong:
+    """Rewrites the numbers that it can. The bound values that it returns still hold the rest."""
+    path, changed = bound.article.path, bound.rewritable
+    rewritten = BoundValues(Article(path, bound.rewritten()), runs) if changed else bound
+    left = sorted({each.value.line for each in rewritten.values if each.fault})
+    # The new text is read afresh, because a new number can change how its neighbours are read.
+    reads_back = not rewritten.unusable and all(
+        old.fault and not old.correction
+        for old, new in zip(bound.values, rewritten.values, strict=False)
+        if new.fault
+    )
+    if not evidence_holds or bound.unusable or not reads_back:
         print(f"{path} is left as it was, until the other faults are mended.", file=sys.stderr)
         return bound
-    if bound.wrong:
+    if changed:
         replace_file(path, rewritten.article.data)
-    changes = [
-        f"line {each.value.line}: {each.printed.shown()} is now {each.corrected}"
-        for each in bound.wrong
+    report = [
+        f"line {each.value.line}: {each.reading.claim.printed} is now {each.correction}"
+        for each in changed
     ]
-    done = f"Rewrote {counted(len(changes), 'value')} in {path}."
-    advice = " Read the sentences around them again." if changes else ""
-    print_all([*changes, done + advice], stderr=True, wrap=False)
+    report.append(f"Rewrote {counted(len(changed), 'value')} in {path}.")
+    if left:
+        report.append(f"Left for you to mend: line {listed(map(str, left))}.")
+    print_all([*report], stderr=True, wrap=False)
     return rewritten

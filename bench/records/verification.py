@@ -24,6 +24,12 @@ class Check(Struct):
     not_checked: list[str] = []
 
 
+# What an article's number stands for: the value itself; a factor above 1, as in "2x faster"; by how
+# much one side exceeds the other, or falls short of it; or how far apart the two are.
+ClaimForm = Literal["plain", "times", "more", "less", "apart"]
+Hedge = Literal["about", "just under", "just over", "more than", "at least", "less than", "at most"]
+
+
 class ArticleValue(Struct, omit_defaults=True):
     case: str
     variant: str
@@ -36,6 +42,10 @@ class ArticleValue(Struct, omit_defaults=True):
     # Null for the run that the record is about.
     run: str | None = None
     line: int | None = None
+    form: ClaimForm = "plain"
+    # For the variants A/B, the number sets B against A, and not A against B.
+    inverse: bool = False
+    hedge: Hedge | None = None
 
 
 class UnboundValue(Struct):

@@ -1,23 +1,29 @@
 """The bound values of an article: which are right, and the article with the rest rewritten."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from bench.errors import UsageError
 from bench.paths import RESULTS
+from bench.publish.article.judging import BoundValue, judge
 from bench.publish.article.measurements import KNOWN_METRICS, SYNTAX, Binding, Measurements
 from bench.publish.article.numerals import Conventions
 from bench.publish.article.printed import Printed
-from bench.publish.article.scan import Article, Comment, Value
-from bench.publish.article.units import unit_named
+from bench.publish.article.reader import read
+from bench.publish.article.rewriting import changes_order
+from bench.publish.article.scan import Article, Comment, Measure
+from bench.publish.article.units import Kind, unit_named
 from bench.records.saved_run import REFERENCE, SavedRun
 from bench.records.verification import ArticleValue
 from bench.text import spliced
 
-_CASE = re.compile(r"(.+:)?(row|dag)-\d.*")
+_CASE = re.compile(r"(.+:)?(row|dag|chain)-\d.*")
 _VARIANT = re.compile(r".*_(graph|stream)\b.*")
+_WORD = re.compile(r"\w(?:[\w:/.-]*\w)?")
 
 
 class CitedRuns:
@@ -54,24 +60,6 @@ class CitedRuns:
         raise UsageError(f"There is no run named '{name}' beside {self.main.name}.")
 
 
-@dataclass(frozen=True)
-class BoundValue:
-    value: Value
-    binding: Binding
-    printed: Printed
-    record: ArticleValue
-    # The number that should stand there, if it is wrong.
-    correction: str | None
-
-    @property
-    def corrected(self) -> str:
-        return self.printed.shown(self.correction)
-
-    @property
-    def mismatch(self) -> str:
-        return f"{self.printed.shown()} should be {self.corrected} ({self.binding})."
-
-
 class BoundValues:
     def __init__(self, article: Article, runs: CitedRuns) -> None:
         self.article = article
@@ -80,29 +68,52 @@ class BoundValues:
         in_code = filter(self._is_binding, article.comments_in_code)
         self.lines_in_code = sorted({each.line for each in in_code})
         self.usual = Conventions.of([each.value.number for each in self.comments if each.value])
-        self.values: list[BoundValue] = []
-        # By line: bindings that name nothing, or whose number cannot be read.
+        # By line: bindings that name nothing, or whose claim cannot be read.
         self.unusable: list[tuple[int, str]] = []
+        by_sentence: dict[int, list[BoundValue]] = defaultdict(list)
         for comment in self.comments:
             try:
-                self.values.append(self._bind(comment))
+                bound = self._bind(comment)
+                by_sentence[bound.value.sentence_start].append(bound)
             except UsageError as error:
                 self.unusable.append((comment.line, str(error)))
+        self.values = [each for values in by_sentence.values() for each in _together(values)]
 
     @property
-    def wrong(self) -> list[BoundValue]:
+    def rewritable(self) -> list[BoundValue]:
         return [each for each in self.values if each.correction]
 
+    @cached_property
+    def unbound(self) -> list[Measure]:
+        taken = {comment.value.start for comment in self.comments if comment.value}
+        return [each for each in self.article.measures if each.value.start not in taken]
+
+    def records(self) -> Iterator[ArticleValue]:
+        for each in self.values:
+            binding, claim = each.binding, each.reading.claim
+            yield ArticleValue(
+                *(binding.case, binding.variant, binding.metric),
+                median=self._runs.value(replace(binding, stat="median")),
+                printed=each.value.number,
+                stat=binding.stat,
+                unit=claim.printed.unit,
+                run=self._runs.key(binding.run),
+                line=each.value.line,
+                form=claim.form,
+                inverse=claim.inverse,
+                hedge=claim.hedge,
+            )
+
     def faults(self) -> Iterator[str]:
-        mismatches = [(each.value.line, each.mismatch) for each in self.wrong]
-        for line, fault in sorted([*self.unusable, *mismatches], key=lambda found: found[0]):
+        false = [(each.value.line, each.fault) for each in self.values if each.fault]
+        for line, fault in sorted([*self.unusable, *false], key=lambda found: found[0]):
             yield f"{self.article.path}, line {line}: {fault}"
         if not self.comments:
             yield f"Nothing in {self.article.path} was checked. Follow each value with {SYNTAX}."
 
     def rewritten(self) -> bytes:
         edits = (
-            (each.value.start, each.value.start + len(each.value.number), each.correction)
+            (each.value.start, each.value.end, each.correction.number)
             for each in self.values
             if each.correction
         )
@@ -110,32 +121,62 @@ class BoundValues:
 
     def _is_binding(self, comment: Comment) -> bool:
         """A mistyped binding must fail and not pass unseen, yet other comments are no bindings."""
-        words, summary = comment.words[:4], self._runs.main.summary
-        signs = (
-            any(_CASE.fullmatch(word) or word in summary.cases for word in words[:1])
-            + any(_VARIANT.fullmatch(word) for word in words)
-            + any(word in KNOWN_METRICS or word.endswith("_us") for word in words)
-        )
-        return signs >= 2 or (signs == 1 and comment.value is not None and len(comment.words) <= 4)
+        words, cases = _WORD.findall(" ".join(comment.words).lower()), self._runs.main.summary.cases
+
+        def signs(some: list[str]) -> int:
+            return (
+                any(_CASE.fullmatch(word) or word.rpartition(":")[2] in cases for word in some)
+                + any(_VARIANT.fullmatch(word) for word in some)
+                + any(word in KNOWN_METRICS or word.endswith("_us") for word in some)
+            )
+
+        if comment.value:
+            return signs(words) >= (1 if len(comment.words) <= 4 else 2)
+        return any(signs(words[at : at + 3]) >= 2 for at in range(len(words)))
 
     def _bind(self, comment: Comment) -> BoundValue:
         if not comment.is_well_formed:
             raise UsageError("The comment should open with <!-- and close with -->, in hyphens.")
-        binding = Binding.parse(comment.words)
-        measured, value = self._runs.value(binding), comment.value
+        binding, value = Binding.parse(comment.words), comment.value
+        self._runs.value(binding)
         if value is None:
             raise UsageError(f"No number stands right before the comment for {binding}.")
-        implied = (unit for unit in value.implied_units if unit_named(unit).kind == binding.kind)
-        unit = value.unit or next(implied, None)
-        printed = Printed(value.number, unit, self.usual, has_own_unit=bool(value.unit))
-        record = ArticleValue(
-            *(binding.case, binding.variant, binding.metric),
-            median=self._runs.value(replace(binding, stat="median")),
-            printed=value.number,
-            stat=binding.stat,
-            unit=printed.unit,
-            run=self._runs.key(binding.run),
-            line=value.line,
-        )
-        correction = printed.correction(measured, binding.kind)
-        return BoundValue(value, binding, printed, record, correction)
+        reading = read(self.article, value, binding, self.usual)
+        unit = reading.claim.printed.unit
+        kind = unit_named(unit).kind if unit else binding.kind
+        starts = value.sentence_start, comment.sentence_start
+        like = next(filter(None, (self._first_unbound.get((at, kind)) for at in starts)), None)
+        if like and like.value.start < value.start and not reading.is_marked:
+            raise UsageError(
+                f"The comment follows {value.number}, which has no unit, and may be meant for "
+                f"{self._shown(like)}. Put it right after the number that it is for."
+            )
+        return judge(value, binding, reading, self._runs.value, self._shown(like) if like else None)
+
+    @cached_property
+    def _first_unbound(self) -> dict[tuple[int, Kind], Measure]:
+        """By the start of its sentence, and by its kind."""
+        return {
+            (each.value.sentence_start, unit_named(each.unit).kind): each
+            for each in reversed(self.unbound)
+        }
+
+    def _shown(self, measure: Measure) -> str:
+        return str(Printed(measure.value.number, measure.unit, self.usual))
+
+
+def _together(values: list[BoundValue]) -> list[BoundValue]:
+    """A sentence is rewritten whole or not at all, so that it never mixes two runs."""
+    if not any(each.correction for each in values):
+        return values
+    by_kind = defaultdict(list)
+    for each in values:
+        old = each.reading.claim.printed
+        by_kind[each.binding.kind, each.reading.claim.form].append((old, each.correction or old))
+    if any(each.fault and not each.correction for each in values):
+        reason = "another number in its sentence cannot be rewritten"
+    elif not values[0].reading.sentence.labels and any(map(changes_order, by_kind.values())):
+        reason = "the numbers in its sentence would change their order"
+    else:
+        return values
+    return [each.left_to_the_writer(reason) if each.correction else each for each in values]

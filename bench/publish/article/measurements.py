@@ -1,7 +1,7 @@
 """What a binding names, and the value that a summary has for it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 from typing import Self, get_args
@@ -45,9 +45,24 @@ class Binding:
         return f"{case} {self.variant} {self.metric} {self.stat}".removesuffix(" median")
 
     @property
+    def is_pair(self) -> bool:
+        return "/" in self.variant
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        first, _, second = self.variant.partition("/")
+        return first, second
+
+    @property
+    def swapped(self) -> Self:
+        return replace(self, variant="/".join(reversed(self.sides)), stat=_MIRRORED[self.stat])
+
+    @property
     def kind(self) -> Kind:
-        if "/" in self.variant:
-            return "ratio"
+        return "ratio" if self.is_pair else self.metric_kind
+
+    @property
+    def metric_kind(self) -> Kind:
         kinds: dict[str, Kind] = {BANDWIDTH: "bandwidth", GRAPH_NODES: "count"}
         return kinds.get(self.metric, "time")
 

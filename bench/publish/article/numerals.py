@@ -14,14 +14,47 @@ _GROUPED = "|".join(
     rf"(?:{group}[0-9]{{3}}){{1,4}}(?:{point}{_FRACTION})?"
     for group, point in ((",", r"\."), (r"\.", ","), (_SPACING, "[.,]"))
 )
-# Neither the tail of a word such as H100, nor negative, nor a piece of a longer number.
+# Neither the tail of a word such as H100, nor a piece of a longer number.
 NUMBER = (
-    rf"(?=[0-9])(?<!{LETTER})(?<!\.)(?<![0-9],)(?<![0-9]\{{,\}})(?<![\s(][-\u2212])(?<!^[-\u2212])"
+    rf"(?=[0-9])(?<!{LETTER})(?<!\.)(?<![0-9],)(?<![0-9]\{{,\}})"
     rf"(?:[1-9][0-9]{{0,2}}(?:{_GROUPED})|[0-9]{{1,15}}(?:[.,]{_FRACTION})?)"
     r"(?![0-9]|[.,][0-9])"
 )
+# A number with its notation, if it has one: 1/95, 1.98e-5 or 1.77:1.
+_FRACTION_BAR = r"(?<![\w.,/])1/"
+_EXPONENT, _TO_ONE = r"[eE][-+\u2212]?[0-9]{1,2}(?![0-9])", r":1(?![0-9]|[.,][0-9])"
+WRITTEN = f"(?:{_FRACTION_BAR})?{NUMBER}(?:{_EXPONENT}|{_TO_ONE})?"
+_PARTS = re.compile(f"({_FRACTION_BAR}|)(.+?)({_EXPONENT}|{_TO_ONE}|)")
 _EITHER_WAY = re.compile("([1-9][0-9]{0,2})([.,])([0-9]{3})")
 _ROUNDING = Context(prec=80, rounding=ROUND_HALF_UP)
+
+
+@dataclass(frozen=True)
+class Notation:
+    """A written number in three parts, of which only the digits are ever rewritten."""
+
+    prefix: str
+    digits: str
+    suffix: str
+
+    @classmethod
+    def of(cls, written: str) -> Self:
+        parts = _PARTS.fullmatch(written)
+        assert parts
+        return cls(*parts.groups())
+
+    @property
+    def is_fraction(self) -> bool:
+        return bool(self.prefix)
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.is_fraction or self.suffix == ":1"
+
+    @property
+    def power_of_ten(self) -> float:
+        is_exponent = self.suffix.lower().startswith("e")
+        return 10.0 ** int(self.suffix[1:].replace("\u2212", "-")) if is_exponent else 1
 
 
 @dataclass(frozen=True)
@@ -54,6 +87,14 @@ class Numeral:
         says_something = bool(self.value) == bool(measured)
         return says_something and self.value in (self._rounded(measured), by_program)
 
+    @property
+    def step(self) -> float:
+        """What its last digit is worth. The zeros that end a whole number are not counted."""
+        if self.decimals or not self.value:
+            return 10.0**-self.decimals
+        digits = str(int(self.value))
+        return 10.0 ** (len(digits) - len(digits.rstrip("0")))
+
     def spell(self, measured: float, usual: "Conventions") -> str:
         """Another value in this format, with more decimals only if it would otherwise be zero."""
         if measured > 0 and not self._rounded(measured):
@@ -76,7 +117,8 @@ class Conventions:
     group: str = ""
 
     @classmethod
-    def of(cls, texts: list[str]) -> Self:
+    def of(cls, written: list[str]) -> Self:
+        texts = [Notation.of(each).digits for each in written]
         clear = [Numeral.read(text) for text in texts if not _EITHER_WAY.fullmatch(text)]
         points = {each.point or {",": ".", ".": ","}.get(each.group) for each in clear} - {None}
         point = "," if points == {","} else "."

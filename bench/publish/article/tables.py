@@ -1,6 +1,7 @@
 """The labels of the table cell that a number stands in, which may give its unit."""
 
 import re
+from collections.abc import Iterable
 
 from bench.publish.article.units import LETTER, TIMES, UNIT, unit_named
 
@@ -26,7 +27,7 @@ def html_labels(block_so_far: str) -> list[str]:
     return _labels(tuple(headers), cells)
 
 
-def units_in(labels: list[str]) -> list[str]:
+def units_in(labels: Iterable[str]) -> list[str]:
     """A lone x or "times" is a word more often than a unit, and scales nothing."""
     found = (unit for label in labels for unit in _UNIT_OF_LABEL.findall(label))
     return [unit for unit in found if unit_named(unit) != TIMES]

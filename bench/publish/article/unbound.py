@@ -13,40 +13,49 @@ from bench.errors import UsageError
 from bench.publish.article.bound import BoundValues, CitedRuns
 from bench.publish.article.measurements import Binding
 from bench.publish.article.printed import Printed
+from bench.publish.article.reader import read
+from bench.publish.article.scan import Value
 from bench.publish.article.units import PERCENT, Kind, unit_named
 from bench.records.verification import UnboundValue
 
 MOST_CANDIDATES = 10
 _WORD = re.compile(r"[\w-]+")
+_SLOWER = re.compile(r"(?i)slow|long")
 _USUAL_METRICS = ("gated_us", "host_single_us")
 
 
 def unbound_values(bound: BoundValues, runs: CitedRuns) -> Iterator[UnboundValue]:
-    taken = {comment.value.start for comment in bound.comments if comment.value}
     catalogue = cache(lambda: _catalogue(runs))
 
     @cache
     def fitting(printed: Printed, kind: Kind) -> list[Binding]:
         values, bindings = catalogue()[kind]
-        numeral, scale = printed.numeral, printed.scale
-        centre, step = float(numeral.value) * scale, 10.0**-numeral.decimals * scale
-        near = range(bisect_left(values, centre - step), bisect_right(values, centre + step))
-        return [bindings[at] for at in near if numeral.shows(values[at] / scale)]
+        step = 10.0**-printed.numeral.decimals * printed.notation.power_of_ten * printed.scale
+        reach = printed.amount if printed.notation.is_fraction else step
+        low, high = printed.amount - reach, printed.amount + reach
+        near = range(bisect_left(values, low), bisect_right(values, high))
+        return [bindings[at] for at in near if printed.holds(values[at])]
 
-    for value, context in bound.article.measures():
-        unit = value.unit or next(iter(value.implied_units), None)
-        # Most percentages are changes or tolerances, which no binding names.
-        if (
-            value.start in taken
-            or unit is None
-            or unit_named(unit) == PERCENT
-            or unit_named(unit).kind == "other"
-        ):
+    def as_worded(value: Value, binding: Binding) -> Binding:
+        """In "1.33x slower" the number is B/A, so the binding that fits is the other way up."""
+        for each in (binding, binding.swapped):
+            with suppress(UsageError):
+                claim = read(bound.article, value, each, bound.usual).claim
+                if claim.holds(claim.measure(each, runs.value)):
+                    return each
+        return binding
+
+    for measure in bound.unbound:
+        value, unit = measure.value, unit_named(measure.unit)
+        # Most percentages are tolerances and shares, and nearly any would fit something by chance.
+        if unit == PERCENT or unit.scale is None or unit.kind == "count":
             continue
-        printed = Printed(value.number, unit, bound.usual)
-        fits = fitting(printed, unit_named(unit).kind)
-        likeliest = _likeliest(fits, set(_WORD.findall(context.lower())))
-        yield UnboundValue(value.line, printed.shown(), list(map(str, likeliest)), len(fits))
+        printed = Printed(value.number, measure.unit, bound.usual)
+        fits = fitting(printed, unit.kind)
+        likeliest = _likeliest(fits, set(_WORD.findall(measure.context.lower())))
+        if unit.kind == "ratio" and _SLOWER.search(measure.context):
+            likeliest = [as_worded(value, each) for each in likeliest]
+        yield UnboundValue(value.line, str(printed), list(map(str, likeliest)), len(fits))
 
 
 def _catalogue(runs: CitedRuns) -> dict[Kind, tuple[list[float], list[Binding]]]:

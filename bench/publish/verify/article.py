@@ -10,7 +10,7 @@ from bench.spelling import counted, listed
 def verify_article(record: Verification, bound: BoundValues, runs: CitedRuns) -> None:
     article = bound.article
     record.article_sha256, record.article_words = hash_bytes(article.data), article.words
-    record.article_values = [each.record for each in bound.values]
+    record.article_values = list(bound.records())
     links = article.links
     record.sources = [Source(url) for url in links if url.startswith(("http://", "https://"))]
     record.unbound_values = list(unbound_values(bound, runs))

@@ -6,8 +6,9 @@ from math import isclose
 
 from bench.errors import UsageError
 from bench.publish.article.bound import CitedRuns
+from bench.publish.article.claim import Claim
 from bench.publish.article.measurements import Binding
-from bench.publish.article.numerals import NUMBER, Conventions
+from bench.publish.article.numerals import WRITTEN, Conventions
 from bench.publish.article.printed import Printed
 from bench.records.verification import ArticleValue, Check
 from bench.spelling import counted
@@ -16,7 +17,7 @@ from bench.spelling import counted
 def check_stored_values(runs: CitedRuns, values: list[ArticleValue]) -> Check:
     check = Check("article values", runs.main.name)
     own = [value for value in values if value.run is None]
-    numbers = [value.printed for value in values if re.fullmatch(NUMBER, value.printed)]
+    numbers = [value.printed for value in values if re.fullmatch(WRITTEN, value.printed)]
     usual = Conventions.of(numbers)
     for value in own:
         binding = Binding(value.case, value.variant, value.metric, value.stat)
@@ -35,8 +36,11 @@ def _check(runs: CitedRuns, binding: Binding, value: ArticleValue, usual: Conven
     median = runs.value(replace(binding, stat="median"))
     if not isclose(value.median, median, rel_tol=1e-12):
         raise UsageError(f"its median is {value.median}, not {median}.")
-    if not re.fullmatch(NUMBER, value.printed):
+    if not re.fullmatch(WRITTEN, value.printed):
         raise UsageError(f"'{value.printed}' is not a number.")
-    printed = Printed(value.printed, value.unit, usual, has_own_unit=True)
-    if right := printed.correction(runs.value(binding), binding.kind):
-        raise UsageError(f"{printed.shown()} should be {printed.shown(right)}.")
+    claim = Claim(Printed(value.printed, value.unit, usual), value.form, value.inverse, value.hedge)
+    measured = claim.measure(binding, runs.value)
+    if not claim.points_the_right_way(measured):
+        raise UsageError(f"the comparison by {claim.printed} is the wrong way round.")
+    if not claim.holds(measured):
+        raise UsageError(f"{claim.mismatch(measured)}.")
