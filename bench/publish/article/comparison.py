@@ -28,6 +28,7 @@ CHANGE_OR_SHARE = (
 )
 _CALLS_IT_A_RATIO = re.compile(r"(?i)\b(?:ratios?|factor)\b")
 _LABEL_IN_TIMES = re.compile(r"(?i)(?<!\w)(?:x|\u00d7|times(?= \w+er\b| as\b))(?!\w)")
+_LONGEST_LEAD_IN = 12
 _WITHIN = re.compile(r"(?i)\bwithin (?:a factor of )?\Z")
 
 
@@ -41,6 +42,7 @@ def read_comparison(reading: Reading, binding: Binding, stated: list[dict[str, i
         compares = direction is None and (direction := direction_of_label(label))
         if compares or PERCENT in map(unit_named, units_in([label])):
             unit_labels.append(label)
+    direction = direction or _direction_of_lead_in(clause.lead_in)
     if not reading.printed.unit:
         may_differ = direction or reading.sign
         kinds: tuple[Kind, ...] = ("ratio", binding.metric_kind) if may_differ else ("ratio",)
@@ -73,7 +75,7 @@ def _without_its_list(reading: Reading) -> Reading:
     to, also = r" ?(?:to|[-\u2013\u2014\u2192]) ?", r"(?:,? (?:and|or)|,) "
     earlier = re.search(rf"(?:(?:{bound}|{number}){to}|{bound}{also}){{1,8}}\Z", clause.before)
     # An interval in brackets may also stand between a number and its words.
-    item = rf"(?:{to}(?:{bound}|{number})(?!%|[x\u00d7])|{also}{bound}| ?\([^()]*\))"
+    item = rf"(?:{to}(?:{bound}|{number})(?!%|[x\u00d7])|{also}{bound}| ?\((?=[^()]*[0-9])[^()]*\))"
     after = re.sub(rf"\A{item}{{1,8}}", "", clause.after)
     before = split_hedge(clause.before[: earlier.start()], "")[1] if earlier else clause.before
     whole_after = reading.sentence.after.replace(clause.after, after, 1)
@@ -103,6 +105,13 @@ def _direction_in_words(reading: Reading) -> Direction | None:
             "'slower by'."
         )
     return None
+
+
+def _direction_of_lead_in(words: str) -> Direction | None:
+    """ "Slowdowns:" says what the numbers below it are, and "Why graphs are faster" does not."""
+    direction = direction_of_label(words) if len(words.split()) <= _LONGEST_LEAD_IN else None
+    is_title = direction and (direction.is_speed_up_or_slowdown or words.endswith(" by:"))
+    return direction if is_title else None
 
 
 def _is_called_a_ratio(reading: Reading) -> bool:
@@ -159,6 +168,9 @@ def _refuse_vague(reading: Reading, direction: Direction, binding: Binding) -> N
         raise UsageError(f"{printed} has no unit. Put x, % or a unit such as µs right after it.")
     if is_multiple and not direction.quantity and binding.metric_kind == "time":
         raise UsageError(f"Say what {printed} is a multiple of: 'of the time' or 'of the speed'.")
+    is_of_count = direction.quantity == "count" or printed.unit_meant.kind == "count"
+    if direction.quantity and is_of_count != (binding.metric_kind == "count"):
+        raise UsageError(f"'{direction.words}' is not about what {binding.metric} measures.")
     if direction.is_vague and printed.unit_meant == PERCENT:
         raise UsageError(
             f"'{direction.words}' does not say whether {printed} is of the time or of the speed. "

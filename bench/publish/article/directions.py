@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from bench.errors import UsageError
 
-Quantity = Literal["speed", "cost"]
+Quantity = Literal["speed", "cost", "count"]
 Sense = Literal["more", "less", "multiple", "apart"]
+Place = Literal["before", "after", "label"]
 Part = Literal["comparative", "verb", "noun"]
 
 
@@ -35,10 +36,12 @@ class Direction:
 
 _NOUNS: dict[Quantity, str] = {
     "speed": "speed(?![- ]?up)|throughput|bandwidth|performance|rate",
-    "cost": "(?:run ?)?time|latency|duration|cost|overhead|nodes",
+    "cost": "(?:run ?)?time|latency|duration|cost|overhead",
 }
 _NOUN = "|".join(_NOUNS.values())
+_COUNTED = re.compile(r"(?i)\b(?:nodes|kernels|launches)\b")
 _S, _E = "(?:s|ed|ing)?", "(?:e|es|ed|ing)"
+_GOES = "(?:is|are|was|were|go|goes|went)"
 _PARTS: tuple[Part, ...] = ("comparative", "verb", "noun")
 # Each direction as comparatives, as verbs and as nouns.
 _VOCABULARY: dict[Direction, tuple[str, ...]] = {
@@ -58,61 +61,74 @@ _VOCABULARY: dict[Direction, tuple[str, ...]] = {
     Direction("multiple", None): ("as (?:much|many|high|large)",),
     Direction("more", None): (
         "(?:more|higher|greater|larger|extra)",
-        f"(?:increas|rais|ris){_E}|rose|grows?|grew|add{_S}",
+        f"(?:increas|rais|ris){_E}|rose|grows?|grew|add{_S}|{_GOES} up",
         "increase|rise",
     ),
     Direction("less", None): (
         "(?:less|lower|fewer|smaller)",
-        f"(?:reduc|decreas){_E}|cuts?|cutting|lowers|lowered|drops?|dropped|falls?|fell|shrinks?",
+        f"(?:reduc|decreas){_E}|cuts?|cutting|lowers|lowered|drops?|dropped|falls?|fell"
+        f"|shrinks?|{_GOES} down",
         "reduction|decrease|drop|cut",
     ),
     Direction("more", "speed", is_vague=True): (
         "better|ahead",
-        f"improv{_E}|(?:gain|beat|outperform|boost){_S}|wins?|won",
+        f"improv{_E}|(?:gain|beat|outperform|outrun|boost){_S}|wins?|won",
         "improvements?|gains?|boost",
     ),
     Direction("more", "cost", is_vague=True): (
         "worse|behind",
-        f"los{_E}|lost|regress(?:es|ed)?|trail{_S}",
+        f"(?:los|degrad){_E}|lost|regress(?:es|ed)?|(?:trail|hurt|worsen){_S}",
         "regression|penalty|loss",
     ),
     Direction("apart", None): ("apart", f"differ{_S}", "difference|gap"),
 }
 # Words that can follow a number without changing what it means.
 LINKING_WORD = (
-    "(?:an?|the|and|or|but|so|to|on|in|at|for|from|with|without|when|where|while|whereas|which|if"
-    "|that|as|per|each|here|there|now|then|is|are|was|were|it|we|against|vs|versus|over|compared"
-    "|relative|respectively|instead|rather|because|since|before|after|across|using|under|overall"
-    r"|between|though|although|once|by|und|oder|bis|et|ou)\b"
+    "(?:an?|the|this|these|that|which|it|we|each|and|or|but|if|when|where|while|whereas|because"
+    "|since|though|although|once|until|to|on|in|at|by|for|from|with|without|per|before|after|across"
+    "|between|during|despite|using|under|over|against|vs|versus|than|compared|relative|instead"
+    "|rather|here|there|now|then|today|again|also|too|only|even|still|overall|respectively|is|are"
+    "|was|were|has|have|holds|comes|sets|means|can|may|will|would|measured|figure|result|median"
+    r"|total|as(?= (?:an?|the|in|on|shown|\w+ed)\b)|und|oder|bis|et|ou)\b"
 )
 _GAP_OF_WORDS = r"(?: [^\s,;:]+){0,8}?"
 _COPULA = r"(?: (?:of|is|are|was|were|reach(?:es|ed)?|at|to|from|between)| ?[:=])"
 _ADVERB = r"(?: (?:only|just|still|now|an?|another|up to|a factor of|\w+ly))*"
-_AFTER_NUMBER: dict[Part, str] = {
-    "comparative": r"\A ?(?P<words>{})\b",
-    "noun": rf"\A ?(?:(?!{LINKING_WORD}|of\b)[\w-]+ ){{{{0,2}}}}(?P<words>{{}})\b",
-}
+_MODIFIERS = rf"(?:(?:overall|median|total|(?!{LINKING_WORD}|of\b)[\w-]+) ){{0,2}}"
+_AFTER_NUMBER: dict[Part, str] = {"comparative": "", "noun": _MODIFIERS}
 _BEFORE_NUMBER: dict[Part, str] = {
     "comparative": rf"{_GAP_OF_WORDS},? by",
     "verb": rf"(?:{_GAP_OF_WORDS} by| (?:you|us|it))?",
     "noun": f"{_GAP_OF_WORDS}{_COPULA}",
 }
-_MULTIPLE_OF = re.compile(
-    rf"(?i)\A ?(?:that of\b|of\b|(?:the|its|their) (?:[\w'-]+ ){{0,3}}?(?:{_NOUN})\b)"
+_MULTIPLE_OF = re.compile(r"(?i) ?(?:that of|of|the|its|their)\b")
+_NOUN_PHRASE = re.compile(
+    rf"(?i)(?: ?\b(?:in|of|the|total|median)\b| ?(?!{LINKING_WORD})\b[\w'-]+){{0,6}}"
 )
 _LEGEND = re.compile(
-    r"(?i)(?:higher|lower|more|less|larger|smaller|bigger|1) (?:is|means|=) (?:better|worse|faster|slower)"
+    r"(?i)(?:higher|lower|more|less|larger|smaller|bigger|1) (?:is|means|=) "
+    "(?:better|worse|faster|slower)"
+)
+_SHARE_IN_LABEL = re.compile(
+    rf"(?i)(?:%|percent|share|fraction) of\b|(?:relative|normali[sz]ed) (?:{_NOUN})"
+    f"|(?:{_NOUN}),? (?:relative|normali[sz]ed)"
 )
 
 
 def direction_beside(before: str, after: str) -> Direction | None:
     """The words that grammar ties to the number: "77% faster", "faster by 77%", "saves 8 µs"."""
-    found = _nearest(_matches("after", after), last=False) or _nearest(_matches("before", before))
+    if found := _nearest(_matches("after", after), last=False):
+        rest = after.partition(found.words)[2]
+        if found.part == "comparative" and not found.quantity and _noun_phrase(rest):
+            return _of_noun_phrase(found, rest, before)
+        return with_quantity(found, before, after if found.part == "noun" else rest)
+    found = _nearest(_matches("before", before))
     if not found and (match := _MULTIPLE_OF.match(after)):
         found = Direction("multiple", None, words=match[0].strip())
     return found and with_quantity(found, before, after)
 
 
+@lru_cache(maxsize=1024)
 def direction_of_label(label: str) -> Direction | None:
     label = _LEGEND.sub("", label)
     found = [each for _, each in _matches("label", label)]
@@ -120,9 +136,9 @@ def direction_of_label(label: str) -> Direction | None:
         raise UsageError(f"The label '{label}' names two directions. Put one beside the number.")
     # "Speed-up" is a noun before it is a verb, and "more quickly" is more than "more".
     found.sort(key=lambda each: (each.quantity is None, each.part != "noun"))
-    if not found and re.search(r"(?i)(?:%|percent|share|fraction) of\b", label):
+    if not found and _SHARE_IN_LABEL.search(label):
         found = [Direction("multiple", None, words=label)]
-    return with_quantity(found[0], "", label) if found else None
+    return with_quantity(found[0], label, "") if found else None
 
 
 def verdicts_in(words: str) -> list[Direction]:
@@ -136,7 +152,7 @@ def with_quantity(direction: Direction, before: str, after: str) -> Direction:
     """In "44% less time" and in "raises throughput by 77%", a noun says what changes."""
     if direction.quantity and not direction.is_vague:
         return direction
-    quantity = quantity_in(" ".join(after.split()[:5])) or quantity_in(before)
+    quantity = quantity_in(_noun_phrase(after)) or quantity_in(before)
     if quantity is None:
         takes_time = re.search(r"(?i)\b(?:takes?|took)\b", before) and not direction.quantity
         return replace(direction, quantity="cost") if takes_time else direction
@@ -153,20 +169,40 @@ def quantity_in(words: str) -> Quantity | None:
     return next(iter(named), None)
 
 
+def _noun_phrase(words: str) -> str:
+    match = _NOUN_PHRASE.match(words.removeprefix(" that"))
+    return match[0].strip() if match else ""
+
+
+def _of_noun_phrase(direction: Direction, rest: str, before: str) -> Direction:
+    """ "Less efficient" and "less memory" must not be taken for less of the bound time."""
+    phrase = _noun_phrase(rest)
+    if quantity_in(phrase) or phrase.split()[0] in ("in", "the"):
+        return with_quantity(direction, before, rest)
+    if _COUNTED.search(phrase):
+        return replace(direction, quantity="count")
+    raise UsageError(
+        f"'{direction.words} {phrase}' is nothing that a run measures. Write 'faster', 'slower', "
+        "'less time' or 'more throughput'."
+    )
+
+
 def _nearest(found: Iterator[tuple[int, Direction]], last: bool = True) -> Direction | None:
     """At a tie, the earlier entry of the vocabulary wins."""
     nearest = min(found, key=lambda each: -each[0] if last else each[0], default=None)
     return nearest[1] if nearest else None
 
 
-def _matches(place: str, text: str) -> Iterator[tuple[int, Direction]]:
+def _matches(place: Place, text: str) -> Iterator[tuple[int, Direction]]:
+    if not text.strip():
+        return
     for direction, pattern in _patterns(place):
         if match := pattern.search(text):
             yield match.start("words"), replace(direction, words=match["words"])
 
 
 @cache
-def _patterns(place: str) -> list[tuple[Direction, re.Pattern[str]]]:
+def _patterns(place: Place) -> list[tuple[Direction, re.Pattern[str]]]:
     patterns = []
     for direction, spellings in _VOCABULARY.items():
         spelled = dict(zip(_PARTS, spellings, strict=False))
@@ -177,9 +213,9 @@ def _patterns(place: str) -> list[tuple[Direction, re.Pattern[str]]]:
     return patterns
 
 
-def _pattern(place: str, direction: Direction, part: Part, words: str) -> str | None:
+def _pattern(place: Place, direction: Direction, part: Part, words: str) -> str | None:
     if place == "after":
-        return _AFTER_NUMBER[part].format(words) if part in _AFTER_NUMBER else None
+        return None if part == "verb" else rf"\A ?{_AFTER_NUMBER[part]}(?P<words>{words})\b"
     if place == "before":
         return rf"\b(?P<words>{words}){_BEFORE_NUMBER[part]}{_ADVERB} ?\Z"
     # In a label, "longer rows" and "fewer launches" describe the case and compare nothing.

@@ -12,14 +12,18 @@ _NOT = r"(?:no|not|never)(?: \w+)?"
 # claims that the number is reached.
 _HEDGES: dict[Hedge, tuple[str, str | None]] = {
     "at most": (
-        rf"at most|within|{_NOT} (?:{_MORE}|over|above|exceeds?)|<=|\u2264|\\leq?",
+        rf"at (?:most|maximum)|within|{_NOT} (?:{_MORE}|over|above|exceeds?)|<=|\u2264|\\leq?",
         "or (?:less|fewer|under|lower|below)|at (?:the )?most",
     ),
     "at least": (
-        rf"at least|{_NOT} (?:{_LESS}|under|below)|>=|\u2265|\\geq?",
+        rf"at (?:least|minimum)|{_NOT} (?:{_LESS}|under|below)|>=|\u2265|\\geq?",
         r"or (?:more|over|higher|above|longer)|at (?:the )?least|\+(?! ?[0-9])",
     ),
-    "more than": (rf"{_MORE}|over|above|beyond|exceed(?:s|ed|ing)?|upwards of|(?<![-=])>", None),
+    "more than": (
+        rf"{_MORE}|over|above|beyond|exceed(?:s|ed|ing)?|(?:upwards|north|in excess) of"
+        "|(?<![-=])>",
+        None,
+    ),
     "less than": (f"{_LESS}|under|below|short of|shy of|sub-|<", None),
     "just under": (f"nearly|almost|not quite|{_JUST} (?:{_LESS}|under|below|short of)", None),
     "just over": (f"{_JUST} (?:{_MORE}|over|above)", None),
@@ -40,7 +44,7 @@ _LONGEST_HEDGE = 50
 _OTHER_COMPARISON = re.compile(r"(?i)\b(?!rather)\w+ than \Z|(?:\u2260|!=|\bfar from) ?\Z")
 _NEGATION = re.compile(
     r"(?i)(?:\b(?:not(?! only| surprisingly)|never|cannot|neither|nor|no longer|nothing|none"
-    r"|hardly|fails? to|failed to)\b|n't\b|\bno \Z|\A ?no\b)"
+    r"|hardly|fails? to|failed to)\b|n't\b|\bno \Z|\A ?no\b(?!.*[,:]))"
 )
 
 

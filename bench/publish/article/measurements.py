@@ -33,7 +33,7 @@ class Binding:
     @classmethod
     def parse(cls, words: tuple[str, ...]) -> Self:
         if len(words) not in (3, 4):
-            raise UsageError(f"The comment should read {SYNTAX}.")
+            raise UsageError(f"The comment should read {SYNTAX}, with no other words.")
         run, _, case = words[0].rpartition(":")
         stat = words[3] if len(words) == 4 else "median"
         if stat not in STATISTICS:

@@ -18,14 +18,17 @@ from bench.records.summary import METRICS
 
 _SIGN = re.compile(rf"(?<![\w%){IN_COMMENT}\u00d7/+-])(?:[-+\u2012\u2013\uff0d]|\u2212 ?)\Z")
 _END_OF_EXPRESSION = re.compile(
-    r"(?:[0-9](?: ?/ ?|:| \u00d7 | x | ?\\times ?)|(?:\u00b1|\+/-) ?|#|\^-?)\Z"
+    r"(?:[0-9](?: ?/ ?|:| \u00d7 | x | ?\\times ?)|(?:\u00b1|\+/-) ?|#|\^-?"
+    r"|(?i:\b(?:minus|negative|twice|double|triple|(?:half|third|quarter)(?: of)?)) )\Z"
 )
 _START_OF_EXPRESSION = re.compile(
     rf"(?:[:^]| ?/ ?)-?(?>{WRITTEN})(?![^ ]*{IN_COMMENT})|[\u00b2\u00b3\u00b9\u2070-\u207b]"
 )
 _CLAUSE_BREAK = re.compile(
     r"(?i);|\b(?:but|while|whereas|although|though|because)\b|, (?:and|so)\b"
+    r"|\band(?= (?:it|is|are|runs|takes|saves)\b)"
 )
+_ARROW = re.compile(r"[\u2191\u2193\u2197\u2198\u25b2\u25bc\u2b06\u2b07]")
 _MULTIPLIER = re.compile(r"(?i) ?(?:k|m|dozen|hundred|thousand|million)\b")
 _SAVING = re.compile(r"(?i)\b(?:s[h]?av(?:e[sd]?|ings?)|differ(?:s|ence)?)\b")
 _WORDS_OF_A_DENIAL = 3
@@ -39,6 +42,11 @@ def read(article: Article, value: Value, binding: Binding, usual: Conventions) -
         raise UsageError(
             f"{value.number} is part of a longer expression. Bind a number that stands alone, or "
             "one written as 1/95, 1.77:1 or 1.98e-5."
+        )
+    if _ARROW.search(before[-2:] + after[:2]):
+        raise UsageError(
+            f"The arrow beside {value.number} may be about the time or about the speed. "
+            "Write a sign, or a word such as 'faster'."
         )
     sign = _SIGN.search(before)
     hedge, before, after = split_hedge(before[: sign.start()] if sign else before, after)

@@ -1,11 +1,16 @@
 """When a wrong number may be rewritten: it is surely the bound one, and its sentence stays true."""
 
-from itertools import combinations
+import re
+from itertools import pairwise
 
+from bench.publish.article.directions import verdicts_in
 from bench.publish.article.measurements import Binding
 from bench.publish.article.printed import Printed
 from bench.publish.article.reading import Reading
+from bench.publish.article.sentence import IN_COMMENT
 from bench.publish.article.subject import usual_side
+
+_AMOUNT_IN_WORDS = re.compile(r"(?i)\b(?:twice|half|halve[sd]|(?:doubl|tripl)e[sd]?|magnitude)\b")
 
 
 def obstacle(reading: Reading, binding: Binding, right: Printed, unbound: str | None) -> str | None:
@@ -16,6 +21,12 @@ def obstacle(reading: Reading, binding: Binding, right: Printed, unbound: str | 
         return "without a unit after it, it may not be the number that the comment is for"
     if unbound:
         return f"{unbound} in its sentence is not bound, and may depend on it or be the one meant"
+    words = f"{reading.clause.before} {sentence.after}"
+    if amount := _AMOUNT_IN_WORDS.search(f"{sentence.before} {sentence.after}"):
+        return f"'{amount[0]}' in its sentence may depend on it"
+    is_only_value = not binding.is_pair and IN_COMMENT not in sentence.before + sentence.after
+    if is_only_value and (re.search(r"(?i)(?<!rather)\sthan\b", words) or verdicts_in(words)):
+        return "its sentence compares it with something that is not bound"
     if subject and subject.side != usual_side(binding):
         name, swapped = binding.sides[subject.side], binding.swapped.variant
         return f"its sentence seems to be about {name}, and if so it should bind {swapped}"
@@ -32,8 +43,8 @@ def obstacle(reading: Reading, binding: Binding, right: Printed, unbound: str | 
 
 def changes_order(old_and_new: list[tuple[Printed, Printed]]) -> bool:
     """ "Falls from 19 µs to 11 µs" is false once the second number is the larger."""
-    amounts = [(old.amount, new.amount) for old, new in old_and_new if old.amount]
-    return any((a - b) * (new_a - new_b) < 0 for (a, new_a), (b, new_b) in combinations(amounts, 2))
+    amounts = sorted((old.amount, new.amount) for old, new in old_and_new if old.amount)
+    return any(lower > higher for (_, lower), (_, higher) in pairwise(amounts))
 
 
 def _crosses_one(old: Printed, new: Printed) -> bool:

@@ -20,7 +20,7 @@ from bench.publish.article.sentence import (
     Sentence,
     plain_words,
 )
-from bench.publish.article.stated_units import Block, StatedUnits
+from bench.publish.article.stated_units import StatedUnits
 from bench.publish.article.tables import html_labels, markdown_labels, units_in
 from bench.publish.article.units import UNIT
 from bench.records.files import require_readable
@@ -55,7 +55,8 @@ _MARGIN = f"(?:{_GAP}{_PLUS_MINUS}{_GAP}{NUMBER})?"
 _COMMENT = f"(?:{_GAP}{IN_COMMENT}++)"
 _ITS_UNIT = rf"{_GAP}[-(]?(?P<unit>{UNIT})"
 _BEFORE_COMMENT = re.compile(
-    rf"(?P<number>{WRITTEN})(?:(?:{_GAP}{UNIT})?{_MARGIN}\+?{_GAP}[-(]?{UNIT}|{_MARGIN})?"
+    rf"(?P<number>{WRITTEN})(?:{_MARGIN}\+?{_GAP}[-(]?{UNIT})?"
+    f"(?:{_MARGIN}(?:(?<=[0-9]){_GAP}[-(]?{UNIT})?)?"
     rf"{_GAP}[)\].,]?{_GAP}\Z"
 )
 _OWN_UNIT = re.compile(rf"{_COMMENT}?{_MARGIN}{_COMMENT}?\+?{_ITS_UNIT}")
@@ -76,9 +77,8 @@ _NUMBER = re.compile(WRITTEN)
 _OPENS_CELL = re.compile(rf"(?:^|[|>]){_GAP}\Z")
 _OPENS_MARGIN = re.compile(rf"{_PLUS_MINUS}{_GAP}\Z")
 _DIMENSIONS = re.compile(r" [x\u00d7] [0-9]")
-_HTML_ROW = re.compile(r"(?i)<tr\b")
 _HTML_IMAGE = re.compile(r"""(?i)<img\b[^<>]*?\bsrc=["']?([^"'\s<>]+)""")
-_LOOK_BACK, _CONTEXT = 2200, 400
+_LOOK_BACK, _SENTENCE, _CONTEXT = 2200, 800, 400
 # Finding a cell reads all before it, so labels are sought only so far.
 _LONGEST_ROW, _LONGEST_HTML_TABLE = 10_000, 50_000
 
@@ -167,17 +167,7 @@ class Article:
 
     @cached_property
     def stated_units(self) -> StatedUnits:
-        blocks: list[Block] = []
-        for each in self._passages:
-            if each.is_row and each.headers and blocks[-1].is_table:
-                continue
-            # The labels of a table hold for their own cells only, but its caption holds for all.
-            text, *rows = _HTML_ROW.split(
-                "" if each.is_row else self._masked[each.start : each.end], 1
-            )
-            line, is_table = self._layout.line_of(each.start), each.is_row or bool(rows)
-            blocks.append(Block(each.start, line, text, each.heading_level, is_table))
-        return StatedUnits(blocks)
+        return StatedUnits(self._masked, self._layout)
 
     def sentence(self, value: Value) -> Sentence:
         masked, passage = self._masked, self._layout.passage_at(value.start)
@@ -191,6 +181,7 @@ class Article:
             before=plain_words(masked[start : value.start], opens_line=start == passage.start),
             after=plus + plain_words(masked[rest.end() : end]).rstrip(),
             labels=tuple(plain_words(each).strip() for each in self._labels(passage, value.start)),
+            lead_in=plain_words(passage.lead_in[:_CONTEXT]).strip(),
             stands_alone=bool(
                 _ONLY_BOUND_NUMBERS.fullmatch(masked[cell_start:cell_end].replace("_", " "))
             ),
@@ -268,7 +259,7 @@ class Article:
 def _between(edges: list[int], value: Value) -> tuple[int, int]:
     """The edges on each side of a value, or as far as its words are read."""
     at = bisect_right(edges, value.start)
-    return max(edges[at - 1], value.start - _LOOK_BACK), min(edges[at], value.end + _LOOK_BACK)
+    return max(edges[at - 1], value.start - _SENTENCE), min(edges[at], value.end + _SENTENCE)
 
 
 def _masked(text: str, comments: list[tuple[int, int]]) -> str:

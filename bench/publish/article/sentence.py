@@ -32,6 +32,8 @@ class Sentence:
     after: str
     # In a table: the column's header, then the row's first cell.
     labels: tuple[str, ...]
+    # The heading or paragraph right above its table or list.
+    lead_in: str
     # Its table cell or its paragraph holds nothing but bound numbers.
     stands_alone: bool
 

@@ -15,7 +15,7 @@ _ARTICLES = r"(?:(?:an?|the|our|one|plain|single|cuda|using) ){0,3}"
 _AGAINST = (
     r"(?:\bthan|\bas \w+ as)(?: [^\s,]+){0,5}? "
     r"|\b(?:over|against|vs\.?|versus|compared (?:with|to)|relative to|next to|without|no|unlike"
-    r"|instead of|in place of|replac\w+|beat\w*|outperform\w*|trail\w*|behind|ahead of"
+    r"|instead of|in place of|replac\w+|beat\w*|out(?:perform|run)\w*|trail\w*|behind|ahead of"
     rf"|from(?=.* to )) {_ARTICLES}"
 )
 # In "56% of the stream's time" and "1.77x the speed of the stream".
@@ -51,17 +51,20 @@ def subject_of(sentence: Sentence, binding: Binding, direction: Direction) -> Su
     # A header such as "speed-up over" is completed by the row's first cell.
     labels = [" ".join(sentence.labels), *sentence.labels] if sentence.labels else []
     whole = f"{sentence.before}{IN_COMMENT}{sentence.after}"
-    for text in (phrase, whole, *labels):
+    # "Stream/graph" and "stream-to-graph" spell the ratio, and make neither name the subject.
+    ratio = rf"(?i)(?<!from ){names[0]}(?: ?(?:/|\u2192|->) ?|[- ]to[- ]){names[1]}"
+    for scope in (phrase, whole, *labels):
+        text = re.sub(ratio, "ratio", scope)
         marked = re.finditer(f"(?i)(?:{against})(?:(?P<a>{names[0]})|{names[1]})", text)
         if len(subjects := {1 if each["a"] else 0 for each in marked}) == 1:
             return Subject(subjects.pop(), is_named=True)
         named = [side for side in (0, 1) if re.search(f"(?i){names[side]}", text)]
-        if text is whole:
+        if scope is whole:
             # Of the names in other phrases, the last one before the number may be its subject.
             last = re.match(f"(?is).*(?:(?P<other>{names[other]})|{names[usual]})", sentence.before)
             if last and last["other"] and direction.part != "noun":
                 raise _unclear(binding, direction)
-        elif labels and text is labels[0]:
+        elif labels and scope is labels[0]:
             continue
         elif named == [usual]:
             return Subject(usual, is_named=True)
@@ -93,8 +96,8 @@ def _names(sides: tuple[str, str]) -> tuple[str, ...]:
     """For each side, a pattern of the words that tell it from the other."""
     first, second = map(_words, sides)
     own = ("|".join(map(re.escape, each)) or "(?!)" for each in (first - second, second - first))
-    # Not the start of a case's name, and not half of "stream/graph" or "stream-to-graph".
-    return tuple(rf"(?<![\w/])(?<!-to-)(?:{each})s?(?![\w/]|-[0-9]|-to-)" for each in own)
+    # Not the start of a case's name.
+    return tuple(rf"(?<!\w)(?:{each})s?(?!\w|-[0-9])" for each in own)
 
 
 def _words(side: str) -> set[str]:

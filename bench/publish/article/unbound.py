@@ -36,14 +36,11 @@ def unbound_values(bound: BoundValues, runs: CitedRuns) -> Iterator[UnboundValue
         near = range(bisect_left(values, low), bisect_right(values, high))
         return [bindings[at] for at in near if printed.holds(values[at])]
 
-    def as_worded(value: Value, binding: Binding) -> Binding:
-        """In "1.33x slower" the number is B/A, so the binding that fits is the other way up."""
-        for each in (binding, binding.swapped):
-            with suppress(UsageError):
-                claim = read(bound.article, value, each, bound.usual).claim
-                if claim.holds(claim.measure(each, runs.value)):
-                    return each
-        return binding
+    def suits_the_words(value: Value, binding: Binding) -> bool:
+        with suppress(UsageError):
+            claim = read(bound.article, value, binding, bound.usual).claim
+            return claim.holds(claim.measure(binding, runs.value))
+        return False
 
     for measure in bound.unbound:
         value, unit = measure.value, unit_named(measure.unit)
@@ -53,8 +50,10 @@ def unbound_values(bound: BoundValues, runs: CitedRuns) -> Iterator[UnboundValue
         printed = Printed(value.number, measure.unit, bound.usual)
         fits = fitting(printed, unit.kind)
         likeliest = _likeliest(fits, set(_WORD.findall(measure.context.lower())))
-        if unit.kind == "ratio" and _SLOWER.search(measure.context):
-            likeliest = [as_worded(value, each) for each in likeliest]
+        # In "1.33x slower" the number is B/A, so the bindings that fit are the other way up.
+        may_be_inverse = likeliest and unit.kind == "ratio" and _SLOWER.search(measure.context)
+        if may_be_inverse and suits_the_words(value, likeliest[0].swapped):
+            likeliest = [each.swapped for each in likeliest]
         yield UnboundValue(value.line, str(printed), list(map(str, likeliest)), len(fits))
 
 

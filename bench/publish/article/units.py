@@ -27,7 +27,7 @@ _FORMS = {
     rf"{_MICRO}{_S}|(?i:mi[ck]ro){_SECONDS}|\u043c\u043a\u0441|微秒": Unit("time", 1),
     rf"m{_S}|(?i:mill?i){_SECONDS}|\u043c\u0441|毫秒": Unit("time", 1e3),
     rf"{_S}|{_SECONDS}|秒": Unit("time", 1e6),
-    "(?i:minutes?|hours?|cycles|ticks|picoseconds)|ps": Unit("time", None),
+    "(?i:minutes?|hours?|cycles|ticks|picoseconds)|ps|(?<=\\()min": Unit("time", None),
     r"[xX\u00d7]|&times;|\\times|times|fold|倍": TIMES,
     r"\\?%|per ?cent": PERCENT,
     **{f"{each}B{_A_SECOND}": Unit("bandwidth", 1000**n / 1e9) for n, each in enumerate("MGT", 2)},
