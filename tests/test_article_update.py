@@ -162,3 +162,15 @@ def test_our_pages_follow_a_new_record(tmp_path, page, seed):
     bound_number = r"[0-9.,]+(?=[^\w<]*\w{0,2}\W{0,2}<!--)"
     assert re.sub(bound_number, "", after) == re.sub(bound_number, "", before)
     assert len(re.findall(r"\| 0\.[0-9]+x<", after)) > len(re.findall(r"\| 0\.[0-9]+x<", before))
+
+
+@pytest.mark.parametrize(("column", "time"), [(2, 16.0), (3, 25.0)])
+def test_the_manuals_comparisons_hold_for_their_time_and_not_for_the_other(tmp_path, column, time):
+    table = re.search(r"\| the ratio \|.*?\n\n", (ROOT / "docs/articles.md").read_text(), re.DOTALL)
+    phrases = [
+        p for row in table[0].strip().splitlines() for p in row.split("|")[column].split(";")
+    ]
+    text = "\n\n".join(re.sub(r"([0-9][0-9.:]*)", rf"\1{PAIR}", each).strip() for each in phrases)
+    for graph, faults in ((time, 0), (41 - time, len(phrases))):
+        bound = BoundValues(Article(Path("a.md"), text.encode()), run_with(tmp_path, 20.0, graph))
+        assert len(list(bound.faults())) == faults

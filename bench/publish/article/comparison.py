@@ -108,7 +108,7 @@ def _direction_in_words(reading: Reading) -> Direction | None:
 
 
 def _direction_of_lead_in(words: str) -> Direction | None:
-    """ "Slowdowns:" says what the numbers below it are, and "Why graphs are faster" does not."""
+    """A title such as "Slowdowns:" says what the numbers are. "Why it is faster" does not."""
     direction = direction_of_label(words) if len(words.split()) <= _LONGEST_LEAD_IN else None
     is_title = direction and (direction.is_speed_up_or_slowdown or words.endswith(" by:"))
     return direction if is_title else None

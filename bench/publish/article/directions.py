@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import Literal
 
 from bench.errors import UsageError
+from bench.publish.article.sentence import IN_COMMENT
 
 Quantity = Literal["speed", "cost", "count"]
 Sense = Literal["more", "less", "multiple", "apart"]
@@ -91,7 +92,7 @@ LINKING_WORD = (
     "|was|were|has|have|holds|comes|sets|means|can|may|will|would|measured|figure|result|median"
     r"|total|as(?= (?:an?|the|in|on|shown|\w+ed)\b)|und|oder|bis|et|ou)\b"
 )
-_GAP_OF_WORDS = r"(?: [^\s,;:]+){0,8}?"
+_GAP_OF_WORDS = rf"(?: [^\s,;:{IN_COMMENT}]+){{0,8}}?"
 _COPULA = r"(?: (?:of|is|are|was|were|reach(?:es|ed)?|at|to|from|between)| ?[:=])"
 _ADVERB = r"(?: (?:only|just|still|now|an?|another|up to|a factor of|\w+ly))*"
 _MODIFIERS = rf"(?:(?:overall|median|total|(?!{LINKING_WORD}|of\b)[\w-]+) ){{0,2}}"
@@ -175,7 +176,7 @@ def _noun_phrase(words: str) -> str:
 
 
 def _of_noun_phrase(direction: Direction, rest: str, before: str) -> Direction:
-    """ "Less efficient" and "less memory" must not be taken for less of the bound time."""
+    """Neither "less efficient" nor "less memory" may be taken for less of the bound time."""
     phrase = _noun_phrase(rest)
     if quantity_in(phrase) or phrase.split()[0] in ("in", "the"):
         return with_quantity(direction, before, rest)
@@ -218,9 +219,9 @@ def _pattern(place: Place, direction: Direction, part: Part, words: str) -> str 
         return None if part == "verb" else rf"\A ?{_AFTER_NUMBER[part]}(?P<words>{words})\b"
     if place == "before":
         return rf"\b(?P<words>{words}){_BEFORE_NUMBER[part]}{_ADVERB} ?\Z"
-    # In a label, "longer rows" and "fewer launches" describe the case and compare nothing.
-    is_sure = part == "noun" or (direction.quantity and direction.sense != "less")
+    # In a label, "longer rows" and "fewer launches" describe the case and compare nothing. So
+    # most words count only before a quantity, a preposition or the end of their phrase.
     ending = rf"(?= (?:{_NOUN}|by|than|as|to)\b| ?[^\w ]| ?\Z)"
-    if is_sure:
+    if part == "noun" or (direction.quantity and direction.sense != "less"):
         return rf"\b(?P<words>{words})\b(?:(?<!longer)|{ending})"
     return rf"\b(?P<words>{words}){ending}"

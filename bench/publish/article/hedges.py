@@ -7,7 +7,7 @@ from bench.records.verification import Hedge
 
 _MORE, _LESS = "(?:more|greater|higher|longer) than", "(?:less|fewer|lower|shorter) than"
 _JUST = "(?:just|slightly|barely|a (?:little|bit))"
-_NOT = r"(?:no|not|never)(?: \w+)?"
+_NOT = r"(?:no|not|never|\w+n't)(?: \w+)?"
 # Each hedge as it is written before a number, and after one. "Up to" is none of them, because it
 # claims that the number is reached.
 _HEDGES: dict[Hedge, tuple[str, str | None]] = {
@@ -44,7 +44,7 @@ _LONGEST_HEDGE = 50
 _OTHER_COMPARISON = re.compile(r"(?i)\b(?!rather)\w+ than \Z|(?:\u2260|!=|\bfar from) ?\Z")
 _NEGATION = re.compile(
     r"(?i)(?:\b(?:not(?! only| surprisingly)|never|cannot|neither|nor|no longer|nothing|none"
-    r"|hardly|fails? to|failed to)\b|n't\b|\bno \Z|\A ?no\b(?!.*[,:]))"
+    r"|hardly|fails? to|failed to)\b|\b\w+n't\b|\bno \Z|\A ?no\b(?!.*[,:]))"
 )
 
 

@@ -50,14 +50,12 @@ def judge(
     kind = unit_named(printed.unit).kind if printed.unit else binding.kind
     for doubt in printed.doubts(measured, kind):
         raise UsageError(f"{mismatch}, or is ambiguous: {doubt}.")
-    is_bare_percentage = printed.unit_meant == PERCENT and not reading.direction
-    if is_bare_percentage and abs(printed.amount - abs(measured - 1)) < abs(
-        printed.amount - measured
-    ):
+    is_nearer_a_change = abs(printed.amount - abs(measured - 1)) < abs(printed.amount - measured)
+    if printed.unit_meant == PERCENT and not reading.direction and is_nearer_a_change:
         raise UsageError(f"{mismatch}, or is ambiguous: {CHANGE_OR_SHARE}.")
     bound = replace(bound, fault=f"{mismatch} ({binding}).")
     if corrected is None:
-        return bound.left_to_the_writer("no one number follows from these words")
+        return bound.left_to_the_writer("only the writer can choose a number for these words")
     if reason := obstacle(reading, binding, corrected.printed, unbound):
         return bound.left_to_the_writer(reason)
     return replace(bound, correction=corrected.printed)

@@ -22,7 +22,7 @@ NUMBER = (
 )
 # A number with its notation, if it has one: 1/95, 1.98e-5 or 1.77:1.
 _FRACTION_BAR = r"(?<![\w.,/])1/"
-_EXPONENT, _TO_ONE = r"[eE][-+\u2212]?[0-9]{1,2}(?![0-9])", r":1(?![0-9]|[.,][0-9])"
+_EXPONENT, _TO_ONE = r"[eE][-+\u2212]?[01]?[0-9](?![0-9])", r":1(?![0-9]|[.,][0-9])"
 WRITTEN = f"(?:{_FRACTION_BAR})?{NUMBER}(?:{_EXPONENT}|{_TO_ONE})?"
 _PARTS = re.compile(f"({_FRACTION_BAR}|)(.+?)({_EXPONENT}|{_TO_ONE}|)")
 _EITHER_WAY = re.compile("([1-9][0-9]{0,2})([.,])([0-9]{3})")

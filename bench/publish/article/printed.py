@@ -62,7 +62,7 @@ class Printed:
 
     def holds(self, measured: float, hedge: Hedge | None = None) -> bool:
         wanted, digits = self._as_digits(measured), float(self.numeral.value)
-        rounds = self.numeral.shows(wanted)
+        rounds = wanted != inf and self.numeral.shows(wanted)
         # Near 1, five percent of a factor may be all of its gain.
         is_small_factor = self.unit and self.unit_meant == TIMES and 0.5 < self.amount < 2
         is_near = rounds or (abs(wanted - digits) <= _ABOUT * digits and not is_small_factor)

@@ -18,7 +18,7 @@ from bench.records.summary import METRICS
 
 _SIGN = re.compile(rf"(?<![\w%){IN_COMMENT}\u00d7/+-])(?:[-+\u2012\u2013\uff0d]|\u2212 ?)\Z")
 _END_OF_EXPRESSION = re.compile(
-    r"(?:[0-9](?: ?/ ?|:| \u00d7 | x | ?\\times ?)|(?:\u00b1|\+/-) ?|#|\^-?"
+    r"(?:[0-9](?:[eE][-+\u2212]| ?/ ?|:| \u00d7 | x | ?\\times ?)|(?:\u00b1|\+/-) ?|#|\^-?"
     r"|(?i:\b(?:minus|negative|twice|double|triple|(?:half|third|quarter)(?: of)?)) )\Z"
 )
 _START_OF_EXPRESSION = re.compile(
@@ -86,7 +86,7 @@ def _read_single(reading: Reading, binding: Binding, stated: list[dict[str, int]
 
 
 def _comparing_words(clause: Sentence) -> str | None:
-    """ "Falls by 8 µs" and "8 µs faster" compare two times, and "falls to 11 µs" does not."""
+    """Words such as "falls by 8 µs" compare two times, whereas "falls to 11 µs" does not."""
     after = direction_beside("", clause.after)
     if after and after.sense != "multiple":
         return after.words

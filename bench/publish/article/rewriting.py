@@ -30,22 +30,28 @@ def obstacle(reading: Reading, binding: Binding, right: Printed, unbound: str | 
     if subject and subject.side != usual_side(binding):
         name, swapped = binding.sides[subject.side], binding.swapped.variant
         return f"its sentence seems to be about {name}, and if so it should bind {swapped}"
-    if binding.is_pair and claim.form == "plain" and _crosses_one(claim.printed, right):
-        # A column of speed-ups holds either way, and so does "0.9x as fast as `copy`".
-        is_neutral = reading.direction and reading.direction.sense == "multiple"
-        is_named = subject and subject.is_named
-        if not (is_neutral and is_named) and not (
-            sentence.labels and (is_named or not claim.inverse)
-        ):
-            return "the other variant is now the faster, so the words around it may not hold"
+    crosses_one = binding.is_pair and claim.form == "plain" and _crosses_one(claim.printed, right)
+    if crosses_one and not _holds_on_both_sides_of_one(reading):
+        return "the other variant is now the faster, so the words around it may not hold"
     return None
 
 
 def changes_order(old_and_new: list[tuple[Printed, Printed]]) -> bool:
-    """ "Falls from 19 µs to 11 µs" is false once the second number is the larger."""
+    """The words "falls from 19 µs to 11 µs" are false once the second number is the larger."""
     amounts = sorted((old.amount, new.amount) for old, new in old_and_new if old.amount)
     return any(lower > higher for (_, lower), (_, higher) in pairwise(amounts))
 
 
 def _crosses_one(old: Printed, new: Printed) -> bool:
     return bool(old.amount) and (old.amount < 1) != (new.amount < 1)
+
+
+def _holds_on_both_sides_of_one(reading: Reading) -> bool:
+    """A column of speed-ups does, and so does "0.9x as fast as `copy`".
+
+    Where no variant is named, an inverse that crosses 1 may only be a binding the wrong way up.
+    """
+    is_named = bool(reading.subject and reading.subject.is_named)
+    if reading.sentence.labels:
+        return is_named or not reading.claim.inverse
+    return is_named and bool(reading.direction and reading.direction.sense == "multiple")

@@ -76,7 +76,7 @@ def subject_of(sentence: Sentence, binding: Binding, direction: Direction) -> Su
 
 
 def _is_plainly_about(name: str, text: str) -> bool:
-    """ "The stream is" and "on a stream" are about the stream. "Capturing the stream" is not."""
+    """As in "the stream is" and "on a stream", but not in "capturing the stream makes it"."""
     pattern = (
         rf"(?i)\A{_ARTICLES}{name}(?:(?: \w+)? {_VERB}| ?{IN_COMMENT}| ?\Z)"
         rf"|\b(?:on|as|in) {_ARTICLES}{name}"
