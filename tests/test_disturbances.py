@@ -70,6 +70,7 @@ def test_conclusions_say_so(cli, tmp_path):
     for text in (
         record["conclusion"],
         cli("show", run).out,
+        cli("figures", run).out,
         cli("diff", calm, run, "--markdown").out.partition("|")[0],
         cli("diff", run, calm, "--markdown").out.partition("|")[0],
     ):

@@ -228,3 +228,12 @@ def test_no_record_or_page_says_where_files_are_kept(cli, stored, tmp_path):
     texts += [cli("diff", other, other, option).out for option in ("--json", "--markdown")]
     assert all(texts)
     assert not any("private" in text or str(tmp_path) in text for text in texts)
+
+
+def test_nor_do_the_faults_of_an_article_or_of_stored_values(cli, tmp_path):
+    study = edit_json(study_record(tmp_path), put("article_values|0|printed", "1"))
+    (tmp_path / "a.md").write_text("No value is bound here.")
+    outcome = cli("verify", study, "--article", tmp_path / "a.md", "--json")
+    found = faults_of(json.loads(outcome.out))
+    assert ("a.md" in found, "study-record.json" in found) == (True, True)
+    assert str(tmp_path) not in outcome.out

@@ -50,7 +50,8 @@ def figures(
         each.require_unchanged_summary()
         require_no_input(folder / PROVENANCE_FILE, [each.summary_path])
 
-    from bench.publish.document import Block, Heading, Items
+    from bench.publish.disturbances import disturbances
+    from bench.publish.document import Block, Heading, Items, Note
     from bench.publish.figures.catalogue import Catalogue
     from bench.publish.figures.folder import PERFETTO_FOLDER, write_figures
     from bench.spelling import counted
@@ -67,6 +68,7 @@ def figures(
         left_out: list[Block] = (
             [Heading("Left out"), Items(drawn.left_out)] if drawn.left_out else []
         )
-        print_all([heading, Items(lines), *left_out], stderr=as_json)
+        warnings = [Note(sentence, "warning") for sentence in disturbances(each)]
+        print_all([heading, Items(lines), *left_out, *warnings], stderr=as_json)
     if as_json:
         print_json(written)

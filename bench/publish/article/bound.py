@@ -107,9 +107,9 @@ class BoundValues:
     def faults(self) -> Iterator[str]:
         false = [(each.value.line, each.fault) for each in self.values if each.fault]
         for line, fault in sorted([*self.unusable, *false], key=lambda found: found[0]):
-            yield f"{self.article.path}, line {line}: {fault}"
+            yield f"{self.article.path.name}, line {line}: {fault}"
         if not self.comments:
-            yield f"Nothing in {self.article.path} was checked. Follow each value with {SYNTAX}."
+            yield f"Nothing in {self.article.path.name} was checked. Follow each value with {SYNTAX}."
 
     def rewritten(self) -> bytes:
         edits = (

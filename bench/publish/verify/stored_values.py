@@ -24,7 +24,7 @@ def check_stored_values(runs: CitedRuns, values: list[ArticleValue]) -> Check:
         try:
             _check(runs, binding, value, usual)
         except UsageError as fault:
-            check.faults.append(f"{runs.main.summary_path}, article value {binding}: {fault}")
+            check.faults.append(f"{runs.main.summary_name}, article value {binding}: {fault}")
     if own:
         check.verified.append(f"{counted(len(own), 'stored value')} as measured")
     if others := len(values) - len(own):
