@@ -18,6 +18,7 @@ from helpers import ROOT, edit_json, flat
 from bench.devices.selection import has_nvidia_gpu
 from bench.profilers.counters.ncu import Ncu
 from bench.records.counters import Collection
+from bench.redaction import without_folders
 
 CASE = "row-2-64-balanced"
 
@@ -206,14 +207,12 @@ def test_a_terminal_that_closes_leaves_no_process_behind(ncu, cli, tmp_path):
 
 
 def test_paths_are_cut_from_logs_and_nothing_else_is(monkeypatch):
-    from bench.measure.collect import _without_folders
-
     monkeypatch.setenv("HOME", "/home/al")
     kept = "loss 1 / 2, step 3 / 4, byte/s https://a.b/c/d"
     log = (
         f"'/home/al' file:///home/al/x.py -I/home/al/inc -L/data/a/lib (/opt/my env/python) {kept}"
     )
-    assert _without_folders(log) == f"'~' x.py -Iinc -Llib (python) {kept}"
+    assert without_folders(log) == f"'~' x.py -Iinc -Llib (python) {kept}"
 
 
 def test_no_ncu_and_no_gpu(ncu, cli, monkeypatch, tmp_path):

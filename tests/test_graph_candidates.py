@@ -250,8 +250,11 @@ def test_pytorchs_profiler_is_doubted_more(explain, tmp_path):
     )
 
 
-def test_costs_say_where_they_come_from(explain, cli, tmp_path):
+def test_costs_say_where_they_come_from(explain, cli, tmp_path, monkeypatch):
     program = loop(TINY, 10)
+    # Without any chain run that has been recorded, the study's figures are the default.
+    results = recorded_copy(tmp_path / "shipped", "reference").parent
+    monkeypatch.setattr("bench.profilers.explain.costs.RESULTS", results)
     default = explain(program)["costs"]
     assert default["source"].startswith("results/reference, not this GPU: derived from staged")
     assert default["graph_node_ns"] == approx(1000 * (5.97 - 2.34) / 3, rel=0.01)

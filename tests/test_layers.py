@@ -6,7 +6,7 @@ from helpers import ROOT
 
 # Each may import only from those before it, and not from the one beside it.
 LAYERS = [
-    {"errors", "paths", "plan", "text", "watchdog", "__version__"},
+    {"errors", "paths", "plan", "redaction", "text", "watchdog", "__version__"},
     {"records", "user_code"},
     {"spelling", "workloads", "devices"},
     {"profilers"},

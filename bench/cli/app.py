@@ -14,6 +14,7 @@ from bench.cli.doctor import doctor
 from bench.cli.explain import explain
 from bench.cli.figures import figures
 from bench.cli.listing import list_all
+from bench.cli.output import print_message
 from bench.cli.profile import profile
 from bench.cli.report import report
 from bench.cli.run import run
@@ -62,11 +63,11 @@ def main() -> None:
     try:
         app()
     except BenchError as error:
-        print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        print_message("\n".join([str(error), *getattr(error, "__notes__", ())]))
         sys.exit(error.exit_code)
     except OSError as error:
-        print(f"{error.filename or 'Output'}: {error.strerror}.", file=sys.stderr)
+        print_message(f"{error.filename or 'Output'}: {error.strerror}.")
         sys.exit(UsageError.exit_code if error.filename else MachineError.exit_code)
     except MemoryError:
-        print(OUT_OF_HOST_MEMORY, file=sys.stderr)
+        print_message(OUT_OF_HOST_MEMORY)
         sys.exit(MachineError.exit_code)

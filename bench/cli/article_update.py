@@ -1,8 +1,6 @@
 """`verify --update`: rewrites an article's bound values, and says what changed."""
 
-import sys
-
-from bench.cli.output import print_all
+from bench.cli.output import print_all, print_message
 from bench.cli.saving import replace_file
 from bench.publish.article.bound import BoundValues, CitedRuns
 from bench.publish.article.scan import Article
@@ -21,7 +19,7 @@ def updated(bound: BoundValues, runs: CitedRuns, evidence_holds: bool) -> BoundV
         if new.fault
     )
     if not evidence_holds or bound.unusable or not reads_back:
-        print(f"{path} is left as it was, until the other faults are mended.", file=sys.stderr)
+        print_message(f"{path} is left as it was, until the other faults are mended.")
         return bound
     if changed:
         replace_file(path, rewritten.article.data)

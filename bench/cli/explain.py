@@ -1,11 +1,10 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bench.cli.options import JsonOption, MarkdownOption
-from bench.cli.output import print_all, print_json, print_markdown
+from bench.cli.output import print_all, print_json, print_markdown, print_message
 from bench.errors import UsageError
 from bench.profilers.sniffing import TIMELINES, head_of
 from bench.publish.document import Note
@@ -39,7 +38,7 @@ def explain(
         raise UsageError("Give --markdown or --json, not both.")
     head_of(trace, TIMELINES)
 
-    from bench.cli.saving import replace_file, require_no_input
+    from bench.cli.saving import replace_file, require_no_input, require_replaceable
     from bench.profilers.explain import analysis
     from bench.profilers.explain.costs import load_costs
     from bench.profilers.opening import open_profile
@@ -47,6 +46,7 @@ def explain(
 
     if html:
         require_no_input(html, [trace, *filter(None, [costs])])
+        require_replaceable(html, "page")
     measured = load_costs(costs)
     timeline = open_profile(trace)
     # A name that is not UTF-8 is legal on disk, and not in JSON.
@@ -58,7 +58,7 @@ def explain(
 
         blocks = explanation_blocks(found, [timeline_picture(timeline, gaps, found)])
         replace_file(html, to_html(f"launchbench: {name}", blocks))
-        print(f"Saved in {html}", file=sys.stderr)
+        print_message(f"Saved in {html}")
     if as_json:
         print_json(found)
     elif as_markdown:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import NoReturn
 
 from bench.errors import INTERRUPTED, DeviceFaultError
+from bench.publish.document import printable
 from bench.watchdog import watching
 
 _SHOW_CURSOR = "\x1b[?25h"
@@ -20,7 +21,7 @@ def never_hanging(
         )
         # A progress bar may have hidden the cursor, and holds Python's own standard error.
         start = f"{_SHOW_CURSOR}\n" if os.isatty(2) else ""
-        os.write(2, f"{start}{cause} {advice()}\n".encode(errors="replace"))
+        os.write(2, f"{start}{cause} {printable(advice())}\n".encode(errors="replace"))
         # An orderly exit would wait for the kernel too.
         os._exit(INTERRUPTED if seconds is None else DeviceFaultError.exit_code)
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from bench.publish.document import Block
+from bench.publish.document import UNPRINTABLE, Block, printable
 from bench.records.summary import encode_json
 
 if TYPE_CHECKING:
@@ -33,9 +33,15 @@ def print_markdown(blocks: Iterable[Block]) -> None:
 
 
 def print_json(document: object) -> None:
-    sys.stdout.buffer.write(encode_json(document))
+    """JSON escapes only some control characters by itself. A reader gets the same strings."""
+    text = encode_json(document).decode()
+    sys.stdout.buffer.write(UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
+
+
+def print_message(text: object) -> None:
+    print(printable(str(text).expandtabs()), file=sys.stderr)
 
 
 def print_left_out(cases: list[str]) -> None:
     if cases:
-        print(f"Left out, for want of the variants named: {', '.join(cases)}", file=sys.stderr)
+        print_message(f"Left out, for want of the variants named: {', '.join(cases)}")

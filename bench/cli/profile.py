@@ -1,5 +1,4 @@
 import re
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
@@ -14,7 +13,7 @@ from bench.cli.options import (
     ResetOption,
     complete_variant,
 )
-from bench.cli.output import print_all, print_json
+from bench.cli.output import print_all, print_json, print_message
 from bench.errors import INTERRUPTED, CheckError, MachineError, UsageError
 from bench.records.summary import MAX_SEED
 
@@ -109,7 +108,7 @@ def profile(
     if out:
         _draw(out)
     elif not as_json:
-        print("--out DIR saves this record, with its figures.", file=sys.stderr)
+        print_message("--out DIR saves this record, with its figures.")
     if not source:
         _require_success(record)
 
@@ -151,13 +150,13 @@ def _collect(
     def on_job(job: "Job") -> None:
         _save(record, folder)
         done = sum(each.status != UNFINISHED for each in record.jobs)
-        print(f"[{done}/{len(jobs)}] {job.title}: {job.status}", file=sys.stderr)
+        print_message(f"[{done}/{len(jobs)}] {job.title}: {job.status}")
 
     with holding(folder, must_be_unused=True):
         try:
             collector.collect(jobs, record, folder, on_job)
         except KeyboardInterrupt:
-            print(f"Interrupted. The jobs that ended are saved in {folder}", file=sys.stderr)
+            print_message(f"Interrupted. The jobs that ended are saved in {folder}")
             raise typer.Exit(INTERRUPTED) from None
         finally:
             # So that the same --out can be given again, if no job ended.

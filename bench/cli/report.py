@@ -1,11 +1,10 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bench.cli.options import JsonOption
-from bench.cli.output import print_json
+from bench.cli.output import print_json, print_message
 from bench.errors import CheckError
 
 
@@ -17,12 +16,13 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page about one or several runs."""
-    from bench.cli.saving import replace_file, require_no_input
+    from bench.cli.saving import replace_file, require_no_input, require_replaceable
     from bench.records.saved_run import SavedRun
 
     saved = [SavedRun(run) for run in runs]
     inputs = [run.summary_path for run in saved]
     require_no_input(out, inputs)
+    require_replaceable(out, "page")
 
     from bench.publish.render.html import to_html
     from bench.publish.report import report_blocks
@@ -32,7 +32,7 @@ def report(
     records = [verify_evidence(run) for run in saved]
     title = f"launchbench: {listed(run.name for run in saved)}"
     replace_file(out, to_html(title, report_blocks(saved, records)))
-    print(f"Saved in {out}", file=sys.stderr)
+    print_message(f"Saved in {out}")
     if as_json:
         passed = all(record.passed for record in records)
         verified = all(record.verified for record in records)

@@ -1,5 +1,4 @@
 import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -21,7 +20,7 @@ from bench.cli.options import (
     VariantOption,
     require_cases,
 )
-from bench.cli.output import print_all, print_json, print_left_out
+from bench.cli.output import print_all, print_json, print_left_out, print_message
 from bench.errors import (
     INTERRUPTED,
     OUT_OF_HOST_MEMORY,
@@ -113,7 +112,7 @@ def run(
         print_json(summary)
     else:
         print_all([*body(summary), ""])
-    print(f"Saved in {folder}", file=sys.stderr)
+    print_message(f"Saved in {folder}")
     if failed := [name for name, record in summary.cases.items() if record.failed]:
         raise CheckError(
             f"Checks failed in {', '.join(failed)}. A variant that fails is not timed."
@@ -136,7 +135,7 @@ def _advising_resume(folder: Path) -> Iterator[None]:
         with never_hanging(advice):
             yield
     except KeyboardInterrupt:
-        print(f"Interrupted. {advice()}", file=sys.stderr)
+        print_message(f"Interrupted. {advice()}")
         raise typer.Exit(INTERRUPTED) from None
     except MemoryError:
         raise MachineError(f"{OUT_OF_HOST_MEMORY}\n{advice()}") from None

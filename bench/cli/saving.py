@@ -1,14 +1,16 @@
-"""Writes the files that commands make, without losing any that they read."""
+"""Writes the files that commands make, without losing any that they read or did not write."""
 
 import errno
 import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from bench.errors import MachineError, UsageError
 from bench.records.files import CASE_FOLDERS, MANIFEST_FILE, aside
-from bench.records.summary import SUMMARY_FILE
+from bench.records.summary import SUMMARY_FILE, read_versioned
+from bench.records.verification import Verification
 
 
 def require_no_input(out: Path, inputs: Iterable[Path]) -> None:
@@ -23,6 +25,32 @@ def require_no_input(out: Path, inputs: Iterable[Path]) -> None:
         raise UsageError(f"Writing {out} would replace an input, or change a run's evidence.")
     if target.is_dir():
         raise UsageError(f"{out} is a folder. Give a file's name.")
+
+
+def require_replaceable(out: Path, kind: Literal["page", "verification"]) -> None:
+    """An empty file, as mktemp makes, has nothing to lose. Nor has a pipe or a device."""
+    if out.is_file() and out.stat().st_size and not _IS_OURS[kind](out):
+        raise UsageError(
+            f"{out} exists, and is not a {kind} that launchbench wrote. "
+            "Give another name, or remove it."
+        )
+
+
+def _is_our_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(1024)
+    return b"content=\"default-src 'none';" in head and b"<title>launchbench: " in head
+
+
+def _is_our_verification(path: Path) -> bool:
+    """The study's own record has the same form, but none of our checks."""
+    try:
+        return read_versioned(path, Verification, "a verification").checks is not None
+    except UsageError:
+        return False
+
+
+_IS_OURS = {"page": _is_our_page, "verification": _is_our_verification}
 
 
 def replace_file(path: Path, data: bytes) -> None:

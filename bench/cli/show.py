@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from bench.cli.options import JsonOption, RunArgument
-from bench.cli.output import print_all, print_json
+from bench.cli.output import print_all, print_json, print_message
 from bench.errors import UsageError
 from bench.records.saved_run import SavedRun
 
@@ -31,9 +31,9 @@ def show(
 
     summary = saved.summary
     if summary.emulated and (as_csv or as_json):
-        print(EMULATED_NOTICE, file=sys.stderr)
+        print_message(EMULATED_NOTICE)
     if summary.unfinished and (as_csv or as_json):
-        print(f"The run is unfinished: it lacks {listed(summary.unfinished)}.", file=sys.stderr)
+        print_message(f"The run is unfinished: it lacks {listed(summary.unfinished)}.")
     if as_json:
         print_json(summary)
     elif as_csv:

@@ -1,11 +1,10 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bench.cli.options import JsonOption, RunArgument
-from bench.cli.output import print_all, print_json
+from bench.cli.output import print_all, print_json, print_message
 from bench.errors import CheckError, UsageError
 from bench.records.saved_run import SavedRun
 from bench.records.summary import encode_json
@@ -36,7 +35,7 @@ def verify(
     saved = SavedRun(run)
 
     from bench.cli.article_update import updated
-    from bench.cli.saving import replace_file, require_no_input
+    from bench.cli.saving import replace_file, require_no_input, require_replaceable
     from bench.publish.article.bound import BoundValues, CitedRuns
     from bench.publish.article.scan import Article
     from bench.publish.document import Note
@@ -56,6 +55,7 @@ def verify(
     inputs = [*(each.summary_path for each in runs.all), *filter(None, [article])]
     if out:
         require_no_input(out, inputs)
+        require_replaceable(out, "verification")
     record = audit.verify_evidence(runs.main)
     audit.verify_cited_runs(record, runs)
     evidence_holds = bool(record.passed)
@@ -65,7 +65,7 @@ def verify(
 
     if out:
         replace_file(out, encode_json(record))
-        print(f"Saved the record in {out}", file=sys.stderr)
+        print_message(f"Saved the record in {out}")
     if as_json:
         print_json(record)
     else:

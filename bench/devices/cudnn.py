@@ -1,7 +1,6 @@
 """cuDNN's softmax as a native call, so that it goes through the same loop as our kernels."""
 
 import ctypes
-import re
 from contextlib import ExitStack
 from functools import cache
 
@@ -11,6 +10,7 @@ from bench.devices.base import Memory
 from bench.devices.calls import function_address
 from bench.errors import UnsupportedError
 from bench.plan import LibrarySoftmax
+from bench.redaction import without_this_machine
 
 INSTALL_HINT = "install the extra cudnn-cu13, or cudnn-cu12 beside cu12"
 
@@ -26,7 +26,7 @@ def _library() -> ctypes.CDLL | str:
         library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cudnn").abs_path)
     except (RuntimeError, OSError) as error:
         cause = str(error).partition("\n")[0].partition(": No such file")[0]
-        return re.sub(r"\S*/", "", cause)  # a run holds no paths
+        return without_this_machine(cause)
     library.cudnnGetVersion.restype = ctypes.c_size_t
     library.cudnnGetErrorString.restype = ctypes.c_char_p
     return library

@@ -11,6 +11,7 @@ from typing import Any
 from bench.devices.base import Memory
 from bench.errors import UnsupportedError
 from bench.plan import Buffer, LibrarySoftmax
+from bench.redaction import without_this_machine
 
 
 def versions() -> dict[str, str]:
@@ -46,7 +47,8 @@ def softmax_callable(step: LibrarySoftmax, memory: Memory, stream: int) -> Calla
     except Exception as error:  # whatever a peer cannot compile or launch, it has not served
         lines = str(error).strip().split("\n")
         cause = next((line for line in lines if "error" in line.lower()), lines[-1])
-        raise UnsupportedError(f"it raised {type(error).__name__}: {cause}") from error
+        reason = f"it raised {type(error).__name__}: {without_this_machine(cause)}"
+        raise UnsupportedError(reason) from error
     return launch
 
 

@@ -1,7 +1,6 @@
 """Runs each job alone under Nsight Compute, one at a time on each GPU, and keeps the record."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -20,19 +19,16 @@ from msgspec.structs import asdict, replace
 from bench.errors import UsageError
 from bench.measure.jobs import CaseJob, JobOrder, UserJob, titles_of
 from bench.paths import IMPORT_ROOT
-from bench.profilers.counters.ncu import Ncu, complaint, cure_for
+from bench.profilers.counters.ncu import Ncu, complaint, cure_for, known_errors
 from bench.profilers.counters.printed import UnreadableError
 from bench.profilers.counters.reading import kernels_in
 from bench.records import counters
 from bench.records.counters import FAILED, SKIPPED, UNFINISHED, Collection, Job, Record, Replay
 from bench.records.files import hash_file
 from bench.records.summary import encode_json, new_run_id
+from bench.redaction import without_folders, without_this_machine
 
 _POLL_SECONDS = 0.05
-_WORD = r"""[^\s/"'()]{1,255}+"""
-_FOLDERS = re.compile(
-    rf"(?:file://|(?<=-[IL])|(?<![\w:/.]))/(?:{_WORD}(?: (?!-){_WORD}){{0,3}}/)+|/(?=~)"
-)
 
 
 @dataclass
@@ -126,7 +122,7 @@ class Collector:
 
     def _finish(self, running: _Running, listed: Job, folder: Path, is_late: bool) -> Job:
         elapsed, home = time.monotonic() - running.started, folder / _output(running.number)
-        log = _without_folders((home / counters.LOG_FILE).read_text("utf-8", errors="replace"))
+        log = without_this_machine((home / counters.LOG_FILE).read_text("utf-8", errors="replace"))
         (home / counters.LOG_FILE).write_text(log, "utf-8")
         found = _answer(home / counters.REPLAY_FILE)
         job = replace(listed, **asdict(found)) if found else replace(listed, status=FAILED)
@@ -137,7 +133,10 @@ class Collector:
         elif is_late and running.process.returncode:
             job.status, job.reason = FAILED, f"it did not end within {self._limit_s:,} s"
         elif found is None or (running.process.returncode and found.status != FAILED):
-            job.status, job.reason = FAILED, f"it ended with an error: {complaint(log)}"
+            job.status, job.reason = (
+                FAILED,
+                f"it ended with an error: {known_errors(log) or complaint(log)}",
+            )
         elif found.status not in (FAILED, SKIPPED) or (home / counters.REPORT_FILE).exists():
             self._add_kernels(job, home)
         job.output, job.elapsed_seconds = _output(running.number), round(elapsed, 3)
@@ -150,20 +149,14 @@ class Collector:
         fault = "it launched no kernel"
         try:
             if (home / counters.REPORT_FILE).exists():
-                text = _without_folders(self._ncu.export(home / counters.REPORT_FILE))
+                text = without_folders(self._ncu.export(home / counters.REPORT_FILE))
                 (home / counters.METRICS_FILE).write_text(text, "utf-8")
                 job.kernels = kernels_in(text, "point")
         except (UsageError, UnreadableError) as error:
-            fault = f"its report cannot be read: {_without_folders(str(error))}"
+            fault = f"its report cannot be read: {without_this_machine(str(error))}"
         job.kernel_count = len(job.kernels)
         if not job.kernels and job.status not in (FAILED, SKIPPED):
             job.status, job.reason = FAILED, fault
-
-
-def _without_folders(text: str) -> str:
-    """A record gets published, so a path keeps only its last part."""
-    home = re.escape(str(Path.home()).rstrip("/") or "/root")
-    return _FOLDERS.sub("", re.sub(rf"(?:file://)?{home}(?![\w.-])", "/~", text))
 
 
 def _output(number: int) -> str:
@@ -182,7 +175,7 @@ def _answer(path: Path) -> Replay | None:
         found = msgspec.json.decode(path.read_bytes(), type=Replay)
     except (OSError, msgspec.DecodeError):
         return None
-    found.reason = found.reason and _without_folders(found.reason)
+    found.reason = found.reason and without_this_machine(found.reason)
     path.write_bytes(encode_json(found))
     return found
 

@@ -8,7 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
+# Control characters drive a terminal, and direction marks make text read as what it is not.
+UNPRINTABLE = re.compile(
+    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ufffe\uffff]"
+)
 
 
 @dataclass(frozen=True)
@@ -73,5 +76,5 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 
 def printable(text: str) -> str:
-    """Control characters from a file would drive a terminal, and make an SVG invalid."""
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+    """For text from a user or a file. It keeps its line breaks."""
+    return UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from bench.errors import UsageError
 from bench.records.summary import FORMAT_VERSION, Environment, Summary, Versioned
+from bench.redaction import without_folders
 
 RECORD_FILE = "replay_jobs.json"
 # A job's raw files.
@@ -186,6 +187,15 @@ def decode_record(text: str, path: Path) -> Record:
         document = json.loads(text, parse_constant=lambda word: None)
         msgspec.json.encode(document)  # refuses half a surrogate pair, which Python lets through
         msgspec.convert(document, Versioned).require_known(path)
-        return msgspec.convert(document, Record)
+        return _without_folders(msgspec.convert(document, Record))
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise UsageError(f"{path} is not a record of profiled jobs: {error}") from error
+
+
+def _without_folders(record: Record) -> Record:
+    """Another tool's record may hold paths, which must not pass into ours or into a report."""
+    for part in (record, *record.jobs, *(job.correctness for job in record.jobs)):
+        for key in ("source", "scope", "stage", "variant", "reason", "output", "op"):
+            if text := getattr(part, key, None):
+                setattr(part, key, without_folders(text))
+    return record

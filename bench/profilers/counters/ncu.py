@@ -38,6 +38,12 @@ _CURES = {
     "failed to connect to the CUDA driver": _DRIVER_CURE,
 }
 _CONFIG_FILES_SINCE = 2023
+_KNOWN_ERRORS = re.compile(
+    r"\bERR_NVGPU[A-Z]*|LaunchFailed|LibraryNotLoaded|Unknown ?Error|Failed to find metric"
+    r"|Failed to (?:prepare kernel for profiling|profile|initialize the profiler|connect)"
+    r"|The application returned an error code \(-?\d{1,10}\)|An error was reported by the driver"
+    r"|driver resource was unavailable|not compatible with Nsight Compute"
+)
 
 
 class Ncu:
@@ -111,3 +117,15 @@ def cure_for(log: str) -> str | None:
 def complaint(log: str) -> str:
     lines = re.findall(r"==ERROR== *(.*)", log) or log.strip().splitlines()[-1:]
     return " ".join(dict.fromkeys(lines))[:500] or "it printed nothing"
+
+
+def known_errors(log: str) -> str | None:
+    """For a record, which may be published. None if ncu reported no error.
+
+    Its messages can name any host or path, and no pattern finds them all. So only the phrases that
+    are known to name neither are kept.
+    """
+    if not (errors := re.findall(r"==ERROR==.*", log)):
+        return None
+    found = dict.fromkeys(_KNOWN_ERRORS.findall(" ".join(errors)))
+    return "; ".join(found) or "see the ==ERROR== lines of its log"

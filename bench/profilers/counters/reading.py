@@ -11,7 +11,7 @@ from bench.profilers.counters.cutlass import cutlass_results
 from bench.profilers.counters.from_csv import read_csv
 from bench.profilers.counters.from_text import read_text
 from bench.profilers.counters.metrics import kernels_from, normalised
-from bench.profilers.counters.ncu import Ncu, complaint
+from bench.profilers.counters.ncu import Ncu, complaint, known_errors
 from bench.profilers.counters.numerals import DecimalMark
 from bench.profilers.counters.pasting import as_printed
 from bench.profilers.counters.printed import UnreadableError
@@ -69,8 +69,8 @@ def _record(text: str, path: Path, head: bytes, mark: DecimalMark | None) -> Rec
     if not (kernels := kernels_in(text, mark)):
         raise UsageError(f"{path} {_why_empty(text, head)}.")
     job = Job(kernel_count=len(kernels), kernels=kernels, cutlass=cutlass_results(text))
-    if "==ERROR==" in text:
-        job.reason = f"ncu reported: {complaint(text)}"
+    if errors := known_errors(text):
+        job.reason = f"ncu reported an error: {errors}"
     elif bare := sum(not kernel.metrics for kernel in kernels):
         if bare == len(kernels):
             raise UsageError(f"{path} names kernels, but has no table of metrics for any.")

@@ -109,7 +109,8 @@ class BoundValues:
         for line, fault in sorted([*self.unusable, *false], key=lambda found: found[0]):
             yield f"{self.article.path.name}, line {line}: {fault}"
         if not self.comments:
-            yield f"Nothing in {self.article.path.name} was checked. Follow each value with {SYNTAX}."
+            name = self.article.path.name
+            yield f"Nothing in {name} was checked. Follow each value with {SYNTAX}."
 
     def rewritten(self) -> bytes:
         edits = (

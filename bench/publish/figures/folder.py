@@ -50,13 +50,12 @@ def write_figures(
         left_out=catalogue.left_out,
     )
     files = contents | exports | {PROVENANCE_FILE: encode_json(provenance)}
-    for path in (folder / name for name in files):
-        if not lies_within(path, folder) or (path.exists() and not path.is_file()):
-            raise UsageError(f"{path} leads outside {folder}, or is not a file. Remove it.")
+    drawn_before = earlier.pictures | earlier.chrome_traces if earlier else {}
+    for name, data in files.items():
+        _require_replaceable(folder, name, {hash_bytes(data), drawn_before.get(name)})
     for name, data in files.items():
         save(folder / name, data)
-    if earlier:
-        _remove_stale(folder, earlier, kept={*contents, *exports})
+    _remove_stale(folder, drawn_before, kept={*contents, *exports})
     return provenance
 
 
@@ -64,9 +63,20 @@ def _hashes(contents: dict[str, bytes]) -> dict[str, str]:
     return {name: hash_bytes(data) for name, data in contents.items()}
 
 
-def _remove_stale(folder: Path, earlier: Provenance, kept: set[str]) -> None:
+def _require_replaceable(folder: Path, name: str, our_hashes: set[str | None]) -> None:
+    path = folder / name
+    if not lies_within(path, folder) or (path.exists() and not path.is_file()):
+        raise UsageError(f"{path} leads outside {folder}, or is not a file. Remove it.")
+    if name != PROVENANCE_FILE and path.exists() and hash_file(path) not in our_hashes:
+        raise UsageError(
+            f"{path} was not drawn by `figures`, or has been edited since. Nothing was written. "
+            "Give another --out, or remove that file."
+        )
+
+
+def _remove_stale(folder: Path, drawn_before: dict[str, str], kept: set[str]) -> None:
     """An old picture must not pass for this run's. One that somebody has edited is theirs."""
-    for name, digest in (earlier.pictures | earlier.chrome_traces).items():
+    for name, digest in drawn_before.items():
         with suppress(CheckError):
             if name not in kept and hash_file(path := file_within(folder, name)) == digest:
                 path.unlink()

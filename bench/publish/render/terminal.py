@@ -17,11 +17,11 @@ def to_terminal(blocks: Iterable[Block]) -> Iterator[RenderableType]:
     for block in blocks:
         match block:
             case str():
-                yield printable(block)
+                yield _one_line(block)
             case Heading(text, detail):
-                yield Text.assemble((printable(text), "bold"), detail and f": {printable(detail)}")
+                yield Text.assemble((_one_line(text), "bold"), detail and f": {_one_line(detail)}")
             case Note(text, tone):
-                yield Text(printable(text), _STYLES[tone])
+                yield Text(_one_line(text), _STYLES[tone])
             case Items(lines) if lines:
                 yield _items(lines)
             case Table():
@@ -45,7 +45,7 @@ def _items(lines: Iterable[str]) -> rich.table.Table:
     grid.add_column(no_wrap=True, width=2)
     grid.add_column(overflow="fold")
     for line in lines:
-        grid.add_row("-", printable(line))
+        grid.add_row("-", _one_line(line))
     return grid
 
 
@@ -61,5 +61,10 @@ def _table(table: Table) -> rich.table.Table:
             no_wrap=not is_text,
         )
     for row in table.rows:
-        built.add_row(*map(printable, row))
+        built.add_row(*map(_one_line, row))
     return built
+
+
+def _one_line(text: str) -> str:
+    """A line break in a name would let the rest of it pass for a line of ours."""
+    return printable(text.replace("\n", " "))
