@@ -9,12 +9,13 @@ import msgspec
 
 from bench.devices.selection import open_real_gpu
 from bench.errors import UsageError, unknown
+from bench.measure.compare.options import CheckOptions
 from bench.measure.compare.work import Function, Work, works_of
 from bench.measure.request import require_one_call_if_cold
 from bench.measure.suite import new_summary
 from bench.plan import Array
 from bench.publish.case_view import CaseView
-from bench.publish.document import Block
+from bench.publish.document import Block, printable
 from bench.publish.render.html import to_html_fragment
 from bench.publish.render.terminal import to_text
 from bench.publish.run_view import body, heading
@@ -47,6 +48,11 @@ class Comparison:
     @property
     def verified(self) -> bool:
         return self._case.record.assurances[self.name].verified
+
+    @property
+    def mismatches(self) -> dict[str, str]:
+        """Of all the callables: each that is not shown to give the right outputs, and why."""
+        return {name: self._view.agreements[name].detail for name in self._view.unmatched}
 
     @property
     def speedup(self) -> float:
@@ -104,6 +110,11 @@ def compare(
     *,
     outputs: object = None,
     reset: Function | None = None,
+    allow_changes: bool = False,
+    reference: object = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    outputs_differ: bool = False,
     cold: bool = False,
     rounds: int | None = None,
     batch: int | None = None,
@@ -113,15 +124,26 @@ def compare(
     fn: launches CuPy, PyTorch, Triton or Numba work on the current GPU. It takes no argument, or
         `stream`. A dict of several sets them against the first.
     outputs: the arrays to check, or a function that returns them. By default, what `fn` returns.
-    reset: restores the state that `fn` changes. It is never timed.
+    reset: restores state that cannot be saved and put back otherwise. It is never timed.
+    allow_changes: calls `fn` even if it reaches such state, and there is no `reset`.
+    reference: the right outputs, or a function that returns them. By default, several callables
+        are held to the outputs of the first. `mismatches` in the result names those that fail.
+    rtol, atol: replace the tolerance between callables, which by default follows the types.
+    outputs_differ: says that the callables are meant to give different outputs.
     cold: times single calls, each after an L2 flush.
     rounds, batch: fix these, instead of choosing them by measuring.
 
-    Raises CheckError, with the cause, if no graph can stand for `fn`; MachineError without a GPU;
-    and whatever `fn` raises.
+    Everything that `fn` reaches ends as it began. Raises CheckError, with the cause, if that is
+    impossible or no graph can stand for `fn`; MachineError without a GPU; and whatever `fn` raises.
     """
     works, settings = works_of(fn, outputs, reset), settings_for(cold, rounds, batch)
-    return compare_works(works, settings)
+    options = CheckOptions(reference, rtol, atol, outputs_differ, allow_changes)
+    return compare_works(works, settings, options)
+
+
+def mismatch_message(result: Comparison) -> str:
+    lines = (f"{name}: {why}" for name, why in result.mismatches.items())
+    return printable("\n".join(["The outputs are not shown to match.", *lines]))
 
 
 def settings_for(cold: bool, rounds: int | None, batch: int | None) -> Settings:
@@ -133,11 +155,11 @@ def settings_for(cold: bool, rounds: int | None, batch: int | None) -> Settings:
     return settings
 
 
-def compare_works(works: Sequence[Work], settings: Settings) -> Comparison:
+def compare_works(works: Sequence[Work], settings: Settings, options: CheckOptions) -> Comparison:
     gpu = open_real_gpu("auto", "compare")
     from bench.measure.compare.run import run_comparison
 
     names = [work.name for work in works]
     cases = {names[0]: hash_bytes(" ".join(names).encode())}
     begun = new_summary(gpu, msgspec.structs.replace(settings, cases=cases))
-    return Comparison(begun, run_comparison(works, gpu, settings), names[0])
+    return Comparison(begun, run_comparison(works, gpu, settings, options), names[0])

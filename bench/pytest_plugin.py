@@ -28,7 +28,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 def launchbench(request: pytest.FixtureRequest) -> Callable[..., "Comparison"]:
     """`bench.compare`, which also hands the samples of `metric` to pytest-benchmark.
 
-    It skips the test on a machine with no NVIDIA GPU.
+    It fails the test if the callables' outputs do not match, and skips it without an NVIDIA GPU.
     """
     from bench.devices.selection import has_nvidia_gpu
 
@@ -43,10 +43,12 @@ def launchbench(request: pytest.FixtureRequest) -> Callable[..., "Comparison"]:
         fn: Any, *, metric: str = "host_single_us", **options: Any
     ) -> "Comparison":
         __tracebackhide__ = True
-        from bench.comparison import compare
+        from bench.comparison import compare, mismatch_message
 
         result = compare(fn, **options)
         print(result)
+        if result.mismatches:
+            pytest.fail(mismatch_message(result))
         for each in map(result.__getitem__, result.names) if template else ():
             for mode in each.modes:
                 # The metric is in the name, so that no comparison pairs two different ones.

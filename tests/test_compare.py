@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fakes.toy_state import hidden
 from helpers import ROOT, assert_manifest_matches, flat
 from pytest import approx  # noqa: PT013
 from standin import ALLOCATION_NODE, CLUSTER, COOPERATIVE, DEPENDENT, installed_driver
@@ -85,16 +86,16 @@ def test_very_slow_work_gets_fewer_rounds(toy):
 
 
 def test_reset_runs_before_each_turn_and_is_never_timed(toy):
-    step, resets = four_kernels(toy), []
+    step, resets = four_kernels(toy), hidden()
 
     def reset(stream):
-        resets.append(stream.ptr)
+        resets().append(stream.ptr)
         installed_driver().now += 1e6
 
     counts = []
     for rounds in (6, 7):
         assert medians(bench.compare(step, reset=reset, rounds=rounds), "stream")[0] == approx(30)
-        counts.append(len(resets) - sum(counts))
+        counts.append(len(resets()) - sum(counts))
     assert counts[1] - counts[0] == 4  # stream, native, graph and the control
 
 
@@ -112,7 +113,8 @@ def test_without_outputs_there_is_no_verdict(toy, cli):
 
 def test_several_are_set_against_the_first_whatever_their_names(toy):
     step, x = four_kernels(toy), toy.asarray(VALUES)
-    result = bench.compare({"as it is": step, "copy": lambda: x + 0, "<b>": lambda: x + 1 + 1})
+    several = {"as it is": step, "copy": lambda: x + 0, "<b>": lambda: x + 1 + 1}
+    result = bench.compare(several, outputs_differ=True)
     assert result.names == ["as-it-is", "copy", "b"]
     assert [result[name].nodes for name in result.names] == [4, 1, 2]
     assert "copy 3.33x faster 1.38x faster 4.00x faster" in flat(repr(result))
@@ -173,10 +175,11 @@ def test_every_graph_is_destroyed(toy):
 
 @pytest.mark.parametrize("after_calls", [0, 100])
 def test_the_users_exception_is_raised_as_it_is(toy, after_calls):
-    x, calls = toy.asarray(VALUES), iter(range(after_calls))
+    x, calls = toy.asarray(VALUES), hidden()
 
     def step():
-        if next(calls, None) is None:
+        calls().append(None)
+        if len(calls()) > after_calls:
             raise ZeroDivisionError("mine")
         return toy.add(x, 1, out=x)
 
@@ -272,6 +275,7 @@ def test_the_command(toy, cli, program, tmp_path):
     assert list(json.loads(outcome.out)["cases"]["step"]["passed"]) == ["step", "other"]
     assert outcome.err.startswith("loading\nSaved in results/")
     outcome = cli("compare", f"{file}:both", "--cold", "--out", "cold")
+    assert outcome.code == 1
     assert "cold L2" in outcome.out
     assert "one is UNVERIFIED" in outcome.out
     assert cli("verify", "cold").code == 0

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fakes.toy_state import hidden
 from helpers import flat
 
 import bench
@@ -22,17 +23,6 @@ def refusal(xp, function, **options):
     assert compare(lambda: x + 1).verified
     assert np.array_equal((x + 1).get(), VALUES + 1)
     return flat(str(refused.value))
-
-
-def hidden(value):
-    """Holds a value where no walk through closures and attributes can find it."""
-
-    def holder(held):
-        while True:
-            held = (yield held) or held
-
-    started = holder([value])
-    return next(started) and partial(next, started)
 
 
 def test_work_that_launches_nothing(xp):
@@ -108,8 +98,8 @@ def test_rebinding_an_input(xp):
         return x
 
     assert "It rebinds or frees x, but a graph keeps the old address" in refusal(xp, step)
-    assert np.array_equal(first.get(), VALUES)
-    assert np.array_equal(x.get(), VALUES + 1)
+    assert x is first
+    assert np.array_equal(x.get(), VALUES)
 
 
 def test_swapping_two_buffers(xp):
@@ -283,11 +273,12 @@ def test_an_output_that_nothing_writes_verifies_nothing(xp):
 def test_work_that_is_not_bit_reproducible(toy, bias, passes):
     from standin import installed_driver
 
-    x, y, random = toy.asarray(VALUES), toy.zeros(64, np.float32), np.random.default_rng(0)
+    x, y = toy.asarray(VALUES), toy.zeros(64, np.float32)
+    random = hidden(np.random.default_rng(0))
 
     def step():
         off = bias if installed_driver().capture else 0
-        toy.launch(lambda: np.copyto(y.view, x.view + off + random.normal(0, 1e-4, 64)))
+        toy.launch(lambda: np.copyto(y.view, x.view + off + random()[0].normal(0, 1e-4, 64)))
         return y
 
     if passes:
@@ -317,19 +308,56 @@ def test_state_that_is_not_returned_is_checked_too(toy):
         (lambda: toy.add(w, 1 + 1e-4 * next(count), out=w), "which the graph froze"),
         *((every(period), "w") for period in (2, 3, 4, 7, 16, 32)),
     ):
-        assert said in refusal(toy, lambda first=side_effect: (first(), x + 1)[1])
+        step = lambda first=side_effect: (first(), x + 1)[1]  # noqa: E731
+        assert said in refusal(toy, step, allow_changes=True)
 
 
-def test_no_array_of_the_users_is_left_changed(toy, monkeypatch):
-    monkeypatch.setattr("bench.measure.compare.state.MAX_WATCHED_BYTES", 600)
+@pytest.mark.parametrize("every", [1, 2, 10, 31])
+def test_a_learning_rate_that_changes_on_the_host_after_some_calls(xp, every):
+    weights, schedule = xp.asarray(VALUES), SimpleNamespace(calls=0, rate=1.0)
+
+    def step():
+        xp.add(weights, schedule.rate, out=weights)
+        schedule.calls += 1
+        schedule.rate *= 1 if schedule.calls % every else 0.9
+        return weights
+
+    assert "schedule.rate on the host, which the graph froze" in refusal(xp, step)
+    assert (schedule.calls, schedule.rate) == (0, 1)
+
+
+def test_a_counter_that_no_kernel_sees_is_named_and_does_no_harm(xp):
+    x, calls = xp.asarray(VALUES), 0
+
+    def step():
+        nonlocal calls
+        calls += 1
+        return x + 1
+
+    result = compare(step)
+    assert (result.verified, calls) == (True, 0)
+    assert "Not checked: calls: calls change this on the host" in flat(repr(result))
+
+
+def test_reading_an_array_that_it_lets_go_of_even_if_the_values_stay(xp):
+    state = SimpleNamespace(x=xp.asarray(VALUES))
+
+    def step():
+        state.x = state.x * 1
+        return state.x
+
+    assert "It rebinds or frees state.x" in refusal(xp, step)
+
+
+def test_no_array_of_the_users_is_left_changed(toy):
     batches = [toy.asarray(VALUES + number) for number in range(7)]
-    state, coming = SimpleNamespace(batch=None), itertools.cycle(batches)
+    state, coming = SimpleNamespace(batch=None), itertools.count()
 
     def next_batch():
-        state.batch = next(coming)
+        state.batch = batches[next(coming) % 7]
         return state.batch + 1
 
-    refusal(toy, next_batch)
+    assert "rebinds or frees" in refusal(toy, next_batch, allow_changes=True)
     assert [batch.get()[0] for batch in batches] == [number - 3 for number in range(7)]
     x, cache = toy.asarray(VALUES), toy.zeros(640, np.float32)
     assert compare(lambda: toy.add(x, 1, out=cache[:64]), outputs=cache).verified
@@ -339,35 +367,14 @@ def test_no_array_of_the_users_is_left_changed(toy, monkeypatch):
 
 def test_an_input_that_is_returned_is_timed_with_its_own_values(toy):
     x, y, lengths = toy.asarray(VALUES), toy.asarray(VALUES + 1), toy.asarray(np.int32([60, 50]))
-    seen = []
+    seen = hidden()
 
     def step():
-        toy.launch(lambda: seen.append(lengths.view.tolist()))
+        toy.launch(lambda: seen().append(lengths.view.tolist()))
         return toy.add(x, 1, out=y), lengths
 
     assert "give the result[0] as calls do" in flat(repr(compare(step)))
-    assert seen.count([60, 50]) >= len(seen) - 1 > 100
-
-
-def test_state_beyond_the_watched_bytes_is_named_as_the_cause(toy, monkeypatch):
-    monkeypatch.setattr("bench.measure.compare.state.MAX_WATCHED_BYTES", 300)
-    weights = toy.asarray(np.ones(640, np.float32))
-
-    def step():
-        return toy.multiply(weights, 0.999, out=weights)[:4] + 0
-
-    assert "probably since it changes weights" in refusal(toy, step)
-    assert compare(step, reset=lambda: weights.fill(1)).verified
-
-
-def test_state_that_the_first_call_makes_is_named(toy):
-    x, state = toy.asarray(VALUES), {}
-
-    def step():
-        momentum = state.get("momentum") or state.setdefault("momentum", x * 0)
-        return toy.add(momentum, x, out=momentum)
-
-    assert "Left as the calls made them: state['momentum']." in flat(repr(compare(step)))
+    assert seen().count([60, 50]) >= len(seen()) - 1 > 100
 
 
 def test_outputs_that_are_hard_to_check(toy):
@@ -393,14 +400,6 @@ def test_a_nan_never_passes_for_a_number():
     assert distance(np.array([-1e9, 1, 1]), np.array([-1e9, 1, 2])) == 0.5
     assert distance(np.zeros(2), np.array([0, 1e-30])) == np.inf
     assert distance(np.array([7]), np.array([8])) == np.inf
-
-
-def test_arrays_beyond_the_watched_bytes_are_named(toy, monkeypatch):
-    monkeypatch.setattr("bench.measure.compare.state.MAX_WATCHED_BYTES", 300)
-    x, weights, y = toy.asarray(VALUES), toy.zeros(640, np.float32), toy.zeros(64, np.float32)
-    result = compare(lambda: toy.add(x, weights[:64], out=y))
-    assert result.verified
-    assert "Not checked: weights: beyond the limit" in flat(repr(result))
 
 
 @pytest.fixture

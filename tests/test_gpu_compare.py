@@ -100,7 +100,7 @@ def test_atomic_sums_and_half_precision_matrix_products(torch):
         "atomics": lambda: torch.zeros(8, device="cuda").index_add_(0, bins, values),
         "products": lambda: (matrix @ matrix).T @ matrix,
     }
-    result = bench.compare(both, rounds=6)
+    result = bench.compare(both, rounds=6, outputs_differ=True)
     assert [result[name].verified for name in both] == [True, True]
 
 

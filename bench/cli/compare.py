@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -14,6 +15,7 @@ from bench.cli.options import (
     RunFolderOption,
 )
 from bench.cli.output import print_all, print_json
+from bench.errors import CheckError, UsageError
 from bench.records.summary import MAX_REPEATS
 
 
@@ -28,6 +30,27 @@ def compare(
     ],
     outputs: OutputsOption = None,
     reset: ResetOption = None,
+    allow_changes: Annotated[
+        bool, typer.Option("--allow-changes", help="Run it even if some state cannot be restored.")
+    ] = False,
+    reference: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:NAME",
+            help="The right outputs, or a function that returns them. Default: the first's.",
+        ),
+    ] = None,
+    rtol: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="The relative tolerance between outputs. Default: by type."),
+    ] = None,
+    atol: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="The absolute tolerance. Default: by the outputs' size."),
+    ] = None,
+    outputs_differ: Annotated[
+        bool, typer.Option("--outputs-differ", help="The functions are meant to differ.")
+    ] = False,
     device: GpuOption = "auto",
     rounds: RoundsOption = None,
     batch: Annotated[
@@ -44,22 +67,34 @@ def compare(
     from bench.user_code import Target, running_user_code
 
     functions = list(dict.fromkeys(map(Target.parse, targets)))
-    outputs_at, reset_at = (Target.parse(each) if each else None for each in (outputs, reset))
+    outputs_at, reset_at, reference_at = (
+        Target.parse(each) if each else None for each in (outputs, reset, reference)
+    )
 
-    from bench.comparison import compare_works, settings_for
+    from bench.comparison import compare_works, mismatch_message, settings_for
     from bench.devices.selection import open_real_gpu
+    from bench.measure.compare.options import CheckOptions
     from bench.measure.compare.work import works_in_files
     from bench.records.places import require_unused
 
     settings = settings_for(cold, rounds, batch)
+    # The target stands in for the reference, which can be loaded only once the GPU is chosen.
+    options = CheckOptions(reference_at, rtol, atol, outputs_differ, allow_changes)
     if out:
         require_unused(out)
     # First, so that the user's file finds the chosen GPU current, and does not run without one.
     open_real_gpu(device, "compare")
     with running_user_code(), never_hanging(what="Your code, or one of its kernels,"):
-        result = compare_works(works_in_files(functions, outputs_at, reset_at), settings)
+        works = works_in_files(functions, outputs_at, reset_at)
+        if reference_at:
+            options = replace(options, reference=reference_at.load())
+            if options.reference is None:
+                raise UsageError(f"The reference {reference_at} is None.")
+        result = compare_works(works, settings, options)
     if as_json:
         print_json(result.summary)
     else:
         print_all([*result.blocks(), ""])
     print(f"Saved in {result.save(out)}", file=sys.stderr)
+    if result.mismatches:
+        raise CheckError(mismatch_message(result))

@@ -48,7 +48,11 @@ class UserStream:
         cleanup.callback(cu.cuCtxSynchronize)
         self.object = device.backend.stream_object(device.stream.handle)
         cleanup.enter_context(self.object)
+        cleanup.enter_context(_spare_cupy_generators())
+        self._random_state: Any = None
         self.adopt_torch()
+        if self._torch:
+            self._random_state = self._torch.cuda.get_rng_state()
 
     def adopt_torch(self) -> None:
         """To be tried again after a first call, in which PyTorch may start to use the GPU."""
@@ -63,12 +67,13 @@ class UserStream:
         with waiting():
             checked(cu.cuCtxSynchronize())
 
-    def random_state(self) -> Callable[[], None]:
-        """Returns a function that takes PyTorch's random numbers back to where they are now."""
-        if not (torch := self._torch):
-            return lambda: None
-        state = torch.cuda.get_rng_state()
-        return lambda: torch.cuda.set_rng_state(state)
+    def restore_random_state(self) -> None:
+        """Takes PyTorch's random numbers on the GPU back to where they were at the beginning."""
+        if self._random_state is not None:
+            self._torch.cuda.set_rng_state(self._random_state)
+        elif (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            # It began to use the GPU during a call, so no number had been drawn before.
+            torch.cuda.manual_seed(torch.cuda.initial_seed())
 
     def capture(self, function: Callable[[], object]) -> Capture:
         """However the function ends, the stream is out of capture afterwards."""
@@ -88,6 +93,12 @@ class UserStream:
                 capture.microseconds = (now_ns(instruments) - start) / 1000
         capture.status, capture.graph = (status.name, 0) if status else ("", int(graph))
         return capture
+
+    def end_any_capture(self) -> None:
+        """Ctrl-C may come just after one has begun, and until it ends no array can be copied."""
+        status, graph = cu.cuStreamEndCapture(self.device.stream.handle)
+        if not status:
+            cu.cuGraphDestroy(graph)
 
     @contextmanager
     def _begun(self, capture: Capture) -> Iterator[None]:
@@ -111,3 +122,19 @@ class UserStream:
             with self._torch.cuda.stream(stream), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The CUDA Graph is empty")
                 capture.torch_graph.capture_end()
+
+
+@contextmanager
+def _spare_cupy_generators() -> Iterator[None]:
+    """The state of CuPy's global generators cannot be saved, so the work draws from new ones.
+
+    CuPy makes those when they are first used. Its public way to swap them would load cuRAND.
+    """
+    generators = getattr(sys.modules.get("cupy.random._generator"), "_random_states", {})
+    users = dict(generators)
+    generators.clear()
+    try:
+        yield
+    finally:
+        generators.clear()
+        generators.update(users)

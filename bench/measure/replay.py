@@ -91,8 +91,8 @@ def _replay_case(job: CaseJob, gpu: "CudaDevice", found: Replay) -> None:
 def _replay_callable(job: UserJob, gpu: "CudaDevice", found: Replay, cleanup: ExitStack) -> None:
     from bench.devices.user_stream import UserStream
     from bench.measure.compare.agreement import distance
-    from bench.measure.compare.caller import Caller
-    from bench.measure.compare.state import Journal
+    from bench.measure.compare.caller import warmed_up
+    from bench.measure.compare.state import UserState
 
     outputs_at, reset_at = (
         Target.parse(each) if each else None for each in (job.outputs, job.reset)
@@ -101,14 +101,14 @@ def _replay_callable(job: UserJob, gpu: "CudaDevice", found: Replay, cleanup: Ex
     work, *others = works_in_files([target], outputs_at, reset_at)
     if others:
         raise UsageError("It is a dict of callables. Name each function by itself.")
-    stream = UserStream(gpu, cleanup)
-    caller = Caller(work, stream, Journal(stream, cleanup))
-    caller.warm_up()
+    # This process ends with the job, so nobody sees what the calls leave changed.
+    state = UserState([work], UserStream(gpu, cleanup), cleanup, allow_changes=True)
+    (caller,) = warmed_up([work], state)
     expected = {name: each for name, each in caller.expectations().items() if each.is_comparable}
     caller.rewind()
     digest = hashlib.sha256()
     for values in caller.snapshot().contents.values():
-        digest.update(values.tobytes())
+        digest.update(values.reshape(-1).view(np.uint8).data)
     found.input_sha256 = digest.hexdigest()
     written: dict[str, DeviceArray] = {}
     _profiled(lambda: written.update(caller.call_once()), gpu, found)
@@ -116,7 +116,7 @@ def _replay_callable(job: UserJob, gpu: "CudaDevice", found: Replay, cleanup: Ex
     if expected.keys().isdisjoint(caller.outputs):
         found.status, found.reason = UNVERIFIED, "it has no output that repeats from call to call"
         return
-    outputs = {name: written[name].read(gpu.memory) for name in expected}
+    outputs = caller.read({name: written[name] for name in expected})
     found.correctness = Correctness(
         op=work.name,
         stage=target.file.name,

@@ -118,7 +118,8 @@ class Rounds:
         """For these variants alone: those that were still right after the rounds."""
         turns = {name: turn for name, turn in self._turns.items() if turn.variant in variants}
         samples = self._samples().keeping([EMPTY_SYNC, *turns])
-        samples = replace(samples, unverified=result.record.unverified)
+        record = result.record
+        samples = replace(samples, unverified=record.unverified, unmatched=record.unmatched)
         timings = samples.summarise(self._rules.baseline, self._rules.floors)
         timings.stopped_by, timings.sampling_ms = self._stopped_by, self._sampling_ms
         timings.gpu_before, timings.gpu_after = self._gpu_before, self._gpu_after

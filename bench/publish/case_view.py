@@ -25,12 +25,17 @@ class CaseView:
         record = summary.cases.get(name)
         self.through_python = record.through_python if record else []
         self.unverified = record.unverified if record else []
+        self.agreements = record.agreements if record else {}
+        self.unmatched = record.unmatched if record else []
         is_gated = any("gated_us" in metrics for metrics in self.timings.timing_variants.values())
         self.device_metric = "gated_us" if is_gated else "event_interval_us"
 
     def ranking(self) -> dict[str, float]:
-        """A user's callable may have the name of a floor."""
-        return self.timings.ranking(self.device_metric, () if self.is_users else FLOORS)
+        """A user's callable may have a floor's name. It is left out if its work is in doubt."""
+        if not self.is_users:
+            return self.timings.ranking(self.device_metric, FLOORS)
+        in_doubt = [*self.unmatched, *self.unverified] if len(self.timings.variants) > 1 else []
+        return self.timings.ranking(self.device_metric, in_doubt)
 
     def payback_replays(self, variant: str) -> int | None:
         """How many launches of a graph, the first included, save what it cost to make."""
@@ -58,7 +63,7 @@ class CaseView:
         if paired := self.timings.gated_ratios.get(f"{over}_graph/{variant}_graph"):
             return paired
         above, below = self.device_us(over) if over else None, self.device_us(variant)
-        if variant == over or not above or not below:
+        if variant == over or not above or not below or {variant, over} & set(self.unmatched):
             return None
         return Ratio(above / below, above / below, above / below)
 

@@ -106,7 +106,7 @@ def _findings(summary: Summary) -> Iterator[Block]:
     yield from (Note(f"{listed(cases)}: {what}", "warning") for what, cases in troubles.items())
     rows = [_headline(view) for view in views if view.ranking()]
     headers = ["<case", "<fastest", "GPU µs", "<baseline", "<speed-up", "<graph speed-up"]
-    yield from (table(headers, rows), _HEADLINE_KEY) if rows else ["No variant was timed."]
+    yield from (table(headers, rows), _HEADLINE_KEY) if rows else ["No variant can be ranked."]
     yield Items([f"{view.name}: {said}" for view in views if (said := findings(view))])
 
 

@@ -1,6 +1,7 @@
 """What a graph buys a user's own callables, in a table and in words."""
 
 from collections.abc import Iterator
+from typing import Final
 
 from bench.plan import MODES
 from bench.publish.case_view import CaseView
@@ -10,9 +11,16 @@ from bench.spelling import counted, duration, factor, judged, listed, microsecon
 
 _HEADERS = ["<median µs a call", "  call and\nsync", "  host time\nto enqueue", "  in a\nbatch"]
 _HEADERS += ["  between\nevents", "  GPU time\n(gated)"]
+_IF_THEY_DIFFER = (
+    "If a difference of that size is fine, give `rtol` or `atol`. If only some arrays count, give "
+    "`outputs`. If the callables are meant to differ, give outputs_differ=True (--outputs-differ)."
+)
 
 
 def user_blocks(view: CaseView, record: CaseRecord) -> Iterator[Block]:
+    if view.unmatched:
+        said = f"The outputs of {listed(view.unmatched)} are not shown to match: see below."
+        yield from (Note(said, "fault"), "")
     yield _timing_table(view)
     for variant in view.timings.variants:
         yield ""
@@ -24,15 +32,47 @@ def user_blocks(view: CaseView, record: CaseRecord) -> Iterator[Block]:
                 lines.append(f"Left as the calls made them: {listed(assurance.not_restored, 3)}.")
             yield Items(lines)
     if len(view.timings.variants) > 1:
-        yield from ("", _rival_table(view), "Whether they compute the same is not checked.")
+        yield from ("", _rival_table(view))
+        if not view.agreements:
+            yield "Whether they compute the same was not checked."
+    elif view.agreements:
+        yield ""
+    for variant in sorted(view.agreements, key=view.unmatched.__contains__):
+        said = _agreement(view, variant)
+        yield Note(said, "fault") if variant in view.unmatched else said
+    if any(each.outcome == "different" for each in view.agreements.values()):
+        yield Note(_IF_THEY_DIFFER, "aside")
 
 
 def headline(view: CaseView, variant: str) -> str:
+    mismatch = _agreement(view, variant) if variant in view.unmatched else ""
+    return " ".join(filter(None, [mismatch, _graph_verdict(view, variant)]))
+
+
+def _agreement(view: CaseView, variant: str) -> str:
+    agreement = view.agreements[variant]
+    other = agreement.against
+    no_verdict = f", so there is no verdict on {variant} against another"
+    if other in view.timings.variants:
+        no_verdict = ", so there is no verdict between them"
+    elif len(view.timings.variants) == 1:
+        no_verdict = ""
+    start = {
+        "same": f"{variant} gives the outputs of {other}.",
+        "different": f"{variant} gives OTHER OUTPUTS than {other}{no_verdict}.",
+        "unknown": f"{variant} CANNOT BE COMPARED with {other}{no_verdict}.",
+        "waived": f"{variant} is not held to the outputs of {other}.",
+    }[agreement.outcome]
+    return f"{start} {agreement.detail}"
+
+
+def _graph_verdict(view: CaseView, variant: str) -> str:
     gain = view.graph_gain(variant)
     if gain is None:
         return ""
     if gain.verdict is None:
-        return f"{variant} is UNVERIFIED, so there is no verdict: its graph may not do the work."
+        doubt = "it may be wrong" if variant in view.unmatched else "its graph may not do the work"
+        return f"{variant} is UNVERIFIED, so there is no verdict: {doubt}."
     interval = f" (95% interval {gain.low:.3g} to {gain.high:.3g})" if gain.low else ""
     return {
         "faster": f"A graph makes {variant} {factor(gain.median)} as fast{interval}.",
@@ -55,7 +95,8 @@ def _timing_table(view: CaseView) -> Table:
 
 
 def _outcome(view: CaseView, record: CaseRecord, variant: str) -> Iterator[Block]:
-    yield Note(headline(view, variant), "warning" if variant in record.unverified else "strong")
+    tone: Final = "warning" if variant in record.unverified else "strong"
+    yield Note(_graph_verdict(view, variant), tone)
     if shares := _shares(view, record, variant):
         yield shares
     if setup := view.timings.setup.get(variant):

@@ -36,6 +36,8 @@ class Samples:
     microseconds: Array  # [round, name, metric], NaN where no sample was taken
     # Variants whose ratios carry no verdict.
     unverified: Collection[str] = ()
+    # Variants that have no ratio to another variant.
+    unmatched: Collection[str] = ()
 
     @classmethod
     def from_csv(cls, text: str) -> Self:
@@ -140,8 +142,10 @@ class Samples:
         }
 
     def _ratio(self, above: str, below: str, metric: str) -> Ratio | None:
-        ratio = paired_ratio(self.of(above, metric), self.of(below, metric))
         variants = {name.rpartition("_")[0] for name in (above, below) if name != AA_CONTROL}
+        if len(variants) > 1 and not variants.isdisjoint(self.unmatched):
+            return None
+        ratio = paired_ratio(self.of(above, metric), self.of(below, metric))
         if ratio and not variants.isdisjoint(self.unverified):
             ratio.verdict = None
         return ratio

@@ -99,7 +99,8 @@ class SavedRun:
         from bench.records.samples import Samples
 
         samples = self.parse(files.samples_file(case), Samples.from_csv)
-        return replace(samples, unverified=self.summary.cases[case].unverified)
+        record = self.summary.cases[case]
+        return replace(samples, unverified=record.unverified, unmatched=record.unmatched)
 
     def trace(self, record: TraceRecord) -> "Trace":
         from bench.records.traces import Trace

@@ -207,8 +207,17 @@ class Assurance(Struct):
     verified: bool
     checked: list[str]
     not_checked: list[str]
-    # Arrays that calls made or rebound, or that were too large to save beforehand.
+    # What could not be saved beforehand, and may have been left changed.
     not_restored: list[str] = []
+
+
+class Agreement(Struct):
+    """Whether a user's callable gives the outputs of another, or of the reference."""
+
+    # "unknown": they could not be compared. "waived": the user said that they are meant to differ.
+    outcome: Literal["same", "different", "unknown", "waived"]
+    against: str
+    detail: str
 
 
 class CaseRecord(Struct):
@@ -233,6 +242,7 @@ class CaseRecord(Struct):
     through_python: list[Name] = []
     chain: ChainShape | None = None
     assurances: dict[Name, Assurance] = {}
+    agreements: dict[Name, Agreement] = {}
 
     def __post_init__(self) -> None:
         if (self.family in SOFTMAX_FAMILIES) != (self.rows > 0):
@@ -243,6 +253,12 @@ class CaseRecord(Struct):
     @property
     def unverified(self) -> list[str]:
         return [name for name, assurance in self.assurances.items() if not assurance.verified]
+
+    @property
+    def unmatched(self) -> list[str]:
+        """The callables that have no ratio to any other, as they may compute something else."""
+        outcomes = self.agreements.items()
+        return [name for name, each in outcomes if each.outcome in ("different", "unknown")]
 
 
 class TraceRecord(Struct):

@@ -2,7 +2,7 @@
 
 import ctypes
 import warnings
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 from fakes import toy
@@ -12,7 +12,8 @@ from standin import THREAD_LOCAL, installed_driver
 class Tensor:
     """It needs gradients, so it refuses the usual export."""
 
-    is_cuda, is_leaf, grad = True, True, None
+    is_cuda, is_leaf, requires_grad, grad = True, True, True, None
+    is_sparse, is_nested, layout = False, False, "torch.strided"
 
     def __init__(self, array):
         self._array = array
@@ -34,11 +35,14 @@ class Tensor:
     def detach(self):
         return Tensor(self._array)
 
+    data = property(detach)
 
-class Torch:
+
+class Torch(ModuleType):
     Tensor = Tensor
 
     def __init__(self):
+        super().__init__("torch")
         self.offset, self.capturing, self.graphs_alive = 0, None, 0
         self.cuda = SimpleNamespace(
             is_initialized=lambda: True,

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from bench.devices.arrays import DeviceArray
+from bench.devices.arrays import DeviceArray, Spans, same_bits
 from bench.devices.base import POISON_BYTE, Program
 from bench.devices.graphs import Graph
 from bench.devices.user_stream import UserStream
 from bench.errors import CheckError
-from bench.measure.compare.agreement import Expectation, distance
+from bench.measure.compare.agreement import TIMES_THE_NOISE, Expectation, checksum, distance
 from bench.measure.compare.assurance import assurance_of, not_restored
 from bench.measure.compare.caller import Caller
+from bench.measure.compare.reach import Reach
 from bench.measure.compare.refusals import USE_THE_STREAM, capture_fault, escape_fault
-from bench.measure.compare.state import MAX_WATCHED_BYTES
 from bench.plan import Array, Plan
 from bench.records.summary import Assurance
-from bench.spelling import listed, size
+from bench.spelling import listed
 
 _AUTO_FREE = int(cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)
 _REPEATS = 3
@@ -39,31 +39,37 @@ class ProvenGraph:
             self.program = self._capture()
             self.check(self.program.calls["graph"], _REPEATS)
             self._require_all_the_work()
+            self._require_no_frozen_value()
         except BaseException as refusal:
             with suppress(Exception):  # which would hide the refusal
-                caller.call_for_real()
-                if changed := not_restored(caller, self._watched):
+                if changed := not_restored(caller):
                     refusal.add_note(f"Left as the calls made them: {listed(changed, 3)}.")
             raise
 
     def check(self, calls: Array, repeats: int = 1) -> None:
         """Of calls that replay the graph, or its kernels."""
-        replays = [self._replay(calls) for _ in range(repeats)]
-        for name, expected in self._expected.items():
-            if name not in self._written:
-                raise self._refusal(f"while it is captured, {name} is missing")
-            seen = [[replayed[name] for replayed in replay] for replay in replays]
-            if self._must_vary(name) and repeats > 1 and not Expectation.from_repeats(seen).noise:
-                raise self._disagreement(
+        self._caller.rewind()
+        checksums: dict[str, set[tuple[int, ...]]] = {name: set() for name in self._expected}
+        for _ in range(repeats):
+            replayed = self._replay(calls)
+            for name, expected in self._expected.items():
+                if name not in replayed:
+                    raise self._refusal(f"while it is captured, {name} is missing")
+                values = replayed.pop(name)
+                if expected.is_comparable:
+                    self._require_agreement(name, expected, values)
+                if self._must_vary(name):
+                    checksums[name].add(tuple(map(checksum, values)))
+        for name, seen in checksums.items():
+            if repeats > 1 and len(seen) == 1:
+                raise self._refusal(
                     f"{name} changes from call to call, but every replay gives the same. It "
                     "rebinds or frees an array, or passes a value from the host, such as a "
                     "counter or a seed, which the graph froze. Keep that value in a GPU array"
                 )
-            for values in seen if expected.is_comparable else ():
-                self._require_agreement(name, expected, values)
 
     def assurance(self) -> Assurance:
-        return assurance_of(self._caller, self._expected, self._watched, not self._worst_distance)
+        return assurance_of(self._caller, self._expected, not self._worst_distance)
 
     def _must_vary(self, name: str) -> bool:
         """A gradient that is rounding noise alone differs wildly, but perhaps only now and then."""
@@ -78,23 +84,30 @@ class ProvenGraph:
         caller.rewind()
         # A right capture runs nothing, so it cannot see the scrambled values. Work that escapes
         # does run: it overwrites them, or leaves results that no real input gives.
-        self._bound_at_capture = caller.arrays()
-        unscrambled = caller.snapshot()
-        for seed, array in enumerate(unscrambled.contents):
-            caller.journal.scramble(array, seed)
-        self._watched = scrambled = caller.snapshot()
+        journal, before = caller.journal, caller.arrays()
+        arrays = dict.fromkeys(before.values())
+        for seed, array in enumerate(arrays):
+            journal.scramble(array, seed)
+        scrambled = {array: journal.checksum(array) for array in arrays}
         self._capture_of = capture = stream.capture(caller.call)
         with ExitStack() as refused:
             if capture.graph:
                 refused.callback(cu.cuGraphDestroy, capture.graph)
             stream.wait()
-            if fault := capture_fault(capture) or escape_fault(scrambled.changed(scrambled.arrays)):
+            changed = {
+                one for one in arrays if not same_bits(journal.checksum(one), scrambled[one])
+            }
+            escaped = [name for name, array in before.items() if array in changed]
+            if fault := capture_fault(capture) or escape_fault(escaped):
                 raise self._refusal(fault) from capture.error
             self._written = caller.written_after(capture.returned)
             refused.pop_all()
-        self._rebound = self._rebound_names()
-        # Real values again, but not in arrays that it has let go of: no replay may read those.
-        unscrambled.restore(caller.arrays())
+        # Rewinding unbinds the host arrays that this call made, which the graph may copy.
+        self._host_arrays = Reach(caller.work.roots()).host_arrays
+        after = caller.arrays()
+        self._rebound = [name for name, array in before.items() if after.get(name) != array]
+        self._let_go, self._fresh = _apart_from(before, after), _apart_from(self._written, before)
+        caller.rewind()
         self.graph = Graph(capture.graph)
         rows, flags = [device.row_calling(caller.call)], _AUTO_FREE * self.graph.allocates
         program = device.adopt(capture.graph, capture.microseconds, rows, Plan(()), flags)
@@ -120,25 +133,54 @@ class ProvenGraph:
                 "Its work differs from call to call, and a graph repeats that of one"
             )
 
-    def _rebound_names(self) -> list[str]:
-        now = self._caller.arrays()
-        return [name for name, array in self._bound_at_capture.items() if now.get(name) != array]
+    def _require_no_frozen_value(self) -> None:
+        """A value on the host, such as a learning rate, may change only after several calls."""
+        caller = self._caller
+        is_noisy = any(each.noise for each in self._expected.values())
+        # Small differences between a replay and a call may grow without bound in a long run.
+        if not caller.host_changes or (self._worst_distance and not is_noisy):
+            return
 
-    def _replay(self, calls: Array) -> list[dict[str, Array]]:
+        def replay() -> Mapping[str, DeviceArray]:
+            self._launch(self.program.calls["graph"])
+            return self._written
+
+        called = caller.values_after_long_run(None)
+        apart = _distances(called, caller.values_after_long_run(replay))
+        suspects = [
+            name
+            for name, each in self._expected.items()
+            if each.is_comparable and apart.get(name, 0) > each.tolerance
+        ]
+        noise = _distances(called, caller.values_after_long_run(None)) if suspects else {}
+        allowed = TIMES_THE_NOISE * max((noise.get(name, np.inf) for name in suspects), default=0)
+        if frozen := [name for name in suspects if apart[name] > allowed]:
+            raise self._refusal(
+                f"after {caller.long_run} replays, {listed(frozen, 3)} differs from what as many "
+                f"calls give. {self._frozen_values()}"
+            )
+
+    def _frozen_values(self) -> str:
+        return (
+            f"Calls change {listed(self._caller.host_changes, 3)} on the host, which the graph "
+            "froze. Keep such a value in a GPU array, or change it outside the callable"
+        )
+
+    def _replay(self, calls: Array) -> dict[str, list[Array]]:
         # What escaped work left in the graph's own memory must not pass for the graph's work.
         for block in self._capture_of.cupy_blocks:
             self._memory.fill(block.ptr, block.size, 0)
-        fresh = _apart_from(self._written, self._caller.arrays() | self._bound_at_capture)
 
         def replay() -> Mapping[str, DeviceArray]:
-            for array in fresh:
+            for array in self._fresh:
                 self._caller.journal.write(
                     array, np.broadcast_to(_poison(array.dtype), array.shape)
                 )
             self._launch(calls)
             return self._written
 
-        return self._caller.values_after(replay)
+        # In real use, the arrays that a call lets go of are freed. No replay may read those.
+        return self._caller.values_after(replay, scrambled=self._let_go)
 
     def _launch(self, calls: Array) -> None:
         self._capture_of.seed_replay()
@@ -149,7 +191,7 @@ class ProvenGraph:
             apart = distance(*pair)
             if apart > expected.tolerance:
                 amount = f" by a relative {apart:.2g}" if apart < np.inf else ""
-                raise self._disagreement(
+                raise self._refusal(
                     f"after the {('first', 'second')[number]} replay, {output} differs from a "
                     f"call's{amount}. {self._likely_cause(number, pair[1])}"
                 )
@@ -158,7 +200,9 @@ class ProvenGraph:
             self.checks += 1
 
     def _likely_cause(self, replays_that_agreed: int, found: Array) -> str:
-        if rebound := self._rebound or self._rebound_names():
+        if replays_that_agreed and self._caller.host_changes and not self._rebound:
+            return self._frozen_values()
+        if rebound := self._rebound:
             return (
                 f"It rebinds or frees {listed(rebound, 3)}, but a graph keeps the old address. "
                 "Update arrays in place, as in x += 1 or x[...] = y. If it only writes them, a "
@@ -185,22 +229,17 @@ class ProvenGraph:
     def _refusal(self, cause: str) -> CheckError:
         return CheckError(f"{self.name} cannot be replayed as a graph: {cause}.")
 
-    def _disagreement(self, cause: str) -> CheckError:
-        if (left_out := self._watched.left_out) and not self._caller.work.reset:
-            return CheckError(
-                f"{self.name} cannot be checked: its replays and its calls disagree, probably "
-                f"since it changes {listed(left_out, 3)}. That is beyond the "
-                f"{size(MAX_WATCHED_BYTES)} that are restored between checks, and stays changed. "
-                f"Give a `reset` that restores it. Otherwise: {cause}."
-            )
-        return self._refusal(cause)
-
 
 def _poison(dtype: np.dtype[Any]) -> Array:
     return np.full(dtype.itemsize, POISON_BYTE, np.uint8).view(dtype).reshape(())
 
 
 def _apart_from(
-    outputs: Mapping[str, DeviceArray], others: Mapping[str, DeviceArray]
+    arrays: Mapping[str, DeviceArray], others: Mapping[str, DeviceArray]
 ) -> list[DeviceArray]:
-    return [each for each in outputs.values() if not any(map(each.overlaps, others.values()))]
+    spans = Spans(others.values())
+    return [each for each in dict.fromkeys(arrays.values()) if not spans.overlap(each)]
+
+
+def _distances(expected: Mapping[str, Array], found: Mapping[str, Array]) -> dict[str, float]:
+    return {name: distance(each, found[name]) for name, each in expected.items() if name in found}

@@ -1,4 +1,4 @@
-"""A comparison from start to end: warm up, capture, prove, time, prove again."""
+"""A comparison from start to end: save, check the outputs, capture, prove, time, restore."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -7,9 +7,11 @@ from bench.devices.calls import call_table
 from bench.devices.cuda import CudaDevice
 from bench.devices.user_stream import UserStream
 from bench.errors import CheckError, DeviceFaultError, UnsupportedError
-from bench.measure.compare.caller import Caller
+from bench.measure.compare.caller import warmed_up
+from bench.measure.compare.options import CheckOptions
 from bench.measure.compare.proof import ProvenGraph
-from bench.measure.compare.state import Journal
+from bench.measure.compare.same_outputs import agreements
+from bench.measure.compare.state import UserState
 from bench.measure.compare.work import Work
 from bench.measure.rounds import Rounds, Rules, Submitter
 from bench.measure.timing import record_program
@@ -21,30 +23,30 @@ from bench.records.summary import NATIVE, CaseRecord, Settings
 _FULLEST_BATCH = 16
 
 
-def run_comparison(works: Sequence[Work], device: CudaDevice, settings: Settings) -> CaseResult:
+def run_comparison(
+    works: Sequence[Work], device: CudaDevice, settings: Settings, options: CheckOptions
+) -> CaseResult:
+    standard = options.standard(works)
     names = [work.name for work in works]
     result = CaseResult(names[0], CaseRecord("user", through_python=names))
     with ExitStack() as cleanup:
         stream = UserStream(device, cleanup)
-        cleanup.callback(stream.random_state())
         cleanup.callback(device.release)
-        journal = Journal(stream, cleanup)
-        callers = [Caller(work, stream, journal) for work in works]
-        graphs = []
-        for caller in callers:
-            caller.warm_up()
-            graphs.append(ProvenGraph(caller, stream))
+        state = UserState([*works, standard], stream, cleanup, options.allow_changes)
+        result.record.agreements = agreements(works, standard, state, options)
+        callers = warmed_up(works, state)
+        graphs = [ProvenGraph(caller, stream) for caller in callers]
+        submitters = {graph.name: _submitter(graph, device, result.record) for graph in graphs}
         for caller in callers:
             caller.rewind(for_timing=True)
-
-        submitters = {graph.name: _submitter(graph, device, result.record) for graph in graphs}
         resetting = [device.row_calling(callers[0].reset), device.stream.sync]
         rules = Rules(names[0], (), _FULLEST_BATCH, resetting if works[0].reset else ())
         rounds = Rounds(device, submitters, settings, rules)
         stream.wait()
         for graph in graphs:
             graph.check(graph.program.calls["graph"])
-            _record(graph, result)
+            is_unmatched = graph.name in result.record.unmatched
+            _record(graph, result, is_unmatched and options.reference is not None)
         rounds.add_to(result, names)
     return result
 
@@ -73,8 +75,9 @@ def _native_launches(graph: ProvenGraph, device: CudaDevice) -> Array:
     return calls
 
 
-def _record(graph: ProvenGraph, result: CaseResult) -> None:
+def _record(graph: ProvenGraph, result: CaseResult, misses_reference: bool) -> None:
     assurance = result.record.assurances[graph.name] = graph.assurance()
+    assurance.verified &= not misses_reference
     if assurance.verified:
         result.record.passed[graph.name] = graph.worst_share
     result.validation.output_checks += graph.checks

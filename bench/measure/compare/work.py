@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -39,16 +40,28 @@ class Work:
     def reset_on(self, stream: object) -> Callable[[], object]:
         return _with_stream("reset", self.reset, stream) if self.reset else lambda: None
 
-    def fixed_outputs(self) -> "dict[str, DeviceArray]":
-        """Those that are known before any call."""
-        return {} if self.outputs is None or callable(self.outputs) else self.outputs_after(None)
+    def roots(self) -> list[tuple[str, object]]:
+        """Where a search for its state begins."""
+        return [(self.name, self.function), ("outputs", self.outputs), ("reset", self.reset)]
+
+    def outputs_before_any_call(self) -> object:
+        """A function may fail to give them, since only a call makes them."""
+        if callable(self.outputs):
+            with suppress(Exception):
+                return self.outputs()
+        elif self.outputs is not None:
+            self.outputs_after(None)  # raises if they are no GPU arrays
+        return None
+
+    def given_outputs(self) -> object:
+        return theirs(self.outputs) if callable(self.outputs) else self.outputs
 
     def outputs_after(self, returned: object) -> "dict[str, DeviceArray]":
         from bench.measure.compare.reach import arrays_in
 
         if self.outputs is None:
             return arrays_in("the result", returned)
-        given = theirs(self.outputs) if callable(self.outputs) else self.outputs
+        given = self.given_outputs()
         if not (found := arrays_in("outputs", given)):
             raise UsageError(f"`outputs` holds no GPU array: it is a {type(given).__name__}.")
         if callable(self.outputs) and found != arrays_in("outputs", theirs(self.outputs)):
@@ -65,7 +78,7 @@ def works_of(
         raise UsageError(f"Give 1 to {MAX_CALLABLES} callables, not {len(functions):,}.")
     names: dict[str, Function] = {}
     for key, function in functions.items():
-        name = _as_name(str(key))
+        name = as_name(str(key))
         # Names become file names, and some file systems ignore case.
         if name.casefold() in map(str.casefold, names):
             raise UsageError(f"Two callables would both be called {name}. Rename one.")
@@ -100,7 +113,7 @@ def name_for(function: Any) -> str:
     return "work" if name == "<lambda>" else str(name)
 
 
-def _as_name(text: str) -> str:
+def as_name(text: str) -> str:
     """Room is left for the mode that follows it."""
     name = re.sub(r"[^\w.-]+", "-", text).strip("_.-")[:50] or "work"
     return msgspec.convert(name, Name)

@@ -29,6 +29,8 @@ class Page:
     def caveats(self) -> str:
         marked = any(set(view.through_python) & set(view.timings.variants) for view in self.views)
         note = " * Python submits its stream mode." if marked else ""
+        if unmatched := [variant for view in self.views for variant in view.unmatched]:
+            note += f" OUTPUTS NOT SHOWN TO MATCH, so do not compare: {listed(unmatched, 3)}."
         unverified = [variant for view in self.views for variant in view.unverified]
         return note + (f" UNVERIFIED: {listed(unverified, 3)}." if unverified else "")
 

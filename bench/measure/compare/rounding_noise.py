@@ -1,0 +1,68 @@
+"""Measures how much of an output is rounding noise, by moving the inputs by one rounding.
+
+An output whose true value is zero, such as the gradient of a bias before a batch norm, holds
+nothing else. Its own size is then no scale for a tolerance.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from bench.devices.arrays import DeviceArray
+from bench.measure.compare.agreement import differences, typical_size, wide_chunks
+from bench.measure.compare.tolerance import default_rtol, rounding_step
+from bench.plan import Array
+
+_TRIES, _TIMES_THE_MOVEMENT = 2, 8
+_Contents = Mapping[DeviceArray, Array]
+_Run = TypeVar("_Run")
+
+
+class RoundingNoise(Generic[_Run]):
+    """Nothing is called until an allowance is asked for."""
+
+    def __init__(self, inputs: _Contents, run_from: Callable[[_Contents], _Run]) -> None:
+        self._inputs, self._run_from = inputs, run_from
+        self._runs_for = cache(self._runs)
+
+    def allowance(
+        self, values: Array, rtol: float, pick: Callable[[_Run], Iterable[Array]]
+    ) -> float:
+        """What rounding may add to `values`, which `pick` finds in a run. Zero if it is little."""
+        runs, input_size = self._runs_for(rtol)
+        moved = (each for run in runs for each in pick(run) if each.shape == values.shape)
+        movement = max((_usual_difference(values, each) for each in moved), default=0.0)
+        allowance = _TIMES_THE_MOVEMENT * movement
+        # An output that moves by much of an input's size has crossed a threshold instead.
+        is_noise = allowance <= np.sqrt(rtol) * input_size
+        return allowance if is_noise and movement > rtol * typical_size(values) else 0.0
+
+    def _runs(self, rtol: float) -> tuple[list[_Run], float]:
+        """Inputs of a coarser type than the output's stay, or they would hide real errors."""
+        inputs = {
+            array: values
+            for array, values in self._inputs.items()
+            if array.dtype.kind != "c" and 0 < default_rtol(array.dtype) <= rtol
+        }
+        runs = [
+            self._run_from({array: _nudged(values, random) for array, values in inputs.items()})
+            for random in map(np.random.default_rng, range(_TRIES if inputs else 0))
+        ]
+        return runs, max(map(typical_size, inputs.values()), default=0.0)
+
+
+def _nudged(values: Array, random: np.random.Generator) -> Array:
+    """Whole numbers stay as they are, since they may serve as indices or flags."""
+    step, chunks = rounding_step(values.dtype), []
+    for chunk in wide_chunks(values):
+        factors = 1 + random.choice([-step, step], len(chunk)) * (chunk != np.round(chunk))
+        chunks.append((chunk * factors).astype(values.dtype))
+    return np.concatenate(chunks).reshape(values.shape)
+
+
+def _usual_difference(first: Array, second: Array) -> float:
+    """Nine elements in ten differ by no more, so a few that crossed a threshold do not count."""
+    apart = map(differences, wide_chunks(first), wide_chunks(second))
+    return float(np.median([np.quantile(each, 0.9, method="higher") for each in apart]))
