@@ -18,7 +18,7 @@ from bench.devices.base import Memory
 from bench.plan import Array
 
 # Large arrays are copied and compared in pieces, so that neither needs a second copy of them.
-PIECE_BYTES = 16 * 2**20
+PIECE_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class DeviceArray:
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
     # Keeps the memory alive.
-    owner: object = field(compare=False)
+    owner: Any = field(compare=False)
     on_host: bool = False
 
     @cached_property
@@ -47,19 +47,31 @@ class DeviceArray:
     def read(self, memory: Memory) -> Array:
         values = np.empty(self.shape, self.dtype)
         for where, piece in self.pieces():
-            values[where] = piece._view(piece._read_span(memory))
+            if piece._is_laid_out_like(part := values[where]):
+                piece._copy(memory, part.ctypes.data, piece.address)
+            else:
+                part[...] = piece._view(piece._read_span(memory))
         return values
+
+    def holds(self, memory: Memory, values: Array) -> bool:
+        """Whether it has these very bits."""
+        return all(same_bits(piece.read(memory), values[where]) for where, piece in self.pieces())
 
     def write(self, memory: Memory, values: Array) -> None:
         for where, piece in self.pieces():
+            part = values[where]
             # An untouched host array may be a mapped file, which a write would mark as modified.
-            if not (self.on_host and same_bits(piece.read(memory), values[where])):
-                piece._write_span(memory, values[where])
+            if self.on_host and piece.holds(memory, part):
+                continue
+            if piece._is_laid_out_like(part):
+                piece._copy(memory, piece.address, part.ctypes.data)
+            else:
+                piece._write_span(memory, part)
 
     def pieces(self) -> "Iterator[tuple[tuple[Any, ...], DeviceArray]]":
         """Parts that span at most PIECE_BYTES, each with its index into the whole."""
         # Resizing a tensor moves its memory, or frees it.
-        address = self.owner.data_ptr() if is_tensor(self.owner) else self.address  # type: ignore[attr-defined]
+        address = self.owner.data_ptr() if is_tensor(self.owner) else self.address
         if address == self.address and len(self.span) <= PIECE_BYTES:
             yield (...,), self
         elif address:
@@ -79,6 +91,10 @@ class DeviceArray:
             shape[axis], moved[axis] = count, corner[axis] + start
             address = self.address + start * self.strides[axis]
             yield from replace(self, address=address, shape=tuple(shape))._split(moved)
+
+    def _is_laid_out_like(self, values: Array) -> bool:
+        layout = values.shape, values.strides, values.dtype
+        return values.flags.c_contiguous and layout == (self.shape, self.strides, self.dtype)
 
     def _read_span(self, memory: Memory) -> Array:
         data = np.empty(len(self.span), np.uint8)
@@ -146,7 +162,8 @@ def same_bits(first: Array, second: Array) -> bool:
         return False
     if first is second or first.nbytes <= 2**16:
         return first is second or first.tobytes() == second.tobytes()
-    one, other = (each.reshape(-1).view(np.uint8) for each in (first, second))
+    word = np.uint8 if first.nbytes % 8 else np.uint64
+    one, other = (np.ravel(each).view(np.uint8).view(word) for each in (first, second))
     return all(
         np.array_equal(one[at : at + PIECE_BYTES], other[at : at + PIECE_BYTES])
         for at in range(0, len(one), PIECE_BYTES)

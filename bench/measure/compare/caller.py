@@ -29,9 +29,11 @@ def warmed_up(works: Sequence[Work], state: UserState) -> "list[Caller]":
     for caller in callers:
         caller.warm_up()
         state.journal.restore()
-    start = HostState(Reach(state.roots).objects)
-    for caller in callers:
-        caller.start_from(start)
+    reaches = [Reach(work.roots()) for work in works]
+    objects = {id(value): (name, value) for each in reaches for name, value in each.objects}
+    start = HostState(objects.values())
+    for caller, reach in zip(callers, reaches, strict=True):
+        caller.start_from(start, reach)
     return callers
 
 
@@ -50,7 +52,10 @@ class Caller:
 
     def arrays(self) -> dict[str, DeviceArray]:
         """The GPU arrays, by the names that they are bound to now."""
-        return self._with_lasting(Reach(self.work.roots()).arrays)
+        return self.reach().arrays
+
+    def reach(self) -> Reach:
+        return self._with_lasting(Reach(self.work.roots()))
 
     def warm_up(self) -> None:
         for _ in range(_WARM_UPS):
@@ -62,13 +67,13 @@ class Caller:
             name: each for name, each in self.outputs.items() if before.get(name) == each
         }
 
-    def start_from(self, start: HostState) -> None:
-        reach = Reach(self.work.roots())
+    def start_from(self, start: HostState, reach: Reach) -> None:
+        """`reach` is what its own work reaches at that start."""
+        known = Spans([*reach.arrays.values(), *self.state.arrays])
         self._start, self._host_arrays = start, reach.host_arrays
-        self.arrays_at_start = self._with_lasting(reach.arrays)
+        self.arrays_at_start = self._with_lasting(reach).arrays
         self._reached = {*self.arrays_at_start.values(), *reach.host_arrays.values()}
         self.journal.remember(self._reached)
-        known = Spans([*reach.arrays.values(), *self.state.arrays])
         # The first call has overwritten these before anything could show where they are.
         self.out_of_reach = [name for name, one in self._lasting.items() if not known.overlap(one)]
         self._changing = self._reached
@@ -84,7 +89,8 @@ class Caller:
         self._stream.wait()
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.journal, self.arrays())
+        """Just after a rewind, which has set every name back unless a `reset` rebinds it."""
+        return Snapshot(self.journal, self.arrays() if self.work.reset else self.arrays_at_start)
 
     def expectations(self) -> dict[str, Expectation]:
         """For each output that a call writes, and each other array that calls change."""
@@ -163,9 +169,10 @@ class Caller:
         now = self.arrays() if self._also_written else {}
         return self.outputs | {name: now[name] for name in self._also_written if name in now}
 
-    def _with_lasting(self, reached: dict[str, DeviceArray]) -> dict[str, DeviceArray]:
-        known = set(reached.values())
-        return reached | {name: each for name, each in self._lasting.items() if each not in known}
+    def _with_lasting(self, reach: Reach) -> Reach:
+        known = set(reach.arrays.values())
+        reach.arrays |= {name: each for name, each in self._lasting.items() if each not in known}
+        return reach
 
     def _overwrite_stale(self, stale: dict[str, DeviceArray]) -> set[str]:
         """An array that still holds an earlier call's answer would pass whatever the graph does.

@@ -37,14 +37,20 @@ class _Access(NamedTuple):
 
 class HostState:
     def __init__(self, objects: Iterable[Named]) -> None:
-        self._saved = [
-            (name, holder, access, access.read(holder))
-            for name, value in (*objects, *_shared_generators())
-            for holder, access in _accesses(value)
-        ]
+        self._empty: list[tuple[str, Any]] = []
+        self._saved: list[tuple[str, object, _Access, _Values]] = []
+        for name, value in (*objects, *_shared_generators()):
+            # Most containers of a model are empty, and these need no more than a look.
+            if type(value) in reach.PLAIN_CONTAINERS and not value:
+                self._empty.append((name, value))
+            else:
+                self._saved += [(name, one, way, way.read(one)) for one, way in _accesses(value)]
 
     def restore(self) -> None:
         """If an object raises, the others are restored all the same."""
+        for _, container in self._empty:
+            if container:
+                container.clear()
         errors = []
         for _, holder, access, values in self._saved:
             try:
@@ -56,8 +62,8 @@ class HostState:
             raise errors[0]
 
     def changed_values(self) -> list[str]:
-        """The names of the numbers, strings and random generators that differ now."""
-        names = []
+        """The numbers, strings and random generators that differ now, and what has filled up."""
+        names = [name for name, container in self._empty if container]
         for name, holder, access, values in self._saved:
             if _are_same(values, now := access.read(holder)):
                 continue

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,12 @@ class Journal:
 
     def read(self, array: DeviceArray) -> Array:
         """Contents that are still the first ones take no further memory. Do not write to them."""
-        values = self.checksum(array) if array in self.too_large else self.copy_of(array)
         first = self._first_contents.get(array)
-        return first if first is not None and same_bits(first, values) else values
+        if array in self.too_large:
+            sums = self.checksum(array)
+            return first if first is not None and same_bits(first, sums) else sums
+        is_unchanged = first is not None and array.holds(self._memory, first)
+        return self._first_contents[array] if is_unchanged else self.copy_of(array)
 
     def copy_of(self, array: DeviceArray) -> Array:
         self._read_since_look += array.nbytes
@@ -72,7 +76,9 @@ class Journal:
         if surely and not is_float(array.dtype):
             self.write(array, scrambled(self.read(array)))
         elif is_float(array.dtype) or array.dtype.kind in "biu":
-            self.write(array, _pattern(array.shape, array.dtype, seed))
+            self.remember([array])
+            for _, piece in array.pieces():
+                piece.write(self._memory, _pattern(piece.shape, piece.dtype, seed))
 
     def restore(self, only: Iterable[DeviceArray] | None = None) -> None:
         wanted = set(self._first_contents if only is None else only) - self.too_large
@@ -109,8 +115,7 @@ def scrambled(values: Array) -> Array:
 
 
 def _pattern(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int) -> Array:
-    random = np.random.default_rng(seed)
-    drawn = random.uniform(1, 2, _PATTERN_LENGTH)
+    drawn = np.random.default_rng(seed).uniform(1, 2, min(prod(shape), _PATTERN_LENGTH))
     return np.resize((drawn if is_float(dtype) else drawn > 1.5).astype(dtype), shape)
 
 

@@ -15,7 +15,6 @@ from bench.errors import CheckError
 from bench.measure.compare.agreement import TIMES_THE_NOISE, Expectation, checksum, distance
 from bench.measure.compare.assurance import assurance_of, not_restored
 from bench.measure.compare.caller import Caller
-from bench.measure.compare.reach import Reach
 from bench.measure.compare.refusals import USE_THE_STREAM, capture_fault, escape_fault
 from bench.plan import Array, Plan
 from bench.records.summary import Assurance
@@ -103,8 +102,8 @@ class ProvenGraph:
             self._written = caller.written_after(capture.returned)
             refused.pop_all()
         # Rewinding unbinds the host arrays that this call made, which the graph may copy.
-        self._host_arrays = Reach(caller.work.roots()).host_arrays
-        after = caller.arrays()
+        reach = caller.reach()
+        self._host_arrays, after = reach.host_arrays, reach.arrays
         self._rebound = [name for name, array in before.items() if after.get(name) != array]
         self._let_go, self._fresh = _apart_from(before, after), _apart_from(self._written, before)
         caller.rewind()

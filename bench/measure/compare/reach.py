@@ -2,7 +2,7 @@
 
 import dis
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -31,6 +31,7 @@ from bench.measure.compare.ownership import (
 
 MAX_OBJECTS = 500_000
 PLAIN_VALUES = (str, bytes, int, float, complex, type(None), np.generic)
+PLAIN_CONTAINERS = {dict, OrderedDict, list, tuple, set}
 _LEAVES = (*PLAIN_VALUES, weakref.ProxyType, weakref.CallableProxyType)
 # Their objects lead to tens of thousands of others, and to none of the user's arrays.
 _CLOSED_PACKAGES = {"numba", "llvmlite", "triton", "logging", "_pytest"}
@@ -61,9 +62,14 @@ class Reach:
         waiting = deque((name, value, True) for name, value in roots)
         while waiting and len(seen) < MAX_OBJECTS:
             name, value, is_holder_restored = waiting.popleft()
+            key = id(value)
+            if type(value) in PLAIN_CONTAINERS and not value:
+                # Most of what a model consists of are empty tables of hooks.
+                if is_holder_restored:
+                    self.objects.append((name, value))
+                continue
             if is_leaf(value):
                 continue
-            key = id(value)
             if is_array(value):
                 if key not in places:
                     places[key] = located(value)
@@ -122,10 +128,14 @@ def is_leaf(value: object) -> bool:
 
 def own_attributes(value: object) -> dict[str, Any] | None:
     """Its `__dict__`, read so that no code of the object's runs."""
-    with suppress(AttributeError):
-        if isinstance(own := object.__getattribute__(value, "__dict__"), dict):
-            return own
-    return None
+    kind = type(value)
+    if kind in PLAIN_CONTAINERS or not kind.__dictoffset__:
+        return None
+    try:
+        own = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+    return own if isinstance(own, dict) else None
 
 
 def slot_values(value: object) -> dict[str, object]:
@@ -195,7 +205,7 @@ def _parts(name: str, value: Any) -> Iterator[Named]:
         yield from ((name, value.func), ("args", value.args), *value.keywords.items())
     elif not issubclass(kind, ModuleType) or is_users_file(vars(value).get("__file__")):
         yield from _items(name, value)
-        if kind not in (dict, list, tuple):
+        if kind not in PLAIN_CONTAINERS:
             yield from _attributes(name, value)
 
 

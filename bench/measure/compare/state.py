@@ -30,9 +30,9 @@ class UserState:
     ) -> None:
         self.stream, self.journal = stream, Journal(stream.device.memory)
         self._reset = works[0].reset_on(stream.object)
-        self.roots = [root for work in works for root in work.roots()]
+        roots = [root for work in works for root in work.roots()]
         given = [("outputs", work.outputs_before_any_call()) for work in works]
-        reach = Reach([*self.roots, *given])
+        reach = Reach([*roots, *given])
         self._state_dicts = list(_state_dicts(reach.objects))
         saved = Reach((f"{name}.state_dict()", each) for name, _, each in self._state_dicts)
         named = [
@@ -96,9 +96,9 @@ class UserState:
 
 
 def _too_large(arrays: Iterable[DeviceArray]) -> set[DeviceArray]:
-    """None of them if all fit beside a second copy of the largest. Otherwise the largest ones."""
+    """None of them if all fit, and otherwise the largest ones."""
     by_size, room = sorted(arrays, key=lambda array: array.nbytes), room_on_host()
-    if sum(array.nbytes for array in [*by_size, *by_size[-1:]]) <= room:
+    if sum(array.nbytes for array in by_size) <= room:
         return set()
     left = room * _SHARE_OF_ROOM
     return {array for array in by_size if (left := left - array.nbytes) < 0}
