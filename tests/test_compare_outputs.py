@@ -98,6 +98,16 @@ def test_a_shared_buffer(xp):
     assert np.array_equal(out.get(), VALUES + 1)
 
 
+def test_a_shared_buffer_out_of_sight(xp):
+    x, out = xp.asarray(VALUES), hidden(xp.zeros(64, np.float32))
+
+    def writing(count):
+        return lambda: (xp.add(x[:count], 1, out=out()[0][:count]), out()[0])[1]
+
+    assert "32 of 64" in mismatch(writing(64), writing(32))
+    assert "Left as the calls made them: the result." in repr(compare(writing(64)))
+
+
 def test_an_input_that_is_returned_keeps_its_values(xp):
     x = xp.asarray(VALUES)
     assert mismatch(lambda: (x, x + 1), lambda: (x, x + 1), reference=(VALUES, VALUES + 1)) is None
@@ -191,9 +201,24 @@ def test_an_output_that_is_rounding_noise_alone(toy):
     forwards = kernel(toy, lambda x: (x - x.mean(0)).mean(0), x)
     assert mismatch(forwards, kernel(toy, lambda x: (x - x[::-1].mean(0))[::-1].mean(0), x)) is None
     assert mismatch(forwards, kernel(toy, lambda x: (x - x[1:].mean(0)).mean(0), x))
+    assert not compare(forwards, reference=np.zeros(40)).mismatches
+    assert compare(forwards, reference=np.zeros(40), rtol=0).mismatches
+    assert compare(forwards, reference=np.full(40, 1e-3)).mismatches
     # The last bits of the inputs decide this one, which is no excuse for another result.
-    chaotic = kernel(toy, lambda x: (x.view(np.int32) % 7).astype(np.float32), x)
+    mask = toy.asarray(np.full(4, -1e9, np.float32))
+    chaotic = kernel(toy, lambda x, mask: (x.view(np.int32) % 7).astype(np.float32), x, mask)
     assert mismatch(chaotic, lambda: x * 0)
+
+
+def test_work_that_raises_when_its_inputs_are_nudged(toy):
+    x = toy.asarray(VALUES)
+
+    def picky():
+        if np.allclose(x.view, VALUES) and not np.array_equal(x.view, VALUES):
+            raise ValueError
+        return x + 1
+
+    assert "64 of 64" in mismatch(picky, lambda: x + 2)
 
 
 def test_a_reference_and_tolerances(xp):
@@ -263,6 +288,8 @@ def test_another_order_of_summation_passes_and_a_dropped_term_does_not(dtype, te
         (np.float32([1e-20, 2e-20]), np.float32([1e-20, 3e-20]), False),
         (np.float32([1, 2, 0]), np.float32([1, 2, 1e-7]), True),
         (np.float32([-1e9, -1e9, -1e9, 1, 2]), np.float32([-1e9, -1e9, -1e9, 1, 3]), False),
+        (np.array([2], bfloat16), np.array([2.03], bfloat16), True),
+        (np.array([2], bfloat16), np.array([2.12], bfloat16), False),
         ([2**60, 1], [2**60 + 1, 1], False),
         (np.int32([1, 2]), np.int64([1, 2]), True),
         ([True, False], [1.0, 0], True),

@@ -9,6 +9,7 @@ from collections import OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -252,10 +253,11 @@ def test_what_cannot_be_set_back_is_refused_before_the_first_call(toy, source):
     assert compare(step, reset=lambda: None).verified
 
 
-def test_a_generator_that_has_ended_is_no_obstacle(toy):
-    x, ended = toy.asarray(VALUES), (n for n in [1])
+def test_a_mock_and_a_generator_that_has_ended_are_no_obstacle(toy):
+    x, ended, mock = toy.asarray(VALUES), (n for n in [1]), MagicMock()
     list(ended)
-    assert compare(lambda: ended and x + 1).verified
+    assert compare(lambda: mock(ended) and x + 1).verified
+    assert mock.called
 
 
 def test_too_many_objects_are_refused(toy, monkeypatch):

@@ -228,3 +228,25 @@ def test_gradients_are_compared_though_only_the_loss_is_returned():
     }
     assert list(compare(several).mismatches) == ["scaled", "forward"]
     assert all(each.grad is None for each in model.parameters())
+
+
+@pytest.mark.gpu
+def test_optimizers_that_share_a_model_are_held_to_the_same_weights():
+    """Adam turns the rounding noise in the gradient of the first bias into whole steps."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32), nn.Linear(32, 4)).cuda()
+    x = torch.randn(32, 16).cuda()
+
+    def stepper(**options):
+        optimizer = optim.AdamW(model.parameters(), capturable=True, **options)
+
+        def step():
+            optimizer.zero_grad()
+            (loss := model(x).square().mean()).backward()
+            optimizer.step()
+            return loss.detach()
+
+        return step
+
+    several = {"foreach": stepper(), "fused": stepper(fused=True), "rate": stepper(lr=2e-3)}
+    assert list(compare(several).mismatches) == ["rate"]

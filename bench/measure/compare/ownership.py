@@ -103,4 +103,6 @@ def _may_be_plain_data(kind: type) -> bool:
 def _keeps_a_position(kind: type) -> bool:
     if issubclass(kind, _QUEUES) or str(kind.__module__).startswith("cupy.random"):
         return True
-    return hasattr(kind, "__next__") and not (is_users_class(kind) or issubclass(kind, io.IOBase))
+    # A file and a mock have this method too, and the user's own class shows its position.
+    is_exempt = issubclass(kind, io.IOBase) or kind.__module__ == "unittest.mock"
+    return hasattr(kind, "__next__") and not (is_exempt or is_users_class(kind))

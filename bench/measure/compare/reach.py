@@ -60,7 +60,7 @@ class Reach:
         seen: dict[int, tuple[object, bool]] = {}
         places: dict[int, DeviceArray | None] = {}
         waiting = deque((name, value, True) for name, value in roots)
-        while waiting and len(seen) < MAX_OBJECTS:
+        while waiting and max(len(seen), len(self.objects)) < MAX_OBJECTS:
             name, value, is_holder_restored = waiting.popleft()
             key = id(value)
             if type(value) in PLAIN_CONTAINERS and not value:

@@ -11,8 +11,9 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from bench.devices.arrays import DeviceArray
+from bench.errors import BenchError
 from bench.measure.compare.agreement import differences, typical_size, wide_chunks
-from bench.measure.compare.tolerance import default_rtol, rounding_step
+from bench.measure.compare.tolerance import default_rtol, is_narrow, rounding_step
 from bench.plan import Array
 
 _TRIES, _TIMES_THE_MOVEMENT = 2, 8
@@ -30,26 +31,36 @@ class RoundingNoise(Generic[_Run]):
     def allowance(
         self, values: Array, rtol: float, pick: Callable[[_Run], Iterable[Array]]
     ) -> float:
-        """What rounding may add to `values`, which `pick` finds in a run. Zero if it is little."""
+        """What rounding may add to `values`, which `pick` finds in a run."""
         runs, input_size = self._runs_for(rtol)
         moved = (each for run in runs for each in pick(run) if each.shape == values.shape)
         movement = max((_usual_difference(values, each) for each in moved), default=0.0)
         allowance = _TIMES_THE_MOVEMENT * movement
         # An output that moves by much of an input's size has crossed a threshold instead.
         is_noise = allowance <= np.sqrt(rtol) * input_size
-        return allowance if is_noise and movement > rtol * typical_size(values) else 0.0
+        # A narrow type's tolerance has room for usual rounding, and more would hide real errors.
+        is_usual = is_narrow(rtol) and movement <= rtol * typical_size(values)
+        return allowance if is_noise and not is_usual else 0.0
 
     def _runs(self, rtol: float) -> tuple[list[_Run], float]:
         """Inputs of a coarser type than the output's stay, or they would hide real errors."""
         inputs = {
             array: values
             for array, values in self._inputs.items()
-            if array.dtype.kind != "c" and 0 < default_rtol(array.dtype) <= rtol
+            if array.dtype.kind != "c"
+            and 0 < default_rtol(array.dtype) <= rtol
+            # A mask such as -1e9 is made of whole numbers, and says nothing of the inputs' size.
+            and any(np.any(each != np.round(each)) for each in wide_chunks(values))
         }
-        runs = [
-            self._run_from({array: _nudged(values, random) for array, values in inputs.items()})
-            for random in map(np.random.default_rng, range(_TRIES if inputs else 0))
-        ]
+        runs = []
+        for random in map(np.random.default_rng, range(_TRIES if inputs else 0)):
+            nudged = {array: _nudged(values, random) for array, values in inputs.items()}
+            try:
+                runs.append(self._run_from(nudged))
+            except BenchError:
+                raise
+            except Exception:  # the work insists on its inputs, such as a symmetric matrix
+                return [], 0.0
         return runs, max(map(typical_size, inputs.values()), default=0.0)
 
 

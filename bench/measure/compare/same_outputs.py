@@ -37,8 +37,6 @@ def agreements(
         said = "They are meant to differ."
         return {work.name: Agreement("waived", standard.name, said) for work in others}
     trials = [Trial(work, state) for work in (standard, *others)]
-    for trial in trials:
-        trial.run()  # an autotuner runs its kernel many times in a first call
     overrides = _without_stale_answers([each for each in trials if each.work.name != REFERENCE])
     check = _Check(trials[0], overrides, Tolerance(options.rtol, options.atol))
     found = {trial.work.name: check.agreement(trial) for trial in trials[1:]}
@@ -76,14 +74,7 @@ class _Check:
         self._standard, self._overrides, self._tolerance = standard, overrides, tolerance
         self._name = standard.work.name
         self._expected = self._run(standard, CALLS_IN_A_ROW)
-        self._noise = RoundingNoise(
-            {
-                array: values
-                for array, values in standard.contents.items()
-                if array not in overrides
-            },
-            lambda nudged: self._run(standard, CALLS_IN_A_ROW, nudged),
-        )
+        self._noise = self._noise_of(standard)
         # With `outputs`, the user has said which arrays count.
         self._compares_state = standard.work.outputs is None
 
@@ -97,26 +88,31 @@ class _Check:
                 f"They leave other bits in {too_large}, and host memory has no room to compare it."
             )
             return said("unknown", detail=why)
+        # A reference may not depend on the inputs at all, so the callable's own noise counts.
+        noise = self._noise_of(trial) if self._name == REFERENCE else self._noise
         for call in range(self._calls_to_compare(found)):
             for pair in self._pairs(expected[call], found[call]):
-                if not (why := self._mismatch(pair, call)):
+                if not (why := self._mismatch(pair, call, noise)):
                     continue
                 if varying := self._varying(trial, found, call, pair.name):
                     return said("unknown", detail=varying)
                 when = "After a second call" if call else "After one call"
                 return said("different", detail=f"{when}, {pair.name} {why}.")
-        pairs = list(self._pairs(expected[0], found[0]))
+        return self._without_difference(trial, found[0])
+
+    def _without_difference(self, trial: Trial, found: Outcome) -> Agreement:
+        pairs = list(self._pairs(self._expected[0], found))
         if not (names := [pair.name for pair in pairs if has_numbers(pair.expected)]):
             cause = "Both give nothing but NaN."
             if not pairs:
                 cause = "They have no output in common. Return the outputs, or give `outputs`."
-            return said("unknown", detail=cause)
-        is_exact = all(same_bits(pair.expected, pair.found) for pair in pairs)
-        how = "bit for bit" if is_exact else "within the tolerance"
+            return Agreement("unknown", self._name, cause)
+        types = [values.dtype for _, *both in pairs if not same_bits(*both) for values in both]
+        how = f"within {self._tolerance.described(*types)}" if types else "bit for bit"
         detail = f"They agree on {listed(names, 3)}, {how}."
-        if one_sided := self._one_sided_names(trial, found[0]):
+        if one_sided := self._one_sided_names(trial, found):
             detail += f" Only one of them writes {listed(one_sided, 3)}, which is not compared."
-        return said("same", detail=detail)
+        return Agreement("same", self._name, detail)
 
     def _run(self, trial: Trial, calls: int, more: Overrides | None = None) -> list[Outcome]:
         """The reference may be the very answer that a buffer holds, so it is not scrambled."""
@@ -153,18 +149,25 @@ class _Check:
             if array in found.changed and not (array in returned or is_gradient):
                 yield _Pair(names[array], values, found.changed[array])
 
-    def _mismatch(self, pair: _Pair, call: int) -> str | None:
-        why = self._tolerance.mismatch(pair.expected, pair.found)
+    def _noise_of(self, trial: Trial) -> RoundingNoise[list[Outcome]]:
+        inputs = {one: each for one, each in trial.contents.items() if one not in self._overrides}
+        return RoundingNoise(inputs, partial(self._run, trial, CALLS_IN_A_ROW))
+
+    def _mismatch(self, pair: _Pair, call: int, noise: RoundingNoise[list[Outcome]]) -> str | None:
+        tolerance = self._tolerance
+        why = tolerance.mismatch(pair.expected, pair.found)
         rtol = default_rtol(pair.expected.dtype, pair.found.dtype)
-        if not why or not rtol or self._tolerance.atol is not None:
+        is_strict = tolerance.rtol is not None and tolerance.rtol < rtol
+        if not why or not rtol or is_strict or tolerance.atol is not None:
             return why
 
         def same_array(run: list[Outcome]) -> Iterator[Array]:
             pairs = self._pairs(self._expected[call], run[call])
             return (each.found for each in pairs if each.expected is pair.expected)
 
-        noise = self._noise.allowance(pair.expected, rtol, same_array)
-        return self._tolerance.mismatch(pair.expected, pair.found, noise) if noise else why
+        unmoved = pair.found if self._name == REFERENCE else pair.expected
+        allowance = noise.allowance(unmoved, rtol, same_array)
+        return tolerance.mismatch(pair.expected, pair.found, allowance) if allowance else why
 
     def _varying(self, trial: Trial, found: Sequence[Outcome], call: int, name: str) -> str | None:
         """A difference shows nothing if one of the two differs from itself too."""

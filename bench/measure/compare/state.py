@@ -86,9 +86,9 @@ class UserState:
                 f"The work reaches {needed} of arrays, and {size(room_on_host())} of free host "
                 f"memory is too little to save and check {listed(self.too_large, 3)}."
             )
-        if self.irreversible:
+        if names := listed((f"`{name}`" for name in self.irreversible), 3):
             yield (
-                f"The work reaches {listed(self.irreversible, 3)}, and an iterator, a queue or a "
+                f"The work reaches {names}, and an iterator, a queue or a "
                 "CuPy generator cannot be set back once it has been used."
             )
         if self.is_cut_short:

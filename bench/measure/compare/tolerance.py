@@ -9,14 +9,14 @@ import numpy as np
 from bench.devices.arrays import is_float
 from bench.measure.compare.agreement import differences, typical_size, wide_chunks
 from bench.plan import Array
-from bench.spelling import counted
 
 # Long sums in another order need hundreds of roundings. The narrow types are summed in fp32, and
 # get eight for the results that are stored on the way. Those of 8 bits or fewer get one.
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 2**-7, "bfloat16": 2**-4}
 _RTOL |= {"complex128": _RTOL["float64"], "complex64": _RTOL["float32"]}
-# Rounding takes few elements near the limit. An error that takes most of them there is real.
-_AVERAGE_SHARE, _ENOUGH_FOR_AN_AVERAGE = 1 / 6, 32
+# That is several percent in a narrow type, but rounding takes few elements near the limit. An
+# error that takes more than this share of it on average is real.
+_AVERAGE_SHARE = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
+
+    def described(self, *dtypes: np.dtype[Any]) -> str:
+        rtol = default_rtol(*dtypes) if self.rtol is None else self.rtol
+        return f"rtol={rtol:.2g}" + ("" if self.atol is None else f" and atol={self.atol:.2g}")
 
     def mismatch(self, expected: Array, found: Array, noise: float = 0) -> str | None:
         """How they differ, as the rest of a sentence. `noise` is added to the default atol."""
@@ -46,12 +50,11 @@ class Tolerance:
         count, (_, worst_at, allowed), average = _measured(expected, found, rtol, atol)
         if count:
             return _described(expected, found, count, worst_at, allowed)
-        has_average = self == Tolerance() and not noise and expected.size >= _ENOUGH_FOR_AN_AVERAGE
-        if has_average and average > _AVERAGE_SHARE:
-            return (
-                f"differs throughout, by a relative {average * rtol:.2g} on average, where "
-                f"rounding explains {_AVERAGE_SHARE * rtol:.2g}"
-            )
+        # The average of a few elements varies more.
+        most = _AVERAGE_SHARE * (1 + expected.size**-0.5)
+        if self == Tolerance() and is_narrow(rtol) and not noise and average > most:
+            worst = _element(expected, found, worst_at)
+            return f"is further off on average than rounding explains. {worst}"
         return None
 
 
@@ -59,6 +62,11 @@ def default_rtol(*dtypes: np.dtype[Any]) -> float:
     """That of the coarsest type. Zero for integers."""
     floats = (dtype for dtype in dtypes if is_float(dtype))
     return max((_RTOL.get(each.name) or rounding_step(each) for each in floats), default=0.0)
+
+
+def is_narrow(rtol: float) -> bool:
+    """Whether a default tolerance is that of a type of 16 bits or fewer."""
+    return rtol > _RTOL["float32"]
 
 
 def rounding_step(dtype: np.dtype[Any]) -> float:
@@ -108,13 +116,13 @@ def _measured(
 
 
 def _described(expected: Array, found: Array, count: int, at: int, allowed: float) -> str:
-    right, got = (each.reshape(-1)[at].item() for each in (expected, found))
-    values = " instead of ".join(
-        f"{each:.7g}" if isinstance(each, float | complex) else str(each) for each in (got, right)
-    )
+    share = f" in {count:,} of {expected.size:,} elements" if expected.size > 1 else ""
     limit = f", where a difference of {allowed:.2g} is allowed" if allowed else ""
-    if expected.size == 1:
-        return f"is {values}{limit}"
+    return f"differs{share}. {_element(expected, found, at)}{limit}"
+
+
+def _element(expected: Array, found: Array, at: int) -> str:
+    pair = (each.reshape(-1)[at].item() for each in (found, expected))
+    got, right = (f"{each:.7g}" if isinstance(each, float | complex) else each for each in pair)
     index = [int(each) for each in np.unravel_index(at, found.shape)]
-    share = f"{count:,} of {counted(expected.size, 'element')}"
-    return f"differs in {share}. At {index} it is {values}{limit}"
+    return f"{f'At {index} it' if found.size > 1 else 'It'} is {got} instead of {right}"

@@ -10,6 +10,7 @@ import numpy as np
 
 from bench.devices.arrays import DeviceArray, Spans, is_array, is_tensor, located, same_bits
 from bench.errors import UsageError
+from bench.measure.compare.caller import CALLS_IN_A_ROW
 from bench.measure.compare.journal import Snapshot
 from bench.measure.compare.options import REFERENCE
 from bench.measure.compare.reach import Reach, values_in
@@ -25,6 +26,8 @@ Overrides = Mapping[DeviceArray, Array]
 class Output:
     name: str
     values: Array
+    # None for a value of the reference's that is no array in memory.
+    array: DeviceArray | None
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,16 @@ class Outcome:
 
     # By their path within what was returned, which is the same for a dict and a dataclass.
     outputs: dict[str, Output]
-    output_arrays: list[DeviceArray]
     # The arrays from before the calls that now hold other values.
     changed: dict[DeviceArray, Array]
     # Those that the calls have made or changed, by the array that each is the gradient of.
     gradients: dict[DeviceArray, Array]
     # Whether the calls have made arrays that they keep, other than outputs and gradients.
     keeps_new_arrays: bool
+
+    @property
+    def output_arrays(self) -> list[DeviceArray]:
+        return _arrays_of(self.outputs)
 
     @property
     def works_in_place(self) -> bool:
@@ -49,7 +55,19 @@ class Outcome:
 class Trial:
     def __init__(self, work: Work, state: UserState) -> None:
         self.work, self._state, self._journal = work, state, state.journal
+        self._out_of_reach: dict[str, DeviceArray] = {}
+        self.names: dict[DeviceArray, str] = {}
+        # An autotuner runs its kernel many times in a first call, so these values are not used.
+        first, second = self.run(CALLS_IN_A_ROW)
         state.restore()
+        reached = Spans(self._arrays().values())
+        lasting = {array for array in second.output_arrays if not array.on_host}
+        # A buffer that a library keeps shows only by being returned twice.
+        self._out_of_reach = {
+            output.name: output.array
+            for output in first.outputs.values()
+            if output.array and output.array in lasting and not reached.overlap(output.array)
+        }
         # The nearest name of each GPU array that it reaches.
         self.names = {array: name for name, array in reversed(self._arrays().items())}
         saved = [array for array in reversed(self.names) if array not in self._journal.too_large]
@@ -73,10 +91,10 @@ class Trial:
         return outcomes
 
     def _arrays(self) -> dict[str, DeviceArray]:
-        return Reach(self.work.roots()).arrays
+        return Reach(self.work.roots()).arrays | self._out_of_reach
 
     def _outcome(self, returned: object, before: Snapshot) -> Outcome:
-        outputs, output_arrays = self._outputs(returned)
+        outputs = self._outputs(returned)
         now, read = self._arrays(), self._journal.read
         changed = {
             array: values
@@ -88,10 +106,9 @@ class Trial:
             for name, array in now.items()
             if name.endswith(".grad") and (holder := now.get(name.removesuffix(".grad")))
         }
-        known = Spans([*before.contents, *output_arrays, *(array for _, array in gradients)])
+        known = Spans([*before.contents, *_arrays_of(outputs), *(array for _, array in gradients)])
         return Outcome(
             outputs,
-            output_arrays,
             changed,
             gradients={
                 holder: changed[array] if array in changed else read(array)
@@ -101,26 +118,29 @@ class Trial:
             keeps_new_arrays=not all(map(known.overlap, now.values())),
         )
 
-    def _outputs(self, returned: object) -> tuple[dict[str, Output], list[DeviceArray]]:
+    def _outputs(self, returned: object) -> dict[str, Output]:
         is_reference = self.work.name == REFERENCE
         root = "the result"
         if self.work.outputs is not None and not (is_reference and returned is not None):
             root, returned = "outputs", self.work.given_outputs()
-        outputs, arrays = {}, []
+        outputs = {}
         for name, value in values_in(root, returned):
             if array := located(value) if is_array(value) else None:
                 values = _as_its_library_shows_it(self._journal.copy_of(array), value)
-                arrays.append(array)
             elif is_reference and isinstance(value, np.ndarray | np.generic | Number):
                 if not (values := np.array(value)).size:
                     continue
             else:
                 continue
             path = re.sub(r"\['(\w+)'\]", r".\1", name.removeprefix(root))
-            outputs[path] = Output(name, values)
+            outputs[path] = Output(name, values, array)
         if is_reference and not outputs and returned is not None:
             raise UsageError(f"`reference` gives no array: it is a {type(returned).__name__}.")
-        return outputs, arrays
+        return outputs
+
+
+def _arrays_of(outputs: Mapping[str, Output]) -> list[DeviceArray]:
+    return [output.array for output in outputs.values() if output.array]
 
 
 def _as_its_library_shows_it(values: Array, array: Any) -> Array:
