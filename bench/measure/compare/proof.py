@@ -155,8 +155,8 @@ class ProvenGraph:
         allowed = TIMES_THE_NOISE * max((noise.get(name, np.inf) for name in suspects), default=0)
         if frozen := [name for name in suspects if apart[name] > allowed]:
             raise self._refusal(
-                f"after {caller.long_run} replays, {listed(frozen, 3)} differs from what as many "
-                f"calls give. {self._frozen_values()}"
+                f"{caller.long_run} replays leave other values in {listed(frozen, 3)} than as "
+                f"many calls do. {self._frozen_values()}"
             )
 
     def _frozen_values(self) -> str:

@@ -35,12 +35,11 @@ class RoundingNoise(Generic[_Run]):
         runs, input_size = self._runs_for(rtol)
         moved = (each for run in runs for each in pick(run) if each.shape == values.shape)
         movement = max((_usual_difference(values, each) for each in moved), default=0.0)
-        allowance = _TIMES_THE_MOVEMENT * movement
         # An output that moves by much of an input's size has crossed a threshold instead.
-        is_noise = allowance <= np.sqrt(rtol) * input_size
+        most = float(np.sqrt(rtol)) * input_size
         # A narrow type's tolerance has room for usual rounding, and more would hide real errors.
         is_usual = is_narrow(rtol) and movement <= rtol * typical_size(values)
-        return allowance if is_noise and not is_usual else 0.0
+        return 0.0 if is_usual or movement > most else min(_TIMES_THE_MOVEMENT * movement, most)
 
     def _runs(self, rtol: float) -> tuple[list[_Run], float]:
         """Inputs of a coarser type than the output's stay, or they would hide real errors."""
