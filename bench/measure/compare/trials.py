@@ -101,11 +101,11 @@ class Trial:
             for array, was in before.contents.items()
             if array in self.names and not same_bits(was, values := read(array))
         }
-        gradients = {
+        gradients = [
             (holder, array)
             for name, array in now.items()
             if name.endswith(".grad") and (holder := now.get(name.removesuffix(".grad")))
-        }
+        ]
         known = Spans([*before.contents, *_arrays_of(outputs), *(array for _, array in gradients)])
         return Outcome(
             outputs,
