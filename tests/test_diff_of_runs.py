@@ -147,3 +147,13 @@ def test_a_callable_that_is_no_longer_verified_fails(toy, diff):
     assert (code, len(found["lost"])) == (1, 1)
     code, _, conclusion = diff("unverified", "unverified")
     assert (code, "step is unverified" in conclusion) == (0, True)
+
+
+def test_a_callable_whose_outputs_went_wrong_fails_diff_and_is_not_verified(toy, diff, cli):
+    x = toy.asarray(np.arange(8, dtype=np.float32))
+    bench.compare({"a": lambda: x + 1, "b": lambda: x + 1}, rounds=6).save("right")
+    bench.compare({"a": lambda: x + 1, "b": lambda: x + 2}, rounds=6).save("wrong")
+    code, found, _ = diff("right", "wrong")
+    assert (code, found["lost"][0]["variants"]) == (1, ["b_stream", "b_graph", "b_native"])
+    records = [json.loads(cli("verify", run, "--json").out) for run in ("right", "wrong")]
+    assert [record["verified"] for record in records] == [True, False]

@@ -131,6 +131,8 @@ def _why_lost(old: TimedCase, new: TimedCase, name: str) -> str | None:
         return new.why_lost(name)
     if variant_of(name) in new.unverified and variant_of(name) not in old.unverified:
         return "verified in the old run, but unverified in the new"
+    if variant_of(name) in new.unmatched and variant_of(name) not in old.unmatched:
+        return "its outputs are no longer shown to be right"
     return None
 
 

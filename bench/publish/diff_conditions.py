@@ -67,6 +67,8 @@ def warnings(cases: Sequence[TimedCase]) -> Iterator[str]:
             f"In the {side} run, the graph of {listed(unverified, 3)} is unverified, so it may "
             "not do the work."
         )
+    if unmatched := [variant for each in cases for variant in each.unmatched]:
+        yield f"In the {side} run, the outputs of {listed(unmatched, 3)} are not shown to be right."
     if side == "old" and run.summary.unfinished:
         yield f"The old run is unfinished: it lacks {listed(run.summary.unfinished)}."
 

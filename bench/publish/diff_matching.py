@@ -41,6 +41,10 @@ class TimedCase:
     def unverified(self) -> list[str]:
         return self.record.unverified if self.record else []
 
+    @property
+    def unmatched(self) -> list[str]:
+        return self.record.unmatched if self.record else []
+
     def sample_count(self, name: str, metric: str) -> int:
         taken = self._taken(name, metric)
         return len(taken) if taken is not None else self.timings.round_count if self.timings else 0

@@ -178,8 +178,10 @@ def _claims(record: CaseRecord, timings: CaseTimings) -> Iterator[str]:
         yield f"it lists {listed(sorted(both))} as both timed and skipped"
     if timings.life and not record.chain:
         yield "it has the life of a graph, which only a chain has"
-    for metric in METRICS if record.unverified else ():
+    for metric in METRICS if record.unverified or record.unmatched else ():
         for pair, ratio in timings.ratios(metric).items():
             variants = {name.rpartition("_")[0] for name in pair.split("/") if name != AA_CONTROL}
             if ratio.verdict and not variants.isdisjoint(record.unverified):
                 yield f"{pair} {metric} has a verdict, although its graph is unverified"
+            if len(variants) > 1 and not variants.isdisjoint(record.unmatched):
+                yield f"{pair} {metric} is a ratio of callables whose outputs do not match"

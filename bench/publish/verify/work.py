@@ -58,6 +58,11 @@ def check_work(run: SavedRun) -> tuple[Check, bool | None, int | None]:
                 "graph that was timed may not do the work."
             )
         faults += (f"{variant} failed its checks: {why}" for variant, why in record.failed.items())
+        if record.unmatched:
+            check.shortfalls.append(
+                f"The outputs of {listed(record.unmatched)} in '{run.name}' are not shown to be "
+                "right."
+            )
         check.faults += [f"{run.summary_name}, {name}: {fault}." for fault in faults]
     if summary.cases:
         check.verified.append(f"the sizes of {counted(len(summary.cases), 'case')} add up")
