@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from bench.errors import BenchError, CheckError, MachineError, UsageError
 
 if TYPE_CHECKING:
-    from bench.comparison import Comparison, compare
+    from bench.comparison.result import Comparison, compare
 
 __version__ = "0.1.0"
 __all__ = ["BenchError", "CheckError", "Comparison", "MachineError", "UsageError", "compare"]
@@ -15,6 +15,6 @@ def __getattr__(name: str) -> object:
     """Imported on first use, so that a command does not wait for NumPy to print its help."""
     if name not in ("Comparison", "compare"):
         raise AttributeError(f"module 'bench' has no attribute {name!r}")
-    from bench import comparison
+    from bench.comparison import result as comparison
 
     return getattr(comparison, name)

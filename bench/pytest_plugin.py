@@ -9,7 +9,7 @@ import pytest
 from bench.publish.benchmark_feed import ReplayClock
 
 if TYPE_CHECKING:
-    from bench.comparison import Comparison
+    from bench.comparison.result import Comparison
 
 _CLOCK = ReplayClock()
 
@@ -43,7 +43,7 @@ def launchbench(request: pytest.FixtureRequest) -> Callable[..., "Comparison"]:
         fn: Any, *, metric: str = "host_single_us", **options: Any
     ) -> "Comparison":
         __tracebackhide__ = True
-        from bench.comparison import compare, mismatch_message
+        from bench.comparison.result import compare, mismatch_message
 
         result = compare(fn, **options)
         print(result)

@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.special import softmax
 
+from bench.families.softmax.cases import Case, case_from_name
+from bench.families.softmax.layout import Layout
+from bench.families.softmax.variants import select_variants
 from bench.measure.case_run import run_case
 from bench.paths import RESULTS
 from bench.records.summary import Settings
-from bench.workloads.cases import Case, case_from_name
-from bench.workloads.layout import Layout
-from bench.workloads.variants import select_variants
 
 ROOT = Path(__file__).parents[1]
 H100 = SimpleNamespace(sms=132, l2_bytes=50 * 2**20, architecture=90, blocks_per_sm=lambda _: 6)

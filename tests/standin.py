@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from bench.devices.emulator.device import Emulator
+from bench.model.plan import Kernel, Module
 from bench.paths import KERNELS
-from bench.plan import Kernel, Module
 
 # Stands for every kernel of the toy array library. Its "arguments" are a key to a Python function.
 TOY = Kernel(Module("toy"), "toy", 1)
@@ -592,7 +592,7 @@ def installed_driver():
 
 
 def scripted_device(script, kernels=KERNELS):
-    from bench.devices.cuda import CudaDevice
+    from bench.devices.cuda.device import CudaDevice
     from bench.devices.selection import open_gpu
 
     driver = installed_driver()

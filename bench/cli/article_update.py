@@ -2,9 +2,9 @@
 
 from bench.cli.output import print_all, print_message
 from bench.cli.saving import replace_file
+from bench.formatting import counted, listed
 from bench.publish.article.bound import BoundValues, CitedRuns
 from bench.publish.article.scan import Article
-from bench.spelling import counted, listed
 
 
 def updated(bound: BoundValues, runs: CitedRuns, evidence_holds: bool) -> BoundValues:

@@ -71,11 +71,11 @@ def compare(
         Target.parse(each) if each else None for each in (outputs, reset, reference)
     )
 
-    from bench.comparison import compare_works, mismatch_message, settings_for
+    from bench.comparison.options import CheckOptions
+    from bench.comparison.result import compare_works, mismatch_message, settings_for
+    from bench.comparison.work import works_in_files
     from bench.devices.selection import open_real_gpu
-    from bench.measure.compare.options import CheckOptions
-    from bench.measure.compare.work import works_in_files
-    from bench.records.places import require_unused
+    from bench.records.run_paths import require_unused
 
     settings = settings_for(cold, rounds, batch)
     # The target stands in for the reference, which can be loaded only once the GPU is chosen.

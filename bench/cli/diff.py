@@ -7,7 +7,7 @@ import typer
 from bench.cli.options import JsonOption, MarkdownOption
 from bench.cli.output import print_all, print_json, print_markdown
 from bench.errors import CheckError, UsageError, unknown
-from bench.publish.diff_record import HOST_THRESHOLD
+from bench.publish.diff.record import HOST_THRESHOLD
 from bench.records.saved_run import SavedRun
 from bench.records.summary import METRICS, REGRESSION_THRESHOLD
 
@@ -50,8 +50,8 @@ def diff(
 
     before, after = SavedRun(old), SavedRun(new)
 
-    from bench.publish.diff import compare_runs
-    from bench.publish.diff_view import for_page, for_terminal
+    from bench.publish.diff.judging import compare_runs
+    from bench.publish.diff.view import for_page, for_terminal
 
     found = compare_runs(before, after, metric, share, host_share)
     if as_json:

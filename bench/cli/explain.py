@@ -6,8 +6,8 @@ import typer
 from bench.cli.options import JsonOption, MarkdownOption
 from bench.cli.output import print_all, print_json, print_markdown, print_message
 from bench.errors import UsageError
-from bench.profilers.sniffing import TIMELINES, head_of
 from bench.publish.document import Note
+from bench.records.file_kinds import TIMELINES, head_of
 
 
 def explain(
@@ -39,10 +39,10 @@ def explain(
     head_of(trace, TIMELINES)
 
     from bench.cli.saving import replace_file, require_no_input, require_replaceable
-    from bench.profilers.explain import analysis
-    from bench.profilers.explain.costs import load_costs
-    from bench.profilers.opening import open_profile
-    from bench.publish.explain_view import explanation_blocks
+    from bench.explain import analysis
+    from bench.explain.costs import load_costs
+    from bench.explain.readers.opening import open_profile
+    from bench.explain.tables import explanation_blocks
 
     if html:
         require_no_input(html, [trace, *filter(None, [costs])])
@@ -53,7 +53,7 @@ def explain(
     name = trace.name.encode(errors="replace").decode()
     found, gaps = analysis.explain(timeline, name, measured, top)
     if html:
-        from bench.publish.figures.explained_timeline import timeline_picture
+        from bench.explain.timeline_figure import timeline_picture
         from bench.publish.render.html import to_html
 
         blocks = explanation_blocks(found, [timeline_picture(timeline, gaps, found)])

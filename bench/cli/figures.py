@@ -50,11 +50,11 @@ def figures(
         each.require_unchanged_summary()
         require_no_input(folder / PROVENANCE_FILE, [each.summary_path])
 
+    from bench.formatting import counted
     from bench.publish.disturbances import disturbances
     from bench.publish.document import Block, Heading, Items, Note
     from bench.publish.figures.catalogue import Catalogue
     from bench.publish.figures.folder import PERFETTO_FOLDER, write_figures
-    from bench.spelling import counted
 
     written = {}
     for each, folder in zip(runs, folders, strict=True):

@@ -4,11 +4,11 @@ from bench.cli.output import print_all, print_json
 
 def list_all(as_json: JsonOption = False) -> None:
     """List the shipped cases and the variants."""
+    from bench.families.softmax.cases import Case
+    from bench.families.softmax.variants import VARIANTS
+    from bench.formatting import size
+    from bench.measure.case_files import NAME_FORMS, shipped_suites
     from bench.publish.document import table
-    from bench.spelling import size
-    from bench.workloads.case_files import NAME_FORMS, shipped_suites
-    from bench.workloads.cases import Case
-    from bench.workloads.variants import VARIANTS
 
     suites = shipped_suites()
     if as_json:

@@ -10,14 +10,14 @@ from bench.records.summary import MAX_REPEATS
 
 
 def _complete_case(incomplete: str) -> list[str]:
-    from bench.workloads.case_files import shipped_cases, shipped_suites
+    from bench.measure.case_files import shipped_cases, shipped_suites
 
     names = [*shipped_suites(), *(case.name for case in shipped_cases())]
     return [name for name in names if name.startswith(incomplete)]
 
 
 def complete_variant(incomplete: str) -> list[str]:
-    from bench.workloads.variants import BY_NAME
+    from bench.families.softmax.variants import BY_NAME
 
     return [name for name in BY_NAME if name.startswith(incomplete)]
 

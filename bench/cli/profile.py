@@ -20,10 +20,10 @@ from bench.records.summary import MAX_SEED
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from bench.measure.collect import Collector
-    from bench.measure.jobs import CaseJob, UserJob
-    from bench.profilers.counters.numerals import DecimalMark
-    from bench.records.counters import Job, Record
+    from bench.counters.collect import Collector
+    from bench.counters.jobs import CaseJob, UserJob
+    from bench.counters.numerals import DecimalMark
+    from bench.counters.record import Job, Record
 
 
 class CacheControl(StrEnum):
@@ -86,7 +86,7 @@ def profile(
     if (variant and not case) or ((outputs or reset) and not targets):
         raise UsageError("--variant goes with --case; --outputs and --reset with FILE.py:FUNCTION.")
     if out:
-        from bench.records.places import require_unused
+        from bench.records.run_paths import require_unused
 
         require_unused(out)
     if source:
@@ -94,7 +94,7 @@ def profile(
         if out:
             _save(record, out)
     else:
-        from bench.measure.jobs import UserJob, case_jobs
+        from bench.counters.jobs import UserJob, case_jobs
         from bench.user_code import Target
 
         for each in filter(None, [*(targets or []), outputs, reset]):
@@ -114,7 +114,7 @@ def profile(
 
 
 def _read(source: Path, decimal: Decimal | None, least_bytes: int | None) -> "Record":
-    from bench.profilers.counters.reading import read_counters
+    from bench.counters.reading import read_counters
 
     record = read_counters(source, cast("DecimalMark | None", decimal))
     for job in record.jobs:
@@ -123,9 +123,9 @@ def _read(source: Path, decimal: Decimal | None, least_bytes: int | None) -> "Re
 
 
 def _collector(device: str, cache_control: CacheControl, timeout: int) -> "Collector":
+    from bench.counters.collect import Collector
+    from bench.counters.ncu import Ncu
     from bench.devices.selection import require_real_gpu
-    from bench.measure.collect import Collector
-    from bench.profilers.counters.ncu import Ncu
 
     if not re.fullmatch(r"auto|cpu| *\d{1,4}( *, *\d{1,4})* *", device):
         raise UsageError(f"--device takes GPU numbers, as in 0 or 0,1, not '{device}'.")
@@ -141,8 +141,8 @@ def _collect(
     least_bytes: int | None,
     out: Path | None,
 ) -> "tuple[Record, Path]":
-    from bench.records.counters import UNFINISHED
-    from bench.records.places import default_folder, holding
+    from bench.counters.record import UNFINISHED
+    from bench.records.run_paths import default_folder, holding
 
     record = collector.begin(jobs, least_bytes)
     folder = out or default_folder(record.run_id or "")
@@ -167,7 +167,7 @@ def _collect(
 
 def _save(record: "Record", folder: Path) -> None:
     from bench.cli.saving import replace_file
-    from bench.records.counters import RECORD_FILE
+    from bench.counters.record import RECORD_FILE
     from bench.records.summary import encode_json
 
     replace_file(folder / RECORD_FILE, encode_json(record))
@@ -177,7 +177,7 @@ def _show(record: "Record", details: bool, as_json: bool) -> None:
     if as_json:
         print_json(record)
         return
-    from bench.publish.counter_view import counter_blocks, counter_origin
+    from bench.counters.tables import counter_blocks, counter_origin
     from bench.publish.document import Note
 
     print_all([Note(counter_origin(record), "strong"), *counter_blocks(record, details), ""])
@@ -185,10 +185,10 @@ def _show(record: "Record", details: bool, as_json: bool) -> None:
 
 def _draw(folder: Path) -> None:
     from bench.cli.saving import replace_file
+    from bench.formatting import listed
     from bench.publish.figures.catalogue import Catalogue
     from bench.publish.figures.folder import write_figures
     from bench.records.saved_run import SavedRun
-    from bench.spelling import listed
 
     run = SavedRun(folder)
     catalogue, drawn = Catalogue(run), ""
@@ -200,8 +200,8 @@ def _draw(folder: Path) -> None:
 
 
 def _require_success(record: "Record") -> None:
-    from bench.records.counters import FAILED
-    from bench.spelling import listed
+    from bench.counters.record import FAILED
+    from bench.formatting import listed
 
     if failed := [job for job in record.jobs if job.status == FAILED]:
         kind = MachineError if all(job.machine_lacks for job in failed) else CheckError

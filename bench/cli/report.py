@@ -24,10 +24,10 @@ def report(
     require_no_input(out, inputs)
     require_replaceable(out, "page")
 
+    from bench.formatting import listed
     from bench.publish.render.html import to_html
     from bench.publish.report import report_blocks
     from bench.publish.verify.audit import verify_evidence
-    from bench.spelling import listed
 
     records = [verify_evidence(run) for run in saved]
     title = f"launchbench: {listed(run.name for run in saved)}"

@@ -96,7 +96,7 @@ def run(
     from bench.devices.selection import open_device
     from bench.measure.suite import begin_summary, run_suite
     from bench.publish.run_view import body, heading
-    from bench.records.places import default_folder
+    from bench.records.run_paths import default_folder
 
     if device == "auto" and request.resumed and request.resumed.emulated:
         device = "cpu"

@@ -25,9 +25,9 @@ def show(
     if saved.counters:
         raise UsageError(f"{run} holds counters, not timings. `profile --from` shows them.")
 
+    from bench.formatting import listed
     from bench.publish.run_view import EMULATED_NOTICE, body, heading
     from bench.publish.spreadsheet import write_csv
-    from bench.spelling import listed
 
     summary = saved.summary
     if summary.emulated and (as_csv or as_json):

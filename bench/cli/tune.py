@@ -34,8 +34,8 @@ def tune(
     request = resolve_request(case or [], all_cases=all_cases, variants=variant)
 
     from bench.devices.selection import open_device
-    from bench.workloads.cases import Case
-    from bench.workloads.variants import select_tunable
+    from bench.families.softmax.cases import Case
+    from bench.families.softmax.variants import select_tunable
 
     cases = [each for each in request.cases if isinstance(each, Case)]
     if not cases:
@@ -45,10 +45,10 @@ def tune(
     if opened.instruments is None:
         raise MachineError("Tuning needs an NVIDIA GPU: the emulator gives no timings.")
 
+    from bench.families.softmax.layout import Layout
     from bench.measure.suite import require_room
-    from bench.measure.tuning import tune_case
+    from bench.measure.tuning.search import tune_case
     from bench.publish.rankings import ranking_lines
-    from bench.workloads.layout import Layout
 
     for each in cases:
         require_room(each, opened)

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from bench.plan import Array, Buffer, Capacity, Launch, Mode, Module, Plan, pack_arguments
+from bench.model.plan import Array, Buffer, Capacity, Launch, Mode, Module, Plan, pack_arguments
 from bench.records.summary import Environment, KernelResources, Settings, Setup
 
 if TYPE_CHECKING:
-    from bench.devices.calls import Instruments
+    from bench.devices.cuda.calls import Instruments
 
 POISON_BYTE = 0xFF  # makes a NaN of every element type
 

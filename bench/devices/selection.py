@@ -11,7 +11,7 @@ from bench.errors import MachineError, UsageError
 from bench.paths import KERNELS
 
 if TYPE_CHECKING:
-    from bench.devices.cuda import CudaDevice, Gpu
+    from bench.devices.cuda.device import CudaDevice, Gpu
 
 OLDEST_ARCHITECTURE = 75
 INSTALL_CURE = (
@@ -67,8 +67,8 @@ def _open_cuda(ordinal: int | None, kernels: Path) -> "CudaDevice":
     # Kept, since libraries set aside workspaces for each stream that they have ever seen.
     if (key := (gpu.ordinal, kernels)) not in _opened:
         with _cuda_packages():
-            from bench.devices.cuda import CudaDevice
-            from bench.devices.cupy_backend import CupyBackend
+            from bench.devices.cuda.cupy_backend import CupyBackend
+            from bench.devices.cuda.device import CudaDevice
 
             backend = CupyBackend(gpu.ordinal, gpu.architecture, kernels)
         _opened[key] = CudaDevice(gpu, backend)
@@ -88,8 +88,8 @@ def open_gpu(ordinal: int | None) -> "Gpu":
     with _cuda_packages():
         from cuda.bindings import driver as cu
 
-        from bench.devices import nvrtc
-        from bench.devices.cuda import Gpu
+        from bench.devices.cuda import nvrtc
+        from bench.devices.cuda.device import Gpu
 
         compiler, architectures = nvrtc.nvrtc_version(), nvrtc.supported_architectures()
     try:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.devices.calls import GATE_PATIENCE_NS, Instruments
+from bench.devices.cuda.calls import GATE_PATIENCE_NS, Instruments
 from bench.measure.loop import time_call_and_sync
-from bench.plan import Array
+from bench.model.plan import Array
 from bench.records.summary import Batches
 
 WARM_UPS = 10

@@ -8,16 +8,16 @@ import numpy as np
 
 from bench.devices.base import Device
 from bench.errors import CheckError, UnsupportedError
-from bench.measure.proof import Contender, Proof, load_contender
+from bench.families.softmax.inputs import CHANGED_FIXTURE, TIMED_FIXTURE, fixture_input
+from bench.families.softmax.layout import Layout
+from bench.families.softmax.variants import Variant
+from bench.measure.output_check import Contender, OutputCheck, load_contender
 from bench.measure.timing import record_program, time_programs
-from bench.measure.winners import choose_config
-from bench.plan import MODES, Array, Mode
+from bench.measure.tuning.winners import choose_config
+from bench.model.plan import MODES, Array, Mode
 from bench.records.files import arrays_file, trace_file
 from bench.records.folder import CaseResult
 from bench.records.summary import BASELINES, CaseRecord, Settings
-from bench.workloads.inputs import CHANGED_FIXTURE, TIMED_FIXTURE, fixture_input
-from bench.workloads.layout import Layout
-from bench.workloads.variants import Variant
 
 if TYPE_CHECKING:
     from bench.measure.rounds import Rounds
@@ -82,7 +82,7 @@ class _CaseRun:
 
     def prove(self, fixture: int, values: Array, modes: Sequence[Mode]) -> None:
         record = self._result.record
-        proof = Proof(self._device, self._layout, fixture, values, self._result.validation)
+        proof = OutputCheck(self._device, self._layout, fixture, values, self._result.validation)
         for name, contender in list(self._contenders.items()):
             try:
                 proof.check(contender, modes)

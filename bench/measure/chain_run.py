@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 
 from bench.devices.base import Device, Program
 from bench.errors import CheckError, UnsupportedError
+from bench.families.chain.cases import Chain
+from bench.families.chain.plans import Links
+from bench.families.softmax.variants import Variant
 from bench.measure.case_run import STAGES
 from bench.measure.timing import as_gpu, record_program, time_programs
-from bench.plan import MODES
+from bench.model.plan import MODES
 from bench.records.files import life_file
 from bench.records.folder import CaseResult
 from bench.records.summary import BASELINES, FLOORS, CaseRecord, Settings
-from bench.workloads.chain_cases import Chain
-from bench.workloads.chains import Links
-from bench.workloads.variants import Variant
 
 
 def run_chain(
@@ -39,7 +39,7 @@ def run_chain(
         on_stage(timing)
         rounds, lives = time_programs(device, programs, settings, baseline), None
         if (gpu := as_gpu(device)) and baseline in programs:
-            from bench.measure.life import time_lives
+            from bench.families.chain.graph_lifecycle import time_lives
 
             try:
                 lives = time_lives(gpu, chain.shape, settings.rounds)

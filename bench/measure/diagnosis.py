@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from bench.devices.selection import INSTALL_CURE, has_nvidia_gpu, open_device
 from bench.errors import BenchError, CheckError, MachineError
+from bench.families.softmax.cases import Case
+from bench.families.softmax.layout import Layout
+from bench.families.softmax.variants import BY_NAME
 from bench.measure.case_run import run_case
 from bench.records.summary import Settings
-from bench.workloads.cases import Case
-from bench.workloads.layout import Layout
-from bench.workloads.variants import BY_NAME
 
 
 class Part(Struct):
@@ -50,7 +50,7 @@ def _examine(name: str, attempt: Callable[[], str]) -> Part:
 
 def _try_nvrtc() -> str:
     try:
-        from bench.devices.nvrtc import nvrtc_version
+        from bench.devices.cuda.nvrtc import nvrtc_version
 
         return f"version {nvrtc_version()}"
     except (ImportError, RuntimeError) as error:

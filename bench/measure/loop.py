@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.devices.calls import (
+from bench.devices.cuda.calls import (
     GATE_EXPIRED,
     GATE_OPEN,
     LAUNCH_GATE,
@@ -19,7 +19,7 @@ from bench.devices.calls import (
     submit,
     time_calls,
 )
-from bench.plan import Array
+from bench.model.plan import Array
 
 # Columns of the results, in the order of `METRICS`.
 SINGLE, ENQUEUE, BATCH, EVENT_INTERVAL, GATED = range(5)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench.plan import Array
+from bench.model.plan import Array
 
 
 def balanced_orders(count: int, seed: int) -> Iterator[Array]:

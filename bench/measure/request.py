@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 
 from bench.errors import UsageError
-from bench.records.places import DEFAULT_PARENT, require_unused
+from bench.families.softmax.variants import select_variants
+from bench.measure.case_files import AnyCase, named_case, select_cases, study_cases
+from bench.records.run_paths import DEFAULT_PARENT, require_unused
 from bench.records.summary import SUMMARY_FILE, Settings, Summary, read_summary
-from bench.workloads.case_files import AnyCase, named_case, select_cases, study_cases
-from bench.workloads.variants import select_variants
 
 
 @dataclass(frozen=True)

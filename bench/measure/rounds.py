@@ -8,16 +8,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bench.devices.base import Program
-from bench.devices.calls import GATE_PATIENCE_NS, call_table, now_ns, time_calls
-from bench.devices.cuda import CudaDevice
-from bench.devices.driver import native_calls
-from bench.devices.launching import Row
+from bench.devices.cuda.calls import GATE_PATIENCE_NS, call_table, now_ns, time_calls
+from bench.devices.cuda.device import CudaDevice
+from bench.devices.cuda.driver import native_calls
+from bench.devices.cuda.launching import Row
 from bench.measure.batches import FULL_BATCH, MAX_GATED_LAUNCHES, choose_batches, warm_up
 from bench.measure.loop import Untimed, time_rounds
 from bench.measure.order import balanced_orders
 from bench.measure.stopping import take_rounds
 from bench.measure.throttling import ThrottleWatch
-from bench.plan import Array
+from bench.model.plan import Array
 from bench.records.files import samples_file
 from bench.records.folder import CaseResult
 from bench.records.samples import Samples

@@ -12,17 +12,17 @@ import numpy as np
 from bench import __version__
 from bench.devices.base import Device, host_memory_bytes
 from bench.errors import MachineError, UsageError
+from bench.families.chain.cases import Chain
+from bench.families.softmax.cases import Case
+from bench.families.softmax.inputs import TIMED_FIXTURE, fixture_input
+from bench.families.softmax.layout import Layout
+from bench.families.softmax.variants import select_variants
+from bench.measure.case_files import AnyCase
 from bench.measure.case_run import run_case
 from bench.measure.chain_run import run_chain
 from bench.measure.request import Request
 from bench.records.folder import open_run
 from bench.records.summary import Settings, Summary, new_run_id
-from bench.workloads.case_files import AnyCase
-from bench.workloads.cases import Case
-from bench.workloads.chain_cases import Chain
-from bench.workloads.inputs import TIMED_FIXTURE, fixture_input
-from bench.workloads.layout import Layout
-from bench.workloads.variants import select_variants
 
 # Input, output and `staged`'s temporary; then tile tables, statistics and stamps.
 _DEVICE_BYTES_PER_ELEMENT = {"row": 13, "dag": 9}

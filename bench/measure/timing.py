@@ -9,7 +9,7 @@ from bench.records.folder import CaseResult
 from bench.records.summary import Settings
 
 if TYPE_CHECKING:
-    from bench.devices.cuda import CudaDevice
+    from bench.devices.cuda.device import CudaDevice
     from bench.measure.rounds import Rounds
 
 

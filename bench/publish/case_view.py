@@ -2,8 +2,8 @@
 
 from math import ceil
 
+from bench.families.softmax.cases import Case, case_from_name
 from bench.records.summary import BASELINES, COPY_FLOOR, FLOORS, CaseRecord, Ratio, Summary
-from bench.workloads.cases import Case, case_from_name
 
 
 def case_shape(summary: Summary, name: str) -> CaseRecord | Case | None:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from bench.formatting import counted, listed
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseTimings
-from bench.spelling import counted, listed
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from bench.comparison.tables import headline
+from bench.formatting import factor, microseconds
 from bench.publish.case_view import CaseView
 from bench.publish.disturbances import Disturbance
-from bench.publish.user_view import headline
 from bench.records.summary import OURS, CaseTimings, Summary
-from bench.spelling import factor, microseconds
 
 
 def findings(view: CaseView) -> str:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from bench.formatting import counted, microseconds, spelled
 from bench.publish.document import Block, Heading, table
 from bench.records.rankings import CaseTuning, Entry, Ranking
-from bench.spelling import counted, microseconds, spelled
 
 _SHOWN = 6
 

@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from bench.counters.reading import explained
+from bench.counters.tables import counter_blocks, counter_findings
 from bench.errors import BenchError
-from bench.profilers.counters.reading import explained
-from bench.publish import chain_view, diff_view, run_view
+from bench.families.chain import tables as chain_view
+from bench.formatting import MISSING, judged, listed, microseconds
+from bench.publish import run_view
 from bench.publish.case_view import CaseView
-from bench.publish.counter_view import counter_blocks, counter_findings
-from bench.publish.diff import compare_runs
-from bench.publish.diff_conclusion import conclusion, tally
-from bench.publish.diff_conditions import conditions
+from bench.publish.diff import view as diff_view
+from bench.publish.diff.conclusion import conclusion, tally
+from bench.publish.diff.conditions import conditions
+from bench.publish.diff.judging import compare_runs
 from bench.publish.document import Block, Fold, Heading, Items, Note, Picture, table
 from bench.publish.figures.catalogue import Catalogue
 from bench.publish.figures.drawing import encode_all
@@ -19,7 +22,6 @@ from bench.publish.verify.view import conclusion_note, fault_blocks, verificatio
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary
 from bench.records.verification import Verification
-from bench.spelling import MISSING, judged, listed, microseconds
 
 _HEADLINE_KEY = Note(
     "Each line is about the variant with the least median GPU time: its speed-up over the "

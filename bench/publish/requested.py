@@ -1,7 +1,7 @@
 """Which variants a stored run was asked for."""
 
+from bench.families.softmax.variants import BY_NAME
 from bench.records.summary import FLOORS, Settings
-from bench.workloads.variants import BY_NAME
 
 
 def was_requested(variant: str, settings: Settings) -> bool:

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from bench.publish import chain_view, tables
+from bench.comparison.tables import user_blocks
+from bench.counters.tables import counter_origin
+from bench.families.chain import tables as chain_view
+from bench.formatting import counted, size, spelled
+from bench.measure.case_files import named_case
+from bench.publish import tables
 from bench.publish.case_view import CaseView, case_shape
-from bench.publish.counter_view import counter_origin
 from bench.publish.document import Block, Fold, Heading, Note
 from bench.publish.findings import findings, noise_floor, warnings
-from bench.publish.user_view import user_blocks
 from bench.records.saved_run import SavedRun, published_runs
 from bench.records.summary import SOFTMAX_FAMILIES, CaseRecord, Summary
-from bench.spelling import counted, size, spelled
-from bench.workloads.case_files import named_case
 
 EMULATED_NOTICE = "Emulated on the CPU: outputs and traces are checked, but there are no timings."
 LEGEND = Note(

@@ -1,10 +1,10 @@
 """The tables of a case, each within 80 columns."""
 
-from bench.plan import MODES
+from bench.formatting import MISSING, judged, microseconds
+from bench.model.plan import MODES
 from bench.publish.case_view import CaseView
 from bench.publish.document import Table, table
 from bench.records.summary import AA_CONTROL, FLOORS, METRICS, CaseRecord, CaseTimings, Summary
-from bench.spelling import MISSING, judged, microseconds
 
 _SHORT = {"host_single_us": "single", "gated_us": "gated"}
 

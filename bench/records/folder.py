@@ -10,9 +10,9 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from bench.errors import MachineError, UsageError
-from bench.records.chain_fits import fit_chains
+from bench.families.chain.fits import fit_chains
 from bench.records.files import CASE_FOLDERS, MANIFEST_FILE, hash_bytes, hash_file, read_manifest
-from bench.records.places import STAGING, holding
+from bench.records.run_paths import STAGING, holding
 from bench.records.summary import (
     SUMMARY_FILE,
     CaseRecord,

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from bench.plan import MODES, Array
+from bench.model.plan import MODES, Array
 from bench.records.statistics import paired_ratio, percentiles
 from bench.records.summary import (
     AA_CONTROL,

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, TypeVar
 
+from bench.counters.record import RECORD_FILE, decode_record, is_record
 from bench.errors import CheckError
 from bench.paths import RESULTS
 from bench.records import files
-from bench.records.counters import RECORD_FILE, decode_record, is_record
 from bench.records.summary import (
     SUMMARY_FILE,
     Summary,

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy.special import bdtr, ndtri
 
-from bench.plan import Array
+from bench.model.plan import Array
 from bench.records.summary import Percentiles, Ratio, Verdict
 
 CONFIDENCE = 0.95

@@ -201,7 +201,7 @@ class ChainFit(Struct):
     faster_from_nodes: int | None
 
 
-class Assurance(Struct):
+class CheckReport(Struct):
     """What is known of the graph of a user's callable, in words."""
 
     verified: bool
@@ -241,7 +241,7 @@ class CaseRecord(Struct):
     # Variants whose stream mode is submitted by Python.
     through_python: list[Name] = []
     chain: ChainShape | None = None
-    assurances: dict[Name, Assurance] = {}
+    assurances: dict[Name, CheckReport] = {}
     agreements: dict[Name, Agreement] = {}
 
     def __post_init__(self) -> None:

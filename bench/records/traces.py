@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from bench.errors import CheckError
-from bench.plan import Array
+from bench.model.plan import Array
 from bench.records.ordering import Ordering
 from bench.records.summary import TraceRecord
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bench.counters.record import REPORT_FILE
 from bench.errors import UsageError
-from bench.records.counters import REPORT_FILE
 from bench.records.files import aside, require_readable
 from bench.records.summary import encode_json, read_versioned
 

@@ -52,10 +52,10 @@ def _time_in_this_process(library: str) -> Times:
     import numpy as np
 
     from bench.devices.selection import open_real_gpu
+    from bench.families.softmax.cases import Case
+    from bench.families.softmax.layout import Layout
+    from bench.families.softmax.variants import BY_NAME
     from bench.measure.case_run import run_case
-    from bench.workloads.cases import Case
-    from bench.workloads.layout import Layout
-    from bench.workloads.variants import BY_NAME
 
     device, empty = open_real_gpu("0", "launch-cost"), BY_NAME["empty"]
     medians = (ctypes.c_double * len(WAYS))()

@@ -42,7 +42,7 @@ def _sanitized(tool: str) -> dict[str, str]:
     return {
         tool: f"{under} {_BENCH} run --device 0 --case tests/sanitizer_cases.toml "
         f"--rounds 1 --batch 1 --out {{scratch}}/{tool}",
-        f"{tool}-candidates": f"{under} {_PYTEST} -m gpu tests/test_candidates.py",
+        f"{tool}-candidates": f"{under} {_PYTEST} -m gpu tests/families/test_candidates.py",
     }
 
 

@@ -8,17 +8,17 @@ from functools import cache
 import numpy as np
 import pytest
 
+from bench.families.softmax.cases import case_from_name
+from bench.families.softmax.layout import Layout
+from bench.families.softmax.variants import select_variants
+from bench.measure.case_files import study_cases
 from bench.measure.case_run import run_case
-from bench.plan import MODES
+from bench.model.plan import MODES
 from bench.publish.benchmark_feed import ReplayClock
 from bench.records.files import samples_file
 from bench.records.samples import Samples
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Settings
-from bench.workloads.case_files import study_cases
-from bench.workloads.cases import case_from_name
-from bench.workloads.layout import Layout
-from bench.workloads.variants import select_variants
 
 CLOCK = ReplayClock()
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import bench
+from bench.families.chain.cases import chain_from_name
+from bench.families.softmax.variants import select_variants
 from bench.measure.chain_run import run_chain
 from bench.records.statistics import half_width
 from bench.records.summary import Settings
-from bench.workloads.chain_cases import chain_from_name
-from bench.workloads.variants import select_variants
 
 pytestmark = [pytest.mark.gpu, pytest.mark.benchmark(group="timers", timer=time.perf_counter)]
 REPEATS, SPIN_NS = 10, 10_000
@@ -25,7 +25,7 @@ def ten_microseconds(gpu):
     """Our spinning kernel, launched by CuPy on its current stream."""
     import cupy
 
-    from bench.plan import Module
+    from bench.model.plan import Module
 
     module = cupy.RawModule(path=str(gpu.backend.build(Module.of("chain.cu", DEPENDENT_LAUNCH=0))))
     kernel, span = module.get_function("chain"), cupy.zeros(2, np.uint64)

@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pytest
 
-from bench.devices.calls import Instruments, call_table, function_address
+from bench.devices.cuda.calls import Instruments, call_table, function_address
 from bench.measure.loop import Untimed, time_rounds
 
 pytestmark = pytest.mark.benchmark(group="loop overhead")

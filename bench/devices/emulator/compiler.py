@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.devices.build_cache import cached_build
 from bench.errors import MachineError
-from bench.plan import Module
+from bench.model.plan import Module
 from bench.records.kernel_hash import source_hash
 
 _HERE = Path(__file__).parent

@@ -8,8 +8,8 @@ from bench.devices.base import Memory, PackedArguments, Program
 from bench.devices.emulator.compiler import compiler_version, load_module, load_scheduler
 from bench.devices.emulator.memory import HostMemory
 from bench.errors import CheckError, UnsupportedError
+from bench.model.plan import Kernel, Launch, Mode, Module, Plan
 from bench.paths import KERNELS
-from bench.plan import Kernel, Launch, Mode, Module, Plan
 from bench.records.kernel_hash import kernel_hash
 from bench.records.summary import Environment, Settings
 from bench.watchdog import waiting

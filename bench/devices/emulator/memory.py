@@ -6,7 +6,7 @@ import numpy as np
 
 from bench.devices.base import Memory, host_memory_bytes
 from bench.errors import CheckError
-from bench.plan import Array, Buffer
+from bench.model.plan import Array, Buffer
 
 _GUARD_BYTES = 4096
 # A NaN in every element type, so that a stray read spoils the output. It differs from the poison,

@@ -7,12 +7,12 @@ from itertools import permutations
 from typing import Self, get_args
 
 from bench.errors import UsageError, unknown
-from bench.plan import MODES
+from bench.formatting import listed
+from bench.model.plan import MODES
 from bench.publish.article.units import Kind
 from bench.publish.case_view import CaseView
 from bench.records.summary import LIFE, METRICS, Durations, Line, Percentiles, Setup, Summary
 from bench.records.verification import Statistic
-from bench.spelling import listed
 
 BANDWIDTH, GRAPH_NODES = "bandwidth", "graph_nodes"
 _FITTED = ("fixed_us", "per_node_us")

@@ -6,17 +6,23 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from bench.formatting import listed, size
 from bench.publish.case_view import CaseView
+from bench.publish.figures.page_layout import (
+    INNER_WIDTH,
+    PageLayout,
+    linear_ticks,
+    log_ticks,
+    set_ticks,
+)
 from bench.publish.figures.panels import Page, key
-from bench.publish.figures.sheet import INNER_WIDTH, Sheet, linear_ticks, log_ticks, set_ticks
 from bench.publish.figures.style import FAINT, INK, colour, in_order, shape
 from bench.records.summary import COPY_FLOOR
-from bench.spelling import listed, size
 
 _HEIGHT, _AXIS_ROOM = 2.7, 0.55
 
 
-def bandwidth_figure(page: Page, l2_bytes: int | None) -> Sheet:
+def bandwidth_figure(page: Page, l2_bytes: int | None) -> PageLayout:
     views = page.views
     named = dict.fromkeys(variant for view in views for variant in view.ranking())
     variants = in_order(named)
@@ -35,11 +41,11 @@ def bandwidth_figure(page: Page, l2_bytes: int | None) -> Sheet:
     )
     note += "" if copies else " The run has no copy floor."
     note += "" if l2_bytes else " The size of L2 is not recorded."
-    sheet = Sheet(page.title, note, page.source, _HEIGHT + 0.5, legend)
+    layout = PageLayout(page.title, note, page.source, _HEIGHT + 0.5, legend)
     width = INNER_WIDTH / (2 if copies else 1)
     sizes = [view.bytes_moved for view in views if view.bytes_moved]
 
-    rates = _plot(sheet, 0, width, sizes, l2_bytes)
+    rates = _plot(layout, 0, width, sizes, l2_bytes)
     values = [rate for _, rate in copies]
     for variant in variants:
         points = _points(views, lambda view, variant=variant: view.gigabytes_per_second(variant))
@@ -54,7 +60,7 @@ def bandwidth_figure(page: Page, l2_bytes: int | None) -> Sheet:
         rates.plot(
             list(best), list(best.values()), color=INK, linewidth=1, marker=".", markersize=3
         )
-        shares = _plot(sheet, width, width, sizes, l2_bytes)
+        shares = _plot(layout, width, width, sizes, l2_bytes)
         values = [1.0]
         for variant in variants:
             points = _points(views, lambda view, variant=variant: view.share_of_copy(variant))
@@ -63,7 +69,7 @@ def bandwidth_figure(page: Page, l2_bytes: int | None) -> Sheet:
         shares.set_ylim(-0.03, 1.06 * max(values))
         set_ticks(shares.yaxis, linear_ticks(0, 1.06 * max(values), 6), "{:.0%}".format)
         shares.set_ylabel("share of the copy's bandwidth")
-    return sheet
+    return layout
 
 
 def _points(
@@ -88,8 +94,10 @@ def _look(variant: str) -> dict[str, Any]:
     }
 
 
-def _plot(sheet: Sheet, left: float, width: float, sizes: list[int], l2_bytes: int | None) -> Axes:
-    axes = sheet.axes(left + _AXIS_ROOM, 0.05, width - _AXIS_ROOM - 0.2, _HEIGHT)
+def _plot(
+    layout: PageLayout, left: float, width: float, sizes: list[int], l2_bytes: int | None
+) -> Axes:
+    axes = layout.axes(left + _AXIS_ROOM, 0.05, width - _AXIS_ROOM - 0.2, _HEIGHT)
     powers = [log2(each) for each in (*sizes, l2_bytes) if each]
     margin = max(0.6, 0.04 * (max(powers) - min(powers)))
     low, high = min(powers) - margin, max(powers) + margin

@@ -6,11 +6,11 @@ The GPU works while the host enqueues and waits, so the three parts cannot be st
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
-from bench.plan import MODES
+from bench.formatting import listed, microseconds
+from bench.model.plan import MODES
+from bench.publish.figures.page_layout import PageLayout, set_ticks
 from bench.publish.figures.panels import Page, Panel, bar, panelled
-from bench.publish.figures.sheet import Sheet, set_ticks
 from bench.publish.figures.style import FAINT
-from bench.spelling import listed, microseconds
 
 # None is a variant's colour.
 _ENQUEUE, _SYNC, _DEVICE = "#404040", "#bfbfbf", "#44aa99"
@@ -18,7 +18,7 @@ _OFFSETS = {"stream": -0.23, "graph": 0.23}
 _THICKNESS = 0.17
 
 
-def breakdown_figure(page: Page) -> Sheet:
+def breakdown_figure(page: Page) -> PageLayout:
     legend = [
         Patch(color=_ENQUEUE, label="host: enqueue"),
         Patch(color=_SYNC, label="host: sync, the rest of the call"),
@@ -31,7 +31,7 @@ def breakdown_figure(page: Page) -> Sheet:
         "a length, not a position."
     )
     columns = {"mode": 0.39, "enqueue": 0.47, "sync": 0.41, "device": 0.41}
-    sheet, panels = panelled(page, note, legend, 0.25, columns)
+    layout, panels = panelled(page, note, legend, 0.25, columns)
     for panel in panels:
         bars = [
             each for at, variant in enumerate(panel.variants) for each in _bars(panel, at, variant)
@@ -41,7 +41,7 @@ def breakdown_figure(page: Page) -> Sheet:
         panel.axes.set_xlim(0, max([1.0, *(shape[1][0] for shape in shapes)]))
         set_ticks(panel.axes.xaxis, [0, 0.5, 1], "{:.0%}".format)
         panel.axes.set_xlabel("of the slower mode")
-    return sheet
+    return layout
 
 
 def _bars(panel: Panel, at: int, variant: str) -> list[tuple[list[tuple[float, float]], str]]:

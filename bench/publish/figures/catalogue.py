@@ -8,28 +8,28 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from bench.counters.figures import counter_figures
+from bench.counters.reading import explained
 from bench.errors import unknown
-from bench.plan import Mode
-from bench.profilers.counters.reading import explained
+from bench.families.chain.figures import can_draw_life, launch_cost_figure, life_figure
+from bench.families.chain.fits import fit_chains
+from bench.families.softmax.inputs import TIMED_FIXTURE
+from bench.formatting import listed
+from bench.model.plan import Mode
 from bench.publish.case_view import CaseView
 from bench.publish.disturbances import disturbances
 from bench.publish.figures.bandwidth import bandwidth_figure
 from bench.publish.figures.breakdown import breakdown_figure
-from bench.publish.figures.chains import can_draw_life, launch_cost_figure, life_figure
 from bench.publish.figures.completion import completion_figure
-from bench.publish.figures.counters import counter_figures
 from bench.publish.figures.drawing import Drawing
+from bench.publish.figures.page_layout import Source
 from bench.publish.figures.panels import Page
 from bench.publish.figures.ratios import ratio_figure
-from bench.publish.figures.sheet import Source
 from bench.publish.figures.timelines import Lanes, Launch, timeline_figure
 from bench.publish.run_view import origin_of
-from bench.records.chain_fits import fit_chains
 from bench.records.files import trace_file
 from bench.records.saved_run import SavedRun
 from bench.records.summary import BASELINES, SUMMARY_FILE
-from bench.spelling import listed
-from bench.workloads.inputs import TIMED_FIXTURE
 
 CASES_A_PAGE, SERIES_A_PAGE = 8, 4
 _Item = TypeVar("_Item")

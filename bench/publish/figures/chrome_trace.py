@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 import msgspec
 import numpy as np
 
-from bench.plan import Array
+from bench.model.plan import Array
 from bench.publish.figures.timelines import Launch
 from bench.publish.run_view import origin
 from bench.records.summary import Summary

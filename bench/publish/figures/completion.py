@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from bench.plan import MODES, Array
+from bench.formatting import microseconds
+from bench.model.plan import MODES, Array
+from bench.publish.figures.page_layout import PageLayout, log_ticks, plain, set_ticks
 from bench.publish.figures.panels import Page, key, panelled
-from bench.publish.figures.sheet import Sheet, log_ticks, plain, set_ticks
 from bench.publish.figures.style import FAINT, colour
-from bench.spelling import microseconds
 
 _METRIC = "host_single_us"
 _OFFSETS = {"stream": -0.22, "graph": 0.22}
@@ -18,7 +18,7 @@ _OFFSETS = {"stream": -0.22, "graph": 0.22}
 _LONG_GAP = 20
 
 
-def completion_figure(page: Page) -> Sheet:
+def completion_figure(page: Page) -> PageLayout:
     legend = [
         key("stream", marker="o", markerfacecolor="white"),
         key("graph", marker="o"),
@@ -28,7 +28,7 @@ def completion_figure(page: Page) -> Sheet:
         f"One call and a sync, on the host's clock ({_METRIC}). Marks and figures are medians, "
         "in µs. A mark hides a bar that is narrower. Each case has its own scale."
     )
-    sheet, panels = panelled(page, note, legend, 0.17, {"stream": 0.46, "graph": 0.46})
+    layout, panels = panelled(page, note, legend, 0.17, {"stream": 0.46, "graph": 0.46})
     for panel in panels:
         view, axes = panel.view, panel.axes
         marks = [
@@ -49,7 +49,7 @@ def completion_figure(page: Page) -> Sheet:
         medians = scale.place([each.median for each in spreads])
         faces = [fill or edge for fill, edge in zip(fills, colours, strict=True)]
         axes.scatter(medians, lanes, 9, faces, edgecolors=colours, linewidths=0.8, zorder=3)
-    return sheet
+    return layout
 
 
 class _LogScale:

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from bench.publish.figures.sheet import Format, Sheet, house_style
+from bench.publish.figures.page_layout import Format, PageLayout, house_style
 
 _MOST_WORKERS = 8
 
@@ -18,7 +18,7 @@ class Drawing:
     title: str
     # The run's files that it rests on.
     inputs: Sequence[str]
-    draw: Callable[[], Sheet]
+    draw: Callable[[], PageLayout]
 
 
 def encode_all(drawings: Sequence[Drawing], *kinds: Format) -> list[dict[str, bytes]]:
@@ -31,5 +31,5 @@ def encode_all(drawings: Sequence[Drawing], *kinds: Format) -> list[dict[str, by
 
 def _encode(drawing: Drawing, kinds: Sequence[Format]) -> dict[str, bytes]:
     with house_style():
-        sheet = drawing.draw()
-        return {f"{drawing.name}.{kind}": sheet.encode(kind) for kind in kinds}
+        layout = drawing.draw()
+        return {f"{drawing.name}.{kind}": layout.encode(kind) for kind in kinds}

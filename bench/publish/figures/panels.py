@@ -8,10 +8,10 @@ from matplotlib.artist import Artist
 from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 
+from bench.formatting import listed
 from bench.publish.case_view import CaseView
-from bench.publish.figures.sheet import INNER_WIDTH, Sheet, Source
+from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source
 from bench.publish.figures.style import BAND, FAINT, in_order
-from bench.spelling import listed
 
 _GUTTER, _LABELS = 0.22, 0.76
 _HEAD, _FOOT = 0.33, 0.42
@@ -40,7 +40,7 @@ class Panel:
 
     def __init__(
         self,
-        sheet: Sheet,
+        layout: PageLayout,
         view: CaseView,
         box: tuple[float, float, float],
         lane: float,
@@ -48,10 +48,10 @@ class Panel:
     ) -> None:
         left, top, width = box
         self.view, self.variants = view, in_order(view.timings.variants)
-        self._sheet, self._top, self._lane = sheet, top + _HEAD, lane
+        self._layout, self._top, self._lane = layout, top + _HEAD, lane
         count = len(self.variants)
         plot_width = width - _LABELS - sum(columns.values())
-        self.axes = sheet.axes(left + _LABELS, self._top, plot_width, lane * count)
+        self.axes = layout.axes(left + _LABELS, self._top, plot_width, lane * count)
         self.axes.set_ylim(count - 0.5, -0.5)
         self.axes.yaxis.set_visible(False)
         self.axes.spines["left"].set_visible(False)
@@ -62,20 +62,20 @@ class Panel:
             PolyCollection(bands, color=BAND, linewidth=0, transform=across, zorder=0),
             autolim=False,
         )
-        sheet.text(left, top + 0.08, view.name, size=8, bold=True, room=width)
+        layout.text(left, top + 0.08, view.name, size=8, bold=True, room=width)
         for at, variant in enumerate(self.variants):
             label = f"{variant}*" if variant in view.through_python else variant
-            sheet.text(left, self._y(at), label, room=_LABELS - 0.04)
+            layout.text(left, self._y(at), label, room=_LABELS - 0.04)
         self._columns = []
         right = left + _LABELS + plot_width
         for header, room in columns.items():
             right += room
             self._columns.append((right, room - 0.04))
-            sheet.text(right, self._top - 0.08, header, room=room - 0.04, ha="right", color=FAINT)
+            layout.text(right, self._top - 0.08, header, room=room - 0.04, ha="right", color=FAINT)
 
     def write(self, at: float, cells: Sequence[str], **options: Any) -> None:
         for (right, room), cell in zip(self._columns, cells, strict=True):
-            self._sheet.text(right, self._y(at), cell, room=room, ha="right", **options)
+            self._layout.text(right, self._y(at), cell, room=room, ha="right", **options)
 
     def _y(self, at: float) -> float:
         return self._top + (at + 0.5) * self._lane
@@ -83,7 +83,7 @@ class Panel:
 
 def panelled(
     page: Page, note: str, legend: Sequence[Artist], lane: float, columns: dict[str, float]
-) -> tuple[Sheet, list[Panel]]:
+) -> tuple[PageLayout, list[Panel]]:
     """`columns` are the headers and widths of the figures beside each plot."""
     across = min(2, len(page.views))
     width = (INNER_WIDTH - _GUTTER * (across - 1)) / across
@@ -91,15 +91,15 @@ def panelled(
     heights = [
         _HEAD + _FOOT + lane * max(len(view.timings.variants) for view in row) for row in rows
     ]
-    sheet = Sheet(page.title, note + page.caveats, page.source, sum(heights), legend)
+    layout = PageLayout(page.title, note + page.caveats, page.source, sum(heights), legend)
 
     def panels() -> Iterator[Panel]:
         for number, row in enumerate(rows):
             for place, view in enumerate(row):
                 box = place * (width + _GUTTER), sum(heights[:number]), width
-                yield Panel(sheet, view, box, lane, columns)
+                yield Panel(layout, view, box, lane, columns)
 
-    return sheet, list(panels())
+    return layout, list(panels())
 
 
 def bar(start: float, end: float, at: float, thickness: float) -> list[tuple[float, float]]:

@@ -1,12 +1,12 @@
 """What a graph buys: stream over graph, paired by round."""
 
+from bench.formatting import MISSING, factor
+from bench.publish.figures.page_layout import PageLayout, linear_ticks, plain, set_ticks
 from bench.publish.figures.panels import Page, key, panelled
-from bench.publish.figures.sheet import Sheet, linear_ticks, plain, set_ticks
 from bench.publish.figures.style import INK, colour
-from bench.spelling import MISSING, factor
 
 
-def ratio_figure(page: Page) -> Sheet:
+def ratio_figure(page: Page) -> PageLayout:
     gains = [gain for view in page.views for gain in view.timings.paired_completion_ratios.values()]
     legend = [key("median", marker="o"), key("p10 to p90", linestyle="-", linewidth=1)]
     if any(gain.low for gain in gains):
@@ -16,7 +16,7 @@ def ratio_figure(page: Page) -> Sheet:
         "Stream time over graph time of one call and a sync, within each round. Right of 1x the "
         "graph is faster. Each case has its own scale."
     )
-    sheet, panels = panelled(page, note, legend, 0.15, columns)
+    layout, panels = panelled(page, note, legend, 0.15, columns)
     for panel in panels:
         axes = panel.axes
         marks = []
@@ -41,4 +41,4 @@ def ratio_figure(page: Page) -> Sheet:
         axes.hlines(lanes, lows, highs, colors=colours, linewidth=1)
         axes.hlines(lanes, sure_lows, sure_highs, colors=colours, linewidth=5, alpha=0.45)
         axes.scatter([each.median for each in ratios], lanes, 12, colours, linewidths=0, zorder=3)
-    return sheet
+    return layout

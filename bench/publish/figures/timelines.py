@@ -10,13 +10,20 @@ from matplotlib.artist import Artist
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from bench.plan import Array
+from bench.formatting import microseconds
+from bench.model.plan import Array
+from bench.publish.figures.page_layout import (
+    DPI,
+    INNER_WIDTH,
+    PageLayout,
+    Source,
+    linear_ticks,
+    set_ticks,
+)
 from bench.publish.figures.panels import key
-from bench.publish.figures.sheet import DPI, INNER_WIDTH, Sheet, Source, linear_ticks, set_ticks
 from bench.publish.figures.style import FAINT, INK, TASK_COLOURS
 from bench.records.summary import TraceRecord
 from bench.records.traces import KINDS, Trace
-from bench.spelling import microseconds
 
 Lanes = Literal["sm", "row"]
 
@@ -35,7 +42,7 @@ class Launch:
 
 def timeline_figure(
     title: str, source: Source, launches: Sequence[Launch], lanes: Lanes, emulated: bool
-) -> Sheet:
+) -> PageLayout:
     legend: list[Artist] = [Patch(color=TASK_COLOURS[kind], label=_TASKS[kind]) for kind in KINDS]
     legend.append(key("the last A ends", color=INK, linestyle="--", linewidth=0.8))
     note = (
@@ -51,7 +58,7 @@ def timeline_figure(
     )
     across = min(_ACROSS, len(launches))
     height, width = _HEAD + _PLOT + _FOOT, INNER_WIDTH / across
-    sheet = Sheet(title, note, source, height * ceil(len(launches) / across), legend)
+    layout = PageLayout(title, note, source, height * ceil(len(launches) / across), legend)
     tasks = [launch.trace.columns() for launch in launches]
     spans = [max(1, int(each["end_ns"].max())) for each in tasks]
     shared = max(span for span in spans if span <= _OUTLIER * min(spans))
@@ -64,15 +71,15 @@ def timeline_figure(
         record = launch.record
         lasted = "ordering only" if emulated else f"{microseconds(span / unit)} µs"
         own_scale = ", own scale" if span > shared and not emulated else ""
-        sheet.text(
+        layout.text(
             left, top + 0.1, f"{record.variant}: {lasted}{own_scale}", size=8, bold=True, room=room
         )
         early = (
             f"early: {record.b_before_last_a:,} of {record.rows:,} B, "
             f"{record.c_before_last_a:,} of {record.tiles:,} C"
         )
-        sheet.text(left, top + 0.25, early, size=6.5, room=room, color=FAINT)
-        axes = sheet.axes(left, top + _HEAD, room, _PLOT)
+        layout.text(left, top + 0.25, early, size=6.5, room=room, color=FAINT)
+        axes = layout.axes(left, top + _HEAD, room, _PLOT)
         picture = _painted(columns, columns[lanes], count, end, round(room * DPI))
         extent = (0, end / unit, count - 0.5, -0.5)
         axes.imshow(picture, aspect="auto", interpolation="none", extent=extent)
@@ -83,7 +90,7 @@ def timeline_figure(
         axes.set_xlabel("order of events" if emulated else "µs from the first start")
         if number % across == 0:
             axes.set_ylabel("row" if lanes == "row" else "emulated SM" if emulated else "SM")
-    return sheet
+    return layout
 
 
 def _painted(tasks: dict[str, Array], lanes: Array, count: int, end: float, width: int) -> Array:

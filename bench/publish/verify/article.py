@@ -1,10 +1,10 @@
 """Adds the check of an article's bound values to a verification."""
 
+from bench.formatting import counted, listed
 from bench.publish.article.bound import BoundValues, CitedRuns
 from bench.publish.article.unbound import unbound_values
 from bench.records.files import hash_bytes
 from bench.records.verification import Check, Source, Verification
-from bench.spelling import counted, listed
 
 
 def verify_article(record: Verification, bound: BoundValues, runs: CitedRuns) -> None:

@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
 
+from bench.counters.verify import check_counters
+from bench.formatting import listed
 from bench.paths import KERNELS
 from bench.publish.article.bound import CitedRuns
 from bench.publish.disturbances import disturbances
 from bench.publish.verify.consistency import check_consistency
-from bench.publish.verify.counters import check_counters
 from bench.publish.verify.hashes import check_hashes
 from bench.publish.verify.stored_values import check_stored_values
 from bench.publish.verify.timings import check_timings
@@ -18,7 +19,6 @@ from bench.records.kernel_hash import kernel_hash
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary, read_versioned
 from bench.records.verification import Check, FusedResources, Verification
-from bench.spelling import listed
 
 
 def verify_evidence(run: SavedRun) -> Verification:

@@ -5,7 +5,9 @@ from itertools import combinations
 
 from msgspec.structs import asdict, astuple
 
-from bench.plan import MODES
+from bench.families.softmax.variants import BY_NAME
+from bench.formatting import counted, listed
+from bench.model.plan import MODES
 from bench.publish.requested import was_requested
 from bench.records.saved_run import SavedRun
 from bench.records.summary import (
@@ -19,8 +21,6 @@ from bench.records.summary import (
     Summary,
 )
 from bench.records.verification import Check
-from bench.spelling import counted, listed
-from bench.workloads.variants import BY_NAME
 
 
 def check_consistency(run: SavedRun) -> Check:

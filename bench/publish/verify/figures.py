@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from bench.errors import UsageError
+from bench.formatting import counted
 from bench.publish.article.bound import CitedRuns
 from bench.publish.article.scan import Article
 from bench.publish.verify.hashes import noting_fault
@@ -19,7 +20,6 @@ from bench.records.provenance import (
 from bench.records.saved_run import EvidenceError, SavedRun, file_within
 from bench.records.summary import SUMMARY_FILE
 from bench.records.verification import Check, Verification
-from bench.spelling import counted
 
 
 def verify_figures(

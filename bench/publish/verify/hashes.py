@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from bench.formatting import counted, listed
 from bench.records import files
 from bench.records.saved_run import EvidenceError, SavedRun, portable_name
 from bench.records.summary import SUMMARY_FILE
 from bench.records.verification import Check, HashCounts
-from bench.spelling import counted, listed
 
 
 @contextmanager

@@ -5,13 +5,13 @@ from dataclasses import replace
 from math import isclose
 
 from bench.errors import UsageError
+from bench.formatting import counted
 from bench.publish.article.bound import CitedRuns
 from bench.publish.article.claim import Claim
 from bench.publish.article.measurements import Binding
 from bench.publish.article.numerals import WRITTEN, Conventions
 from bench.publish.article.printed import Printed
 from bench.records.verification import ArticleValue, Check
-from bench.spelling import counted
 
 
 def check_stored_values(runs: CitedRuns, values: list[ArticleValue]) -> Check:

@@ -7,16 +7,16 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from bench.families.chain.fits import fit_chains
+from bench.families.chain.lifecycle_samples import LifecycleSamples
+from bench.formatting import counted, listed
 from bench.publish.verify.hashes import noting_fault
-from bench.records.chain_fits import fit_chains
 from bench.records.files import life_file
-from bench.records.lives import Lives
 from bench.records.samples import Samples
 from bench.records.saved_run import SavedRun
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL, verdict
 from bench.records.summary import EMPTY_SYNC, LIFE, METRICS, CaseTimings, Ratio
 from bench.records.verification import Check
-from bench.spelling import counted, listed
 
 # Room for another NumPy's last bits, and no more.
 _RELATIVE_ERROR = 1e-12
@@ -112,7 +112,7 @@ def _differences(timings: CaseTimings, samples: Samples) -> Iterator[str]:
 
 def _life_differences(run: SavedRun, case: str) -> list[str]:
     stored = run.summary.timing_cases[case].life
-    found = run.parse(life_file(case), Lives.from_csv).summarise()
+    found = run.parse(life_file(case), LifecycleSamples.from_csv).summarise()
     pairs = ((f"{LIFE} {stage}", stored.get(stage), found.get(stage)) for stage in stored | found)
     return [fault for pair in pairs for fault in _compared(*pair)]
 

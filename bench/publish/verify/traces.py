@@ -6,6 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from bench.errors import CheckError
+from bench.families.softmax.cases import TILE
+from bench.families.softmax.variants import BY_NAME
+from bench.formatting import counted
 from bench.publish.case_view import case_shape
 from bench.publish.verify.hashes import noting_fault
 from bench.publish.verify.timings import field_differences
@@ -16,9 +19,6 @@ from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord, Summary, TraceRecord
 from bench.records.traces import Trace
 from bench.records.verification import Check
-from bench.spelling import counted
-from bench.workloads.cases import TILE
-from bench.workloads.variants import BY_NAME
 
 
 def check_traces(run: SavedRun) -> Check:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from bench.formatting import counted
 from bench.publish.document import Block, Heading, Items, Note, table
 from bench.records.verification import Check, UnboundValue, Verification
-from bench.spelling import counted
 
 _SHOWN_FAULTS = 50
 _SHOWN_CANDIDATES = 3

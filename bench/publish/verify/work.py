@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench.plan import Array
+from bench.families.chain.cases import chain_name
+from bench.families.softmax.cases import RAGGED_GROUP, TILE, Case, case_from_name
+from bench.formatting import counted, listed
+from bench.model.plan import Array
 from bench.publish.verify.hashes import noting_fault
 from bench.records.files import graph_file
 from bench.records.saved_run import SavedRun
 from bench.records.summary import FLOORS, CaseRecord, Summary
 from bench.records.verification import Check
-from bench.spelling import counted, listed
-from bench.workloads.cases import RAGGED_GROUP, TILE, Case, case_from_name
-from bench.workloads.chain_cases import chain_name
 
 # As the driver and the emulator declare a node. An edge has an arrow before its attributes.
 _NODE = re.compile(r'^"?(?:graph_\d+_)?node_\d+"? ?\[', re.MULTILINE)

@@ -10,9 +10,10 @@ import numpy as np
 from gpu_pass import pass_command
 
 from bench import user_code
-from bench.devices import peers, selection
+from bench.devices import selection
+from bench.families.softmax import peers
+from bench.measure import case_files
 from bench.paths import CASES
-from bench.workloads import case_files
 
 # The real libraries do not run on the stand-in, so their variants are skipped.
 peers.softmax_callable = lambda *_: peers._import("no_such_package")

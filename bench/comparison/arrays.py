@@ -1,0 +1,205 @@
+"""Reads and writes the arrays of any library, through their addresses."""
+
+import ctypes
+import sys
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from bench.devices.base import Memory
+from bench.model.plan import Array
+
+# Large arrays are copied and compared in pieces, so that neither needs a second copy of them.
+PIECE_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """Two are equal if they are the same view of the same memory."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    # Keeps the memory alive.
+    owner: Any = field(compare=False)
+    on_host: bool = False
+
+    @cached_property
+    def span(self) -> range:
+        """The addresses from its lowest byte to its highest."""
+        steps = [(count - 1) * step for count, step in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(min(0, step) for step in steps), sum(max(0, step) for step in steps)
+        return range(self.address + below, self.address + above + self.dtype.itemsize)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def read(self, memory: Memory) -> Array:
+        values = np.empty(self.shape, self.dtype)
+        for where, piece in self.pieces():
+            if piece._is_laid_out_like(part := values[where]):
+                piece._copy(memory, part.ctypes.data, piece.address)
+            else:
+                part[...] = piece._view(piece._read_span(memory))
+        return values
+
+    def holds(self, memory: Memory, values: Array) -> bool:
+        """Whether it has these very bits."""
+        return all(same_bits(piece.read(memory), values[where]) for where, piece in self.pieces())
+
+    def write(self, memory: Memory, values: Array) -> None:
+        for where, piece in self.pieces():
+            part = values[where]
+            # An untouched host array may be a mapped file, which a write would mark as modified.
+            if self.on_host and piece.holds(memory, part):
+                continue
+            if piece._is_laid_out_like(part):
+                piece._copy(memory, piece.address, part.ctypes.data)
+            else:
+                piece._write_span(memory, part)
+
+    def pieces(self) -> "Iterator[tuple[tuple[Any, ...], DeviceArray]]":
+        """Parts that span at most PIECE_BYTES, each with its index into the whole."""
+        # Resizing a tensor moves its memory, or frees it.
+        address = self.owner.data_ptr() if is_tensor(self.owner) else self.address
+        if address == self.address and len(self.span) <= PIECE_BYTES:
+            yield (...,), self
+        elif address:
+            whole = replace(self, address=address, owner=None)
+            yield from whole._split([0] * len(self.shape))
+
+    def _split(self, corner: list[int]) -> "Iterator[tuple[tuple[Any, ...], DeviceArray]]":
+        axes = [axis for axis, count in enumerate(self.shape) if count > 1]
+        if len(self.span) <= PIECE_BYTES or not axes:
+            ends = zip(corner, self.shape, strict=True)
+            yield (*(slice(start, start + count) for start, count in ends), ...), self
+            return
+        axis = max(axes, key=lambda axis: abs(self.strides[axis]))
+        half = self.shape[axis] // 2
+        for start, count in ((0, half), (half, self.shape[axis] - half)):
+            shape, moved = list(self.shape), list(corner)
+            shape[axis], moved[axis] = count, corner[axis] + start
+            address = self.address + start * self.strides[axis]
+            yield from replace(self, address=address, shape=tuple(shape))._split(moved)
+
+    def _is_laid_out_like(self, values: Array) -> bool:
+        layout = values.shape, values.strides, values.dtype
+        return values.flags.c_contiguous and layout == (self.shape, self.strides, self.dtype)
+
+    def _read_span(self, memory: Memory) -> Array:
+        data = np.empty(len(self.span), np.uint8)
+        self._copy(memory, data.ctypes.data, self.span.start)
+        return data
+
+    def _write_span(self, memory: Memory, values: Array) -> None:
+        # What lies between the elements of a strided array is somebody else's.
+        has_gaps = len(self.span) != self.nbytes
+        data = self._read_span(memory) if has_gaps else np.empty(len(self.span), np.uint8)
+        self._view(data)[...] = values
+        self._copy(memory, self.span.start, data.ctypes.data)
+
+    def _copy(self, memory: Memory, destination: int, source: int) -> None:
+        (ctypes.memmove if self.on_host else memory.copy)(destination, source, len(self.span))
+
+    def _view(self, data: Array) -> Array:
+        offset = self.address - self.span.start
+        return np.ndarray(self.shape, self.dtype, data, offset, self.strides)
+
+
+class Spans:
+    """The memory of many arrays, sorted so that a question about it needs no search of them all."""
+
+    def __init__(self, arrays: Iterable[DeviceArray]) -> None:
+        spans = sorted((array.span.start, array.span.stop) for array in arrays)
+        self._starts = [start for start, _ in spans]
+        self._furthest = list(accumulate((stop for _, stop in spans), max))
+
+    def overlap(self, array: DeviceArray) -> bool:
+        earlier = bisect_left(self._starts, array.span.stop)
+        return earlier > 0 and self._furthest[earlier - 1] > array.span.start
+
+
+def is_array(candidate: object) -> bool:
+    """Asks the class, so that no property of an unknown object runs."""
+    kind = type(candidate)
+    return hasattr(kind, "__cuda_array_interface__") or issubclass(kind, np.ndarray)
+
+
+def is_tensor(candidate: object) -> bool:
+    return issubclass(type(candidate), getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def located(array: Any) -> DeviceArray | None:
+    """None for one that is empty, that is not plain strided memory, or that nothing can write."""
+    # Libraries raise all sorts for sparse, distributed and released arrays.
+    with suppress(Exception):
+        found = _tensor(array) if is_tensor(array) else _exported(array)
+        if found and found.address and prod(found.shape):
+            if all(found.strides):
+                return found
+            # A broadcast axis holds its values once.
+            axes = zip(found.shape, found.strides, strict=True)
+            return replace(found, shape=tuple(count if step else 1 for count, step in axes))
+    return None
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "fc" or "float" in dtype.name
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    if first is second or first.nbytes <= 2**16:
+        return first is second or first.tobytes() == second.tobytes()
+    word = np.uint8 if first.nbytes % 8 else np.uint64
+    one, other = (np.ravel(each).view(np.uint8).view(word) for each in (first, second))
+    return all(
+        np.array_equal(one[at : at + PIECE_BYTES], other[at : at + PIECE_BYTES])
+        for at in range(0, len(one), PIECE_BYTES)
+    )
+
+
+def _tensor(tensor: Any) -> DeviceArray | None:
+    """PyTorch's own export refuses tensors that need gradients, and cannot name bfloat16."""
+    on_host = not tensor.is_cuda
+    if on_host and not tensor.is_cpu:
+        return None
+    name, size = str(tensor.dtype).removeprefix("torch."), tensor.element_size()
+    dtype, strides = _dtype(name, size), tuple(size * step for step in tensor.stride())
+    # Detached, since a living autograd graph would tie the next backward pass to its streams.
+    owner = tensor.detach()
+    return DeviceArray(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, owner, on_host)
+
+
+def _exported(array: Any) -> DeviceArray | None:
+    if isinstance(array, np.ndarray):
+        if array.dtype.hasobject or not array.flags.writeable:
+            return None
+        return DeviceArray(array.ctypes.data, array.shape, array.strides, array.dtype, array, True)
+    interface = array.__cuda_array_interface__
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    if dtype.kind == "V":
+        dtype = _dtype(str(getattr(array, "dtype", "")), dtype.itemsize)
+    packed = (dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = tuple(interface.get("strides") or packed)
+    return DeviceArray(interface["data"][0], shape, strides, dtype, array)
+
+
+@cache
+def _dtype(name: str, size: int) -> np.dtype[Any]:
+    """Bare bytes for a type that NumPy does not know."""
+    with suppress(TypeError):
+        if (dtype := np.dtype(getattr(ml_dtypes, name, name))).itemsize == size:
+            return dtype
+    return np.dtype(f"V{size}")

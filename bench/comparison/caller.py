@@ -1,0 +1,201 @@
+"""Calls a user's work again and again from the same state, to learn what its graph must give."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from bench.comparison.agreement import Expectation
+from bench.comparison.arrays import DeviceArray, Spans
+from bench.comparison.find_arrays import Reach
+from bench.comparison.host_state import HostState
+from bench.comparison.journal import Snapshot
+from bench.comparison.state import UserState
+from bench.comparison.work import Work
+from bench.devices.cuda.calls import now_ns
+from bench.model.plan import Array
+
+# The second shows whether state is carried from one to the next.
+CALLS_IN_A_ROW = 2
+# Outputs that may be stale are scrambled one at a time, unless there are more than this.
+TRIED_SINGLY = 8
+# Compilers, autotuners and workspaces settle within these, and must not run in a capture.
+_WARM_UPS = 3
+_REPEATS, _REPEATS_IF_NOISY = 3, 8
+# Work that only every so many calls do shows within a long run.
+_LONG_RUN, _LONG_RUN_NS = 32, 1_000_000_000
+
+
+def warmed_up(works: Sequence[Work], state: UserState) -> "list[Caller]":
+    """All start from one state: the arrays' first contents, and what the warm-ups have made."""
+    callers = [Caller(work, state) for work in works]
+    for caller in callers:
+        caller.warm_up()
+        state.journal.restore()
+    reaches = [Reach(work.roots()) for work in works]
+    objects = {id(value): (name, value) for each in reaches for name, value in each.objects}
+    start = HostState(objects.values())
+    for caller, reach in zip(callers, reaches, strict=True):
+        caller.start_from(start, reach)
+    return callers
+
+
+class Caller:
+    """Besides the outputs, it follows every array that calls change or rebind."""
+
+    def __init__(self, work: Work, state: UserState) -> None:
+        self.work, self.state, self.journal = work, state, state.journal
+        self._stream = stream = state.stream
+        self.call, self.reset = work.call_on(stream.object), work.reset_on(stream.object)
+        self.outputs: dict[str, DeviceArray] = {}
+        # Outputs that are the same arrays in every call, wherever the callable keeps them.
+        self._lasting: dict[str, DeviceArray] = {}
+        self._also_written: list[str] = []
+        self._stale: list[DeviceArray] = []
+
+    def arrays(self) -> dict[str, DeviceArray]:
+        """The GPU arrays, by the names that they are bound to now."""
+        return self.reach().arrays
+
+    def reach(self) -> Reach:
+        return self._with_lasting(Reach(self.work.roots()))
+
+    def warm_up(self) -> None:
+        for _ in range(_WARM_UPS):
+            self.reset()
+            before = self.outputs
+            self.call_once()
+            self._stream.adopt_torch()
+        self._lasting = {
+            name: each for name, each in self.outputs.items() if before.get(name) == each
+        }
+
+    def start_from(self, start: HostState, reach: Reach) -> None:
+        """`reach` is what its own work reaches at that start."""
+        known = Spans([*reach.arrays.values(), *self.state.arrays])
+        self._start, self._host_arrays = start, reach.host_arrays
+        self.arrays_at_start = self._with_lasting(reach).arrays
+        self._reached = {*self.arrays_at_start.values(), *reach.host_arrays.values()}
+        self.journal.remember(self._reached)
+        # The first call has overwritten these before anything could show where they are.
+        self.out_of_reach = [name for name, one in self._lasting.items() if not known.overlap(one)]
+        self._changing = self._reached
+
+    def rewind(self, *, fully: bool = True, for_timing: bool = False) -> None:
+        """Unless `fully`, arrays that calls have not been seen to change are not copied again."""
+        self._start.restore()
+        self._stream.restore_random_state()
+        self.journal.restore(self._reached if fully else [*self._changing, *self._stale])
+        for array in () if for_timing else self._stale:
+            self.journal.scramble(array, surely=True)
+        self.reset()
+        self._stream.wait()
+
+    def snapshot(self) -> Snapshot:
+        """Just after a rewind, which has set every name back unless a `reset` rebinds it."""
+        return Snapshot(self.journal, self.arrays() if self.work.reset else self.arrays_at_start)
+
+    def expectations(self) -> dict[str, Expectation]:
+        """For each output that a call writes, and each other array that calls change."""
+        self.rebound, stale = self._look_at_one_call()
+        changing = self.journal.changed(self._reached)
+        unwritten = self._overwrite_stale(stale)
+        self.long_run, self.changed_by_calls = self.changed_by(self.call, None)
+        self._changing = changing | self.journal.changed(self._reached)
+        self.host_changes = self._start.changed_values()
+        self.host_changes += [n for n, each in self._host_arrays.items() if each in self._changing]
+        now, outputs = self.arrays(), set(self.outputs.values())
+        written = [*self.changed_by_calls, *self.rebound]
+        named = {now[name]: name for name in reversed(written) if name in now}
+        self._also_written = [
+            name for array, name in reversed(named.items()) if array not in outputs
+        ]
+
+        first = self.values_after(self.call_once)
+        expected = {name: Expectation(values) for name, values in first.items()}
+        for repeat in range(1, _REPEATS_IF_NOISY):
+            if repeat == _REPEATS and not any(each.noise for each in expected.values()):
+                break
+            again = self.values_after(self.call_once)
+            expected = {name: each for name, each in expected.items() if name in again}
+            for name, each in expected.items():
+                each.add_repeat(again.pop(name))
+        unwritten &= self.outputs.keys()
+        return {name: each for name, each in expected.items() if name not in unwritten}
+
+    def changed_by(
+        self, call: Callable[[], object], count: int | None
+    ) -> tuple[int, dict[str, float]]:
+        """How many calls were made, and how far they moved each name that they changed."""
+        self.rewind()
+        before, instruments = self.snapshot(), self._stream.device.instruments
+        made, deadline = 0, now_ns(instruments) + _LONG_RUN_NS
+        while made < (count or _LONG_RUN) and (count or now_ns(instruments) < deadline):
+            call()
+            self._stream.wait()
+            made += 1
+        return made, before.changed(self.arrays())
+
+    def values_after(
+        self,
+        call: Callable[[], Mapping[str, DeviceArray]],
+        scrambled: Iterable[DeviceArray] = (),
+    ) -> dict[str, list[Array]]:
+        """What each name holds after each of the calls in a row."""
+        self.rewind(fully=False)
+        for array in scrambled:
+            self.journal.scramble(array, surely=True)
+        calls = [self.read(call()) for _ in range(CALLS_IN_A_ROW)]
+        names = [name for name in calls[0] if all(name in each for each in calls)]
+        return {name: [each[name] for each in calls] for name in names}
+
+    def values_after_long_run(
+        self, replay: Callable[[], Mapping[str, DeviceArray]] | None
+    ) -> dict[str, Array]:
+        """Of calls, unless a replay is given."""
+        self.rewind()
+        for _ in range(self.long_run - 1):
+            (replay or self.call)()
+            self._stream.wait()
+        return self.read((replay or self.call_once)())
+
+    def read(self, arrays: Mapping[str, DeviceArray]) -> dict[str, Array]:
+        return {name: self.journal.read(array) for name, array in arrays.items()}
+
+    def call_once(self) -> dict[str, DeviceArray]:
+        returned = self.call()
+        self._stream.wait()
+        return self.written_after(returned)
+
+    def written_after(self, returned: object) -> dict[str, DeviceArray]:
+        self.outputs = self.work.outputs_after(returned)
+        now = self.arrays() if self._also_written else {}
+        return self.outputs | {name: now[name] for name in self._also_written if name in now}
+
+    def _with_lasting(self, reach: Reach) -> Reach:
+        known = set(reach.arrays.values())
+        reach.arrays |= {name: each for name, each in self._lasting.items() if each not in known}
+        return reach
+
+    def _overwrite_stale(self, stale: dict[str, DeviceArray]) -> set[str]:
+        """An array that still holds an earlier call's answer would pass whatever the graph does.
+
+        Returns those that no call writes. They are inputs, and keep their values.
+        """
+        unwritten = set[str]()
+        self.journal.remember(stale.values())
+        # One at a time, since a scrambled input could keep a call from writing the others.
+        for group in [[name] for name in stale] if len(stale) <= TRIED_SINGLY else [list(stale)]:
+            self._stale = [stale[name] for name in group]
+            unwritten |= set(group).intersection(self._look_at_one_call()[1])
+            self.journal.restore(self._stale)
+        self._stale = [array for name, array in stale.items() if name not in unwritten]
+        return unwritten
+
+    def _look_at_one_call(self) -> tuple[list[str], dict[str, DeviceArray]]:
+        """The names that it rebinds; and which of those and the outputs hold old values."""
+        self.rewind()
+        before = self.snapshot()
+        self.call_once()
+        now, changed = self.arrays(), before.changed(before.arrays)
+        rebound = [name for name, array in before.arrays.items() if now.get(name, array) != array]
+        unchanged = Spans(each for name, each in before.arrays.items() if name not in changed)
+        written = self.outputs | {name: now[name] for name in rebound}
+        return rebound, {name: each for name, each in written.items() if unchanged.overlap(each)}

@@ -1,0 +1,244 @@
+"""Captures a user's callable, and proves that the graph does what the calls do."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from bench.comparison.agreement import TIMES_THE_NOISE, Expectation, checksum, distance
+from bench.comparison.arrays import DeviceArray, Spans, same_bits
+from bench.comparison.caller import Caller
+from bench.comparison.check_report import assurance_of, not_restored
+from bench.comparison.refusals import USE_THE_STREAM, capture_fault, escape_fault
+from bench.comparison.user_stream import UserStream
+from bench.devices.base import POISON_BYTE, Program
+from bench.devices.cuda.graphs import Graph
+from bench.errors import CheckError
+from bench.formatting import listed
+from bench.model.plan import Array, Plan
+from bench.records.summary import CheckReport
+
+_AUTO_FREE = int(cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)
+_REPEATS = 3
+_LAST_BITS = 1e-6
+
+
+class ProvenGraph:
+    """Making one raises CheckError, with the cause, unless the graph passes."""
+
+    def __init__(self, caller: Caller, stream: UserStream) -> None:
+        self._caller, self._stream, self._memory = caller, stream, stream.device.memory
+        self.name = caller.work.name
+        self.worst_share = self._worst_distance = 0.0
+        self.checks = 0
+        self._expected = caller.expectations()
+        try:
+            self.program = self._capture()
+            self.check(self.program.calls["graph"], _REPEATS)
+            self._require_all_the_work()
+            self._require_no_frozen_value()
+        except BaseException as refusal:
+            with suppress(Exception):  # which would hide the refusal
+                if changed := not_restored(caller):
+                    refusal.add_note(f"Left as the calls made them: {listed(changed, 3)}.")
+            raise
+
+    def check(self, calls: Array, repeats: int = 1) -> None:
+        """Of calls that replay the graph, or its kernels."""
+        self._caller.rewind()
+        checksums: dict[str, set[tuple[int, ...]]] = {name: set() for name in self._expected}
+        for _ in range(repeats):
+            replayed = self._replay(calls)
+            for name, expected in self._expected.items():
+                if name not in replayed:
+                    raise self._refusal(f"while it is captured, {name} is missing")
+                values = replayed.pop(name)
+                if expected.is_comparable:
+                    self._require_agreement(name, expected, values)
+                if self._must_vary(name):
+                    checksums[name].add(tuple(map(checksum, values)))
+        for name, seen in checksums.items():
+            if repeats > 1 and len(seen) == 1:
+                raise self._refusal(
+                    f"{name} changes from call to call, but every replay gives the same. It "
+                    "rebinds or frees an array, or passes a value from the host, such as a "
+                    "counter or a seed, which the graph froze. Keep that value in a GPU array"
+                )
+
+    def assurance(self) -> CheckReport:
+        return assurance_of(self._caller, self._expected, not self._worst_distance)
+
+    def _must_vary(self, name: str) -> bool:
+        """A gradient that is rounding noise alone differs wildly, but perhaps only now and then."""
+        expected, caller = self._expected[name], self._caller
+        is_scratch = name not in caller.outputs and (
+            name in caller.rebound or name.endswith(".grad")
+        )
+        return expected.all_differ or not (expected.is_comparable or is_scratch)
+
+    def _capture(self) -> Program:
+        caller, stream, device = self._caller, self._stream, self._stream.device
+        caller.rewind()
+        # A right capture runs nothing, so it cannot see the scrambled values. Work that escapes
+        # does run: it overwrites them, or leaves results that no real input gives.
+        journal, before = caller.journal, caller.arrays()
+        arrays = dict.fromkeys(before.values())
+        for seed, array in enumerate(arrays):
+            journal.scramble(array, seed)
+        scrambled = {array: journal.checksum(array) for array in arrays}
+        self._capture_of = capture = stream.capture(caller.call)
+        with ExitStack() as refused:
+            if capture.graph:
+                refused.callback(cu.cuGraphDestroy, capture.graph)
+            stream.wait()
+            changed = {
+                one for one in arrays if not same_bits(journal.checksum(one), scrambled[one])
+            }
+            escaped = [name for name, array in before.items() if array in changed]
+            if fault := capture_fault(capture) or escape_fault(escaped):
+                raise self._refusal(fault) from capture.error
+            self._written = caller.written_after(capture.returned)
+            refused.pop_all()
+        # Rewinding unbinds the host arrays that this call made, which the graph may copy.
+        reach = caller.reach()
+        self._host_arrays, after = reach.host_arrays, reach.arrays
+        self._rebound = [name for name, array in before.items() if after.get(name) != array]
+        self._let_go, self._fresh = _apart_from(before, after), _apart_from(self._written, before)
+        caller.rewind()
+        self.graph = Graph(capture.graph)
+        rows, flags = [device.row_calling(caller.call)], _AUTO_FREE * self.graph.allocates
+        program = device.adopt(capture.graph, capture.microseconds, rows, Plan(()), flags)
+        if self.graph.allocates:
+            program.instantiate = None
+        return program
+
+    def _require_all_the_work(self) -> None:
+        caller = self._caller
+        _, changed = caller.changed_by(
+            lambda: self._launch(self.program.calls["graph"]), caller.long_run
+        )
+        # Where sums come in varying order, a last bit may move in calls and not in replays.
+        is_noisy = any(each.noise for each in self._expected.values())
+        missed = [
+            name
+            for name, apart in caller.changed_by_calls.items()
+            if name not in changed and name not in caller.rebound and apart > is_noisy * _LAST_BITS
+        ]
+        if missed:
+            raise self._refusal(
+                f"{caller.long_run} calls change {listed(missed, 3)}, and as many replays do not. "
+                "Its work differs from call to call, and a graph repeats that of one"
+            )
+
+    def _require_no_frozen_value(self) -> None:
+        """A value on the host, such as a learning rate, may change only after several calls."""
+        caller = self._caller
+        is_noisy = any(each.noise for each in self._expected.values())
+        # Small differences between a replay and a call may grow without bound in a long run.
+        if not caller.host_changes or (self._worst_distance and not is_noisy):
+            return
+
+        def replay() -> Mapping[str, DeviceArray]:
+            self._launch(self.program.calls["graph"])
+            return self._written
+
+        called = caller.values_after_long_run(None)
+        apart = _distances(called, caller.values_after_long_run(replay))
+        suspects = [
+            name
+            for name, each in self._expected.items()
+            if each.is_comparable and apart.get(name, 0) > each.tolerance
+        ]
+        noise = _distances(called, caller.values_after_long_run(None)) if suspects else {}
+        allowed = TIMES_THE_NOISE * max((noise.get(name, np.inf) for name in suspects), default=0)
+        if frozen := [name for name in suspects if apart[name] > allowed]:
+            raise self._refusal(
+                f"{caller.long_run} replays leave other values in {listed(frozen, 3)} than as "
+                f"many calls do. {self._frozen_values()}"
+            )
+
+    def _frozen_values(self) -> str:
+        return (
+            f"Calls change {listed(self._caller.host_changes, 3)} on the host, which the graph "
+            "froze. Keep such a value in a GPU array, or change it outside the callable"
+        )
+
+    def _replay(self, calls: Array) -> dict[str, list[Array]]:
+        # What escaped work left in the graph's own memory must not pass for the graph's work.
+        for block in self._capture_of.cupy_blocks:
+            self._memory.fill(block.ptr, block.size, 0)
+
+        def replay() -> Mapping[str, DeviceArray]:
+            for array in self._fresh:
+                self._caller.journal.write(
+                    array, np.broadcast_to(_poison(array.dtype), array.shape)
+                )
+            self._launch(calls)
+            return self._written
+
+        # In real use, the arrays that a call lets go of are freed. No replay may read those.
+        return self._caller.values_after(replay, scrambled=self._let_go)
+
+    def _launch(self, calls: Array) -> None:
+        self._capture_of.seed_replay()
+        self._stream.device.stream.time(calls, then_sync=True)
+
+    def _require_agreement(self, output: str, expected: Expectation, found: list[Array]) -> None:
+        for number, pair in enumerate(zip(expected.values, found, strict=True)):
+            apart = distance(*pair)
+            if apart > expected.tolerance:
+                amount = f" by a relative {apart:.2g}" if apart < np.inf else ""
+                raise self._refusal(
+                    f"after the {('first', 'second')[number]} replay, {output} differs from a "
+                    f"call's{amount}. {self._likely_cause(number, pair[1])}"
+                )
+            self._worst_distance = max(self._worst_distance, apart)
+            self.worst_share = max(self.worst_share, apart and apart / expected.tolerance)
+            self.checks += 1
+
+    def _likely_cause(self, replays_that_agreed: int, found: Array) -> str:
+        if replays_that_agreed and self._caller.host_changes and not self._rebound:
+            return self._frozen_values()
+        if rebound := self._rebound:
+            return (
+                f"It rebinds or frees {listed(rebound, 3)}, but a graph keeps the old address. "
+                "Update arrays in place, as in x += 1 or x[...] = y. If it only writes them, a "
+                "kernel went to another stream and escaped the capture"
+            )
+        if (
+            np.any(found.reshape(-1, 1).view(np.uint8).min(axis=1) == POISON_BYTE)
+            and found.dtype.kind not in "iub"
+        ):
+            return (
+                "A replay leaves some of it unwritten: it is made empty and only partly filled, "
+                f"or its kernel went to another stream and escaped the capture. {USE_THE_STREAM}"
+            )
+        if replays_that_agreed:
+            return (
+                "It rebinds or frees an array, or passes a value from the host that changes. A "
+                "graph keeps the addresses and values of its capture"
+            )
+        return (
+            "Some work went to another stream and escaped the capture, or an array that the "
+            f"graph reads has been rebound or freed. {USE_THE_STREAM}"
+        )
+
+    def _refusal(self, cause: str) -> CheckError:
+        return CheckError(f"{self.name} cannot be replayed as a graph: {cause}.")
+
+
+def _poison(dtype: np.dtype[Any]) -> Array:
+    return np.full(dtype.itemsize, POISON_BYTE, np.uint8).view(dtype).reshape(())
+
+
+def _apart_from(
+    arrays: Mapping[str, DeviceArray], others: Mapping[str, DeviceArray]
+) -> list[DeviceArray]:
+    spans = Spans(others.values())
+    return [each for each in dict.fromkeys(arrays.values()) if not spans.overlap(each)]
+
+
+def _distances(expected: Mapping[str, Array], found: Mapping[str, Array]) -> dict[str, float]:
+    return {name: distance(each, found[name]) for name, each in expected.items() if name in found}

@@ -1,0 +1,79 @@
+"""Says what was and was not checked of a user's graph."""
+
+from collections.abc import Iterator, Mapping
+
+from bench.comparison.agreement import Expectation
+from bench.comparison.caller import CALLS_IN_A_ROW, Caller
+from bench.comparison.find_arrays import MAX_OBJECTS
+from bench.formatting import counted, listed
+from bench.records.summary import CheckReport
+
+
+def assurance_of(
+    caller: Caller, expected: Mapping[str, Expectation], is_exact: bool
+) -> CheckReport:
+    compared = {name: each for name, each in expected.items() if each.is_comparable}
+    too_large = _too_large(caller)
+    is_large_unchecked = any(name in expected and name not in compared for name in too_large)
+    return CheckReport(
+        verified=not (compared.keys().isdisjoint(caller.outputs) or is_large_unchecked),
+        checked=list(_checked(caller, compared, is_exact)),
+        not_checked=list(_not_checked(caller, expected, too_large)),
+        not_restored=not_restored(caller)[:100],
+    )
+
+
+def not_restored(caller: Caller) -> list[str]:
+    """What there is a `reset` for is the user's own to restore."""
+    state = caller.state
+    if caller.work.reset:
+        return []
+    changed = state.journal.changed(state.journal.too_large)
+    too_large = [name for name, array in state.too_large.items() if array in changed]
+    return [*too_large, *state.irreversible, *caller.out_of_reach]
+
+
+def _too_large(caller: Caller) -> list[str]:
+    arrays = caller.outputs | caller.arrays_at_start
+    return [name for name, array in arrays.items() if array in caller.journal.too_large]
+
+
+def _checked(caller: Caller, compared: Mapping[str, Expectation], is_exact: bool) -> Iterator[str]:
+    if compared:
+        how = "bit for bit"
+        if not is_exact or any(each.noise for each in compared.values()):
+            allowed = max(each.tolerance for each in compared.values())
+            how = f"not bit for bit but within a relative {allowed:.2g}"
+        yield (
+            f"{CALLS_IN_A_ROW} replays in a row give {listed(compared, 3)} as calls do, {how}, "
+            "before the timing and after it."
+        )
+    if count := len(set(caller.arrays_at_start.values()) - caller.journal.too_large):
+        yield f"No work escaped the capture to the {counted(count, 'array')} it reaches."
+
+
+def _not_checked(
+    caller: Caller, expected: Mapping[str, Expectation], too_large: list[str]
+) -> Iterator[str]:
+    if not caller.outputs:
+        yield "Any output: it returns no GPU array. Return its outputs, or give `outputs`."
+    if unwritten := [name for name in caller.outputs if name not in expected]:
+        yield f"{listed(unwritten, 3)}: a call does not write it."
+    if varying := [name for name, each in expected.items() if not each.is_comparable]:
+        yield (
+            f"{listed(varying, 3)}: calls from the same inputs disagree. Give a `reset` that "
+            "restores its state and its random numbers."
+        )
+    if unseen := [name for name in too_large if name not in expected]:
+        yield (
+            f"{listed(unseen, 3)}: too large to save in host memory. Calls leave it as it is, but "
+            "they may write the values that it already holds."
+        )
+    if caller.host_changes:
+        yield (
+            f"{listed(caller.host_changes, 3)}: calls change this on the host, and a replay runs "
+            f"no Python. It made no difference within {counted(caller.long_run, 'call')}."
+        )
+    if caller.state.is_cut_short:
+        yield f"Arrays beyond the nearest {MAX_OBJECTS:,} objects that it reaches."
+    yield "Work that changes no output and no array that it is seen to reach."

@@ -1,0 +1,132 @@
+"""The first contents of a user's arrays, kept in host memory so that every write can be undone."""
+
+import re
+from collections.abc import Iterable, Mapping
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.comparison.agreement import checksum, distance
+from bench.comparison.arrays import DeviceArray, is_float, same_bits
+from bench.devices.base import Memory
+from bench.errors import MachineError
+from bench.formatting import size
+from bench.model.plan import Array
+
+_PATTERN_LENGTH = 1021
+# Linux kills a process that runs out of memory, and then nothing would be restored. So the free
+# memory is looked up again after this many bytes have been read, and this much is left over.
+_BYTES_BETWEEN_LOOKS, _SPARE_BYTES = 64 * 2**20, 512 * 2**20
+
+
+class Journal:
+    """Every read and write of a user's array goes through here."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._first_contents: dict[DeviceArray, Array] = {}
+        # These are never written, and a checksum stands for their contents.
+        self.too_large: set[DeviceArray] = set()
+        self._read_since_look = 0
+
+    def read(self, array: DeviceArray) -> Array:
+        """Contents that are still the first ones take no further memory. Do not write to them."""
+        first = self._first_contents.get(array)
+        if array in self.too_large:
+            sums = self.checksum(array)
+            return first if first is not None and same_bits(first, sums) else sums
+        is_unchanged = first is not None and array.holds(self._memory, first)
+        return self._first_contents[array] if is_unchanged else self.copy_of(array)
+
+    def copy_of(self, array: DeviceArray) -> Array:
+        self._read_since_look += array.nbytes
+        if self._read_since_look > _BYTES_BETWEEN_LOOKS:
+            self._read_since_look = 0
+            if array.nbytes > (room := room_on_host()):
+                raise MachineError(
+                    f"The checks need host memory for another {size(array.nbytes)}, and "
+                    f"{size(room)} is free. Free some, or compare a smaller part of the work."
+                )
+        return array.read(self._memory)
+
+    def checksum(self, array: DeviceArray) -> Array:
+        pieces = (piece.read(self._memory) for _, piece in array.pieces())
+        return np.array([checksum(piece) for piece in pieces], np.uint32)
+
+    def remember(self, arrays: Iterable[DeviceArray]) -> None:
+        for array in arrays:
+            if array not in self._first_contents:
+                self._first_contents[array] = self.read(array)
+
+    def changed(self, arrays: Iterable[DeviceArray]) -> set[DeviceArray]:
+        """Those that no longer hold their first contents."""
+        return {each for each in arrays if self.read(each) is not self._first_contents[each]}
+
+    def write(self, array: DeviceArray, values: Array) -> None:
+        self.remember([array])
+        if array not in self.too_large:
+            array.write(self._memory, values)
+
+    def scramble(self, array: DeviceArray, seed: int = 0, surely: bool = False) -> None:
+        """Random integers are the old ones half of the time, unless `surely`."""
+        if array in self.too_large:
+            return
+        if surely and not is_float(array.dtype):
+            self.write(array, scrambled(self.read(array)))
+        elif is_float(array.dtype) or array.dtype.kind in "biu":
+            self.remember([array])
+            for _, piece in array.pieces():
+                piece.write(self._memory, _pattern(piece.shape, piece.dtype, seed))
+
+    def restore(self, only: Iterable[DeviceArray] | None = None) -> None:
+        wanted = set(self._first_contents if only is None else only) - self.too_large
+        # Where views overlap, the one that was saved first holds the oldest values.
+        for array, values in reversed(self._first_contents.items()):
+            if array in wanted:
+                array.write(self._memory, values)
+
+
+class Snapshot:
+    """What some names hold now."""
+
+    def __init__(self, journal: Journal, arrays: Mapping[str, DeviceArray]) -> None:
+        self._journal, self.arrays = journal, arrays
+        self.contents = {array: journal.read(array) for array in dict.fromkeys(arrays.values())}
+
+    def changed(self, bound_now: Mapping[str, DeviceArray]) -> dict[str, float]:
+        """The names that hold other bits than they did, each with its `distance`."""
+        pairs = {
+            name: (was, bound_now[name]) for name, was in self.arrays.items() if name in bound_now
+        }
+        apart = {
+            (was, now): distance(self.contents[was], self._journal.read(now))
+            for was, now in set(pairs.values())
+        }
+        return {name: apart[pair] for name, pair in pairs.items() if apart[pair]}
+
+
+def scrambled(values: Array) -> Array:
+    """Other values, which no kernel is likely to write, and which are harmless as indices."""
+    if is_float(values.dtype):
+        return _pattern(values.shape, values.dtype, 0)
+    return np.asarray(values == 0, values.dtype) if values.dtype.kind in "biu" else values
+
+
+def _pattern(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int) -> Array:
+    drawn = np.random.default_rng(seed).uniform(1, 2, min(prod(shape), _PATTERN_LENGTH))
+    return np.resize((drawn if is_float(dtype) else drawn > 1.5).astype(dtype), shape)
+
+
+def room_on_host() -> int:
+    """The bytes that copies may take. A container may have a lower limit than its machine."""
+    free = 1024 * _counts(Path("/proc/meminfo"))["MemAvailable"]
+    limit = Path("/sys/fs/cgroup/memory.max")
+    if limit.exists() and (most := limit.read_text().strip()).isdigit():
+        free = min(free, int(most) - _counts(limit.with_name("memory.stat"))["anon"])
+    return max(0, free - _SPARE_BYTES)
+
+
+def _counts(file: Path) -> dict[str, int]:
+    return {name: int(count) for name, count in re.findall(r"(\w+):? +(\d+)", file.read_text())}

@@ -1,0 +1,84 @@
+"""A comparison from start to end: save, check the outputs, capture, prove, time, restore."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from bench.comparison.caller import warmed_up
+from bench.comparison.capture_check import ProvenGraph
+from bench.comparison.options import CheckOptions
+from bench.comparison.same_outputs import agreements
+from bench.comparison.state import UserState
+from bench.comparison.user_stream import UserStream
+from bench.comparison.work import Work
+from bench.devices.cuda.calls import call_table
+from bench.devices.cuda.device import CudaDevice
+from bench.errors import CheckError, DeviceFaultError, UnsupportedError
+from bench.measure.rounds import Rounds, Rules, Submitter
+from bench.measure.timing import record_program
+from bench.model.plan import Array
+from bench.records.folder import CaseResult
+from bench.records.summary import NATIVE, CaseRecord, Settings
+
+# Half the suite's, since the verdict rests on single calls, and short rounds give more of those.
+_FULLEST_BATCH = 16
+
+
+def run_comparison(
+    works: Sequence[Work], device: CudaDevice, settings: Settings, options: CheckOptions
+) -> CaseResult:
+    standard = options.standard(works)
+    names = [work.name for work in works]
+    result = CaseResult(names[0], CaseRecord("user", through_python=names))
+    with ExitStack() as cleanup:
+        stream = UserStream(device, cleanup)
+        cleanup.callback(device.release)
+        state = UserState([*works, standard], stream, cleanup, options.allow_changes)
+        result.record.agreements = agreements(works, standard, state, options)
+        callers = warmed_up(works, state)
+        graphs = [ProvenGraph(caller, stream) for caller in callers]
+        submitters = {graph.name: _submitter(graph, device, result.record) for graph in graphs}
+        for caller in callers:
+            caller.rewind(for_timing=True)
+        resetting = [device.row_calling(callers[0].reset), device.stream.sync]
+        rules = Rules(names[0], (), _FULLEST_BATCH, resetting if works[0].reset else ())
+        rounds = Rounds(device, submitters, settings, rules)
+        stream.wait()
+        for graph in graphs:
+            graph.check(graph.program.calls["graph"])
+            is_unmatched = graph.name in result.record.unmatched
+            _record(graph, result, is_unmatched and options.reference is not None)
+        rounds.add_to(result, names)
+    return result
+
+
+def _submitter(graph: ProvenGraph, device: CudaDevice, record: CaseRecord) -> Submitter:
+    usual = Submitter.of(graph.program)
+    try:
+        calls = {**usual.calls, NATIVE: _native_launches(graph, device)}
+    except UnsupportedError as reason:
+        record.skipped[f"{graph.name}_{NATIVE}"] = str(reason)
+        return usual
+    return Submitter(calls, usual.launches, usual.instantiate, usual.setup)
+
+
+def _native_launches(graph: ProvenGraph, device: CudaDevice) -> Array:
+    launches = graph.graph.as_launches(device.stream.handle)
+    calls = call_table([device.keep(launch) for launch in launches])
+    try:
+        graph.check(calls)
+    except CheckError as fault:
+        raise UnsupportedError("its kernels give other outputs when launched alone") from fault
+    except DeviceFaultError as fault:
+        # A launch that was refused leaves the GPU usable, and one that faulted fails this too.
+        device.stream.time(call_table([]), then_sync=True)
+        raise UnsupportedError("the driver would not launch its kernels alone") from fault
+    return calls
+
+
+def _record(graph: ProvenGraph, result: CaseResult, misses_reference: bool) -> None:
+    assurance = result.record.assurances[graph.name] = graph.assurance()
+    assurance.verified &= not misses_reference
+    if assurance.verified:
+        result.record.passed[graph.name] = graph.worst_share
+    result.validation.output_checks += graph.checks
+    record_program(result, graph.name, graph.program)

@@ -1,0 +1,147 @@
+"""Saves all that a user's callables reach before their first call, and puts it back at the end."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from bench.comparison.arrays import DeviceArray
+from bench.comparison.find_arrays import MAX_OBJECTS, Named, Reach
+from bench.comparison.host_state import HostState
+from bench.comparison.journal import Journal, room_on_host
+from bench.comparison.ownership import has_state_dict
+from bench.comparison.user_stream import UserStream
+from bench.comparison.work import Work
+from bench.errors import CheckError
+from bench.formatting import listed, size
+from bench.user_code import theirs
+
+# Where not every array can be saved, the rest of the memory is left for the checks' own copies.
+_SHARE_OF_ROOM = 1 / 4
+
+
+class UserState:
+    """Making one raises CheckError if something cannot be restored, unless that is allowed."""
+
+    def __init__(
+        self, works: Sequence[Work], stream: UserStream, cleanup: ExitStack, allow_changes: bool
+    ) -> None:
+        self.stream, self.journal = stream, Journal(stream.device.memory)
+        self._reset = works[0].reset_on(stream.object)
+        roots = [root for work in works for root in work.roots()]
+        given = [("outputs", work.outputs_before_any_call()) for work in works]
+        reach = Reach([*roots, *given])
+        self._state_dicts = list(_state_dicts(reach.objects))
+        saved = Reach((f"{name}.state_dict()", each) for name, _, each in self._state_dicts)
+        named = [
+            pair for each in (reach, saved) for pair in (each.arrays | each.host_arrays).items()
+        ]
+        self.arrays = dict.fromkeys(array for _, array in named)
+        self.journal.too_large = _too_large(self.arrays)
+        self.too_large = {name: each for name, each in named if each in self.journal.too_large}
+        self.irreversible, self.is_cut_short = reach.irreversible, reach.is_cut_short
+        self._obstacles = list(self._why_not_restorable())
+        if self._obstacles and not (allow_changes or works[0].reset):
+            raise CheckError(
+                f"Nothing was called, since not all could be restored. {' '.join(self._obstacles)} "
+                "Give a `reset` that restores what the work changes there. If it changes nothing "
+                "there, or if changes are fine, give allow_changes=True (--allow-changes)."
+            )
+        stream.wait()  # a state_dict may hold copies that are still being made
+        self.journal.remember(self.arrays)
+        self._objects = HostState([*reach.objects, *saved.objects])
+        cleanup.push(self._restore_at_the_end)
+
+    def restore(self) -> None:
+        """To what was found before the first call."""
+        try:
+            self._objects.restore()
+        finally:
+            self.stream.wait()
+            self.journal.restore()
+        self.stream.restore_random_state()
+        if self._state_dicts:
+            for _, holder, state_dict in self._state_dicts:
+                theirs(holder.load_state_dict, state_dict)
+            # Loading may have bound names to copies of their values.
+            self._objects.restore()
+            self.stream.wait()
+
+    def _restore_at_the_end(self, kind: object, error: BaseException | None, frames: Any) -> None:
+        with _ctrl_c_deferred(), ExitStack() as steps:
+            if error:
+                steps.enter_context(_noting_failure(error))
+            steps.callback(self.restore)
+            if error:
+                self.stream.end_any_capture()
+            if self._obstacles:
+                self._reset()
+
+    def _why_not_restorable(self) -> Iterator[str]:
+        if self.too_large:
+            needed = size(sum(array.nbytes for array in self.arrays))
+            yield (
+                f"The work reaches {needed} of arrays, and {size(room_on_host())} of free host "
+                f"memory is too little to save and check {listed(self.too_large, 3)}."
+            )
+        if names := listed((f"`{name}`" for name in self.irreversible), 3):
+            yield (
+                f"The work reaches {names}, and an iterator, a queue or a "
+                "CuPy generator cannot be set back once it has been used."
+            )
+        if self.is_cut_short:
+            yield f"The work reaches over {MAX_OBJECTS:,} objects, which are too many to save."
+
+
+def _too_large(arrays: Iterable[DeviceArray]) -> set[DeviceArray]:
+    """None of them if all fit, and otherwise the largest ones."""
+    by_size, room = sorted(arrays, key=lambda array: array.nbytes), room_on_host()
+    if sum(array.nbytes for array in by_size) <= room:
+        return set()
+    left = room * _SHARE_OF_ROOM
+    return {array for array in by_size if (left := left - array.nbytes) < 0}
+
+
+def _state_dicts(objects: Iterable[Named]) -> Iterator[tuple[str, Any, object]]:
+    """An object may keep state where only its `state_dict` finds it, such as in native code.
+
+    PyTorch's own classes keep all of theirs in attributes, which are saved anyway.
+    """
+    module_class = getattr(sys.modules.get("torch.nn"), "Module", ())
+    holder: Any
+    for name, holder in objects:
+        kind = type(holder)
+        if not (has_state_dict(holder) and hasattr(kind, "load_state_dict")):
+            continue
+        is_torchs = str(getattr(kind.state_dict, "__module__", "")).startswith("torch.")
+        if not (is_torchs or issubclass(kind, module_class)):
+            with suppress(Exception):  # it may have no state to give yet
+                yield name, holder, holder.state_dict()
+
+
+@contextmanager
+def _noting_failure(first_error: BaseException) -> Iterator[None]:
+    """After a fault every call to the GPU fails, which must not hide the first error."""
+    try:
+        yield
+    except Exception as failure:
+        first_error.add_note(f"Restoring the state failed too, so some may be changed: {failure}")
+
+
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """A second Ctrl-C must not leave half of the arrays restored."""
+    usual = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or usual is None:
+        yield
+        return
+    pressed: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, frame: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,63 @@
+"""What `profile` asks of each process that it starts."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from bench.errors import UsageError
+from bench.families.softmax.cases import Case
+from bench.families.softmax.variants import select_variants
+from bench.measure.request import resolve_request
+from bench.user_code import Target
+
+
+class CaseJob(Struct, tag=True):
+    selectors: list[str]
+    case: str
+    variant: str
+    seed: int
+
+
+class UserJob(Struct, tag=True):
+    target: str
+    outputs: str | None
+    reset: str | None
+
+
+class JobOrder(Struct):
+    job: CaseJob | UserJob
+    device: int
+    # The file in which the process leaves what it found.
+    answer: str
+
+
+def case_jobs(
+    selectors: Sequence[str], variants: Sequence[str], peers: bool, seed: int
+) -> list[CaseJob]:
+    """With `copy`, for comparison, unless variants are named."""
+    request, jobs = resolve_request(selectors, all_cases=False, variants=list(variants) or None), []
+
+    from bench.families.softmax.inputs import TIMED_FIXTURE, fixture_input
+    from bench.families.softmax.layout import Layout
+
+    for case in request.cases:
+        if not isinstance(case, Case):
+            raise UsageError(f"{case.name} does no work that counters could show.")
+        if case.input:
+            fixture_input(Layout(case, seed), TIMED_FIXTURE, seed)  # raises if it is unusable
+        jobs += [
+            CaseJob(list(selectors), case.name, each.name, seed)
+            for each in select_variants(case.family, variants, peers)
+            if each.output != "nothing" and (not variants or each.name in variants or each.is_peer)
+        ]
+    if not jobs:
+        raise UsageError("`empty` does no work that counters could show.")
+    return jobs
+
+
+def titles_of(job: CaseJob | UserJob) -> tuple[str, str]:
+    """Its stage and its variant."""
+    if isinstance(job, CaseJob):
+        return job.case, job.variant
+    target = Target.parse(job.target)
+    return target.file.name, target.name

@@ -1,0 +1,88 @@
+"""Opens Nsight Compute's output by what it holds, whatever it is called."""
+
+import gc
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from bench.counters.cutlass import cutlass_results
+from bench.counters.from_csv import read_csv
+from bench.counters.from_text import read_text
+from bench.counters.metrics import kernels_from, normalised
+from bench.counters.ncu import Ncu, complaint, known_errors
+from bench.counters.numerals import DecimalMark
+from bench.counters.pasting import as_printed
+from bench.counters.printed import UnreadableError
+from bench.counters.record import DISTORTED, RECORD_FILE, Job, Kernel, Record, decode_record
+from bench.errors import UsageError
+from bench.records.file_kinds import head_of, what_else
+from bench.records.files import require_readable
+
+MAX_BYTES = 2**30
+_REPORT, _REPORT_SUFFIXES = b"NVR\0", (".ncu-rep", ".ncu-repz", ".nsight-cuprof-report")
+_WANTED = "Nsight Compute's text or CSV output, an .ncu-rep report, or a record of jobs"
+
+
+def read_counters(path: Path, mark: DecimalMark | None = None) -> Record:
+    path = path / RECORD_FILE if (path / RECORD_FILE).is_file() else path
+    head = head_of(path, _WANTED)
+    if head.startswith(_REPORT) or (head and path.suffix.lower() in _REPORT_SUFFIXES):
+        elsewhere = "Or run `ncu --import FILE --csv --page raw` where it is, and give its output."
+        text = Ncu(f"Reading {path}", elsewhere).export(path)
+    elif b"\0" in head or not head:
+        raise UsageError(f"{path} is {what_else(head)}. Give {_WANTED}.")
+    else:
+        require_readable(path, MAX_BYTES)
+        # A program's own output, in any encoding, lies in the same log.
+        text = path.read_text("utf-8-sig", errors="replace")
+    # Collections would pass over the millions of rows again and again, and find nothing.
+    gc.disable()
+    try:
+        return _record(text, path, head, mark)
+    except UnreadableError as error:
+        raise UsageError(f"{path} {error}.") from error
+    finally:
+        gc.enable()
+
+
+def explained(record: Record, path: Path) -> Record:
+    """With base units, and with all that follows from its metrics worked out afresh."""
+    try:
+        jobs = [replace(job, kernels=list(map(normalised, job.kernels))) for job in record.jobs]
+    except UnreadableError as error:
+        raise UsageError(f"{path} {error}.") from error
+    return replace(record, jobs=jobs)
+
+
+def kernels_in(text: str, mark: DecimalMark | None = None) -> list[Kernel]:
+    text = as_printed(text)
+    launches = read_csv(text)
+    if not launches or "--- ---" in text:
+        launches += read_text(text)
+    return kernels_from(launches, mark)
+
+
+def _record(text: str, path: Path, head: bytes, mark: DecimalMark | None) -> Record:
+    if re.match(r'\s*\{\s*"', text) and '"jobs"' in text:
+        return explained(decode_record(text, path), path)
+    if not (kernels := kernels_in(text, mark)):
+        raise UsageError(f"{path} {_why_empty(text, head)}.")
+    job = Job(kernel_count=len(kernels), kernels=kernels, cutlass=cutlass_results(text))
+    if errors := known_errors(text):
+        job.reason = f"ncu reported an error: {errors}"
+    elif bare := sum(not kernel.metrics for kernel in kernels):
+        if bare == len(kernels):
+            raise UsageError(f"{path} names kernels, but has no table of metrics for any.")
+        job.reason = f"No metrics were found for {bare:,} of its launches"
+    return Record(source=path.name, scope=DISTORTED, jobs=[job])
+
+
+def _why_empty(text: str, head: bytes) -> str:
+    if "==ERROR==" in text:
+        return f"holds no profiled kernel. ncu reported: {complaint(text).rstrip('.')}"
+    if "==PROF== Report:" in text:
+        return "holds no tables, since ncu wrote them to a report. Give that report"
+    if "==PROF==" in text or "==WARNING==" in text:
+        return "holds no profiled kernel"
+    return f"is {what_else(head)}. Give {_WANTED}"

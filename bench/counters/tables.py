@@ -1,0 +1,257 @@
+"""A record of hardware counters in tables and sentences."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from bench.counters import record as counters
+from bench.counters.groups import Group, grouped, longest
+from bench.counters.record import Correctness, CutlassResult, Job, Metric, Number, Record
+from bench.formatting import MISSING, counted, duration, factor, percent, size
+from bench.kernel_names import clipped
+from bench.publish.document import Block, Fold, Heading, Note, Table, table
+
+_MOST_KERNELS, _MOST_METRICS = 25, 12
+_WIDTH = 80
+_KEY = (
+    "Figures are medians of a kernel's launches. Shares are of peak, and bytes are DRAM's. "
+    "-: not in the file. ~: from cycles and clock rate. ≥: some instructions were not counted."
+)
+_Column = tuple[str, Callable[[Group], str]]
+
+
+def counter_origin(record: Record) -> str:
+    gpus = dict.fromkeys(job.environment.gpu for job in record.jobs if job.environment)
+    parts = [
+        *gpus,
+        record.source,
+        (record.generated_at or "")[:10],
+        record.run_id and f"run {record.run_id}",
+    ]
+    if how := record.ncu:
+        caches = {"all": "caches flushed", "none": "caches kept"}.get(how.cache_control)
+        clocks = "clocks free" if how.clock_control == "none" else f"clocks at {how.clock_control}"
+        parts += [f"Nsight Compute {how.version}", caches, clocks]
+    return ", ".join(filter(None, parts if record.ncu else ["Nsight Compute", *parts]))
+
+
+def counter_blocks(record: Record, details: bool = False, level: int = 3) -> Iterator[Block]:
+    for number, (job, groups) in enumerate(grouped(record)):
+        launches = counted(sum(group.launches for group in groups), "launch", "launches")
+        facts = ", ".join(filter(None, [job.status, launches if groups else ""]))
+        yield from ("", Heading(job_title(record, number), facts, level))
+        yield from _standing(job)
+        yield from _kernel_blocks(groups, details)
+        yield from (
+            Note(_cutlass(result), "aside" if result.disposition == "Passed" else "warning")
+            for result in job.cutlass
+        )
+        if conclusion := _conclusion(job, groups):
+            yield conclusion
+    if len(record.jobs) > 1 and any(job.total("dram_bytes") is not None for job in record.jobs):
+        yield from ("", Heading("DRAM traffic", level=level), _traffic_table(record))
+    yield from ("", Note(_KEY, "aside"), Note(counters.DISTORTED, "warning"))
+
+
+def counter_findings(record: Record) -> Iterator[str]:
+    for number, (job, groups) in enumerate(grouped(record)):
+        said = job.reason if job.status == counters.FAILED else _conclusion(job, groups)
+        yield f"{job_title(record, number)}: {said or job.reason or 'see its tables.'}"
+
+
+def job_title(record: Record, number: int) -> str:
+    title = record.jobs[number].title
+    if len(record.jobs) == 1:
+        return title or "Kernels"
+    return title if record.ncu else f"job {number} {title}".strip()
+
+
+def _standing(job: Job) -> Iterator[Block]:
+    if job.reason:
+        yield Note(
+            f"{job.reason.rstrip('.')}.", "fault" if job.status == counters.FAILED else "warning"
+        )
+    if job.correctness:
+        yield _correctness(job.correctness)
+    if job.other_processes:
+        yield Note(
+            "Another process held the GPU, so the counters may hold its work too.", "warning"
+        )
+
+
+def _correctness(found: Correctness) -> str:
+    facts = [
+        {True: "exact", False: "not exact", None: ""}[found.exact],
+        *(
+            f"{name} {value:.3g}"
+            for name, value in (("max abs", found.max_abs), ("RMSE", found.rmse))
+            if value is not None
+        ),
+        {True: "finite", False: "NOT finite", None: ""}[found.finite],
+    ]
+    return f"Output against the reference: {', '.join(filter(None, facts)) or 'not recorded'}."
+
+
+def _kernel_blocks(groups: list[Group], details: bool) -> Iterator[Block]:
+    shown = groups if details else longest(groups, _MOST_KERNELS)
+    tables = [each for columns in (_PACE, _TRAFFIC) if (each := _table(shown, columns))]
+    for number, each in enumerate(tables):
+        yield from ("", each) if number else (each,)
+    if hidden := len(groups) - len(shown):
+        yield f"{counted(hidden, 'shorter kernel')} left out. --details has all."
+    # Without a metric that the tables know, the file's own are all there is to show.
+    listing = (
+        [block for group in shown for block in _metric_blocks(group, details)]
+        if details or not tables
+        else []
+    )
+    yield from [Fold("Every metric", listing)] if details else listing
+
+
+def _table(groups: Sequence[Group], columns: Sequence[_Column]) -> Table | None:
+    filled = {title: [cell(group) for group in groups] for title, cell in columns}
+    filled = {title: cells for title, cells in filled.items() if set(cells) - {MISSING}}
+    if not filled.keys() - {"n"}:
+        return None
+    numbers = [str(group.number) for group in groups]
+    taken = sum(
+        2 + max(map(len, [*title.lstrip("<").split("\n"), *cells]))
+        for title, cells in filled.items()
+    )
+    room = max(12, _WIDTH - taken - len(numbers[-1]) - 2)
+    names = [f" {group.label(room)}" for group in groups]
+    headers = [f"< {title[1:]}" if title[0] == "<" else f" {title}" for title in filled]
+    padded = ([f" {cell}" for cell in cells] for cells in filled.values())
+    return table(["#", "< kernel", *headers], zip(numbers, names, *padded, strict=True))
+
+
+def _cell(key: str, spell: Callable[[Number], str]) -> Callable[[Group], str]:
+    return lambda group: MISSING if (value := group.typical(key)) is None else spell(value)
+
+
+def _time(group: Group) -> str:
+    return "~" * group.has("derived_duration_ns") + _cell("time_ns", duration)(group)
+
+
+def _operations(group: Group) -> str:
+    rate = _cell("gflop_per_s", _rate)(group)
+    return "≥" * (group.has("flops_partial") and rate != MISSING) + rate
+
+
+def _rate(value: Number) -> str:
+    return f"{value:,.0f}" if value >= 100 or not value else f"{value:.3g}"
+
+
+def _bytes(value: Number) -> str:
+    return size(round(value))
+
+
+def _share(value: Number) -> str:
+    return "<1" if 0 < value < 0.5 else f"{value:.0f}"
+
+
+_PACE: list[_Column] = [
+    ("n", lambda group: f"{group.launches:,}"),
+    ("time", _time),
+    *(
+        (f"{title}\n%", _cell(f"{key}_percent", _share))
+        for title, key in {
+            "SM": "sm",
+            "mem": "memory",
+            "DRAM": "dram",
+            "L2": "l2",
+            "occ.": "occupancy",
+        }.items()
+    ),
+    ("<bound", lambda group: group.bound or MISSING),
+]
+_TRAFFIC: list[_Column] = [
+    ("read", _cell("bytes_read", _bytes)),
+    ("written", _cell("bytes_written", _bytes)),
+    (
+        "moved",
+        lambda group: (
+            MISSING
+            if group.typical("bytes_read") is not None
+            else _cell("dram_bytes", _bytes)(group)
+        ),
+    ),
+    ("GB/s", _cell("gb_per_s", _rate)),
+    ("GFLOP/s", _operations),
+    ("regs", _cell("registers", "{:,.0f}".format)),
+    ("shared", _cell("shared_bytes", _bytes)),
+]
+
+
+def _metric_blocks(group: Group, details: bool) -> Iterator[Block]:
+    """A column for each of the first few launches."""
+    kernels = group.kernels[: 1 if details else 2]
+    names = list(dict.fromkeys(name for kernel in kernels for name in kernel.metrics))
+    rows = (
+        [name, *(f" {_spelled(kernel.metrics.get(name))}" for kernel in kernels)]
+        for name in (names if details else names[:_MOST_METRICS])
+    )
+    launches = [
+        f" launch {number} of {len(group.kernels):,}" for number in range(1, len(kernels) + 1)
+    ]
+    yield from ("", f"{group.number} {group.label(70)}", table(["<metric", *launches], rows))
+    if not details and len(names) > _MOST_METRICS:
+        yield f"{counted(len(names) - _MOST_METRICS, 'more metric')}. --details has all."
+
+
+def _spelled(metric: Metric | None) -> str:
+    if metric is None or metric.value is None:
+        return MISSING
+    value = clipped(metric.value, 24) if isinstance(metric.value, str) else f"{metric.value:,.12g}"
+    return f"{value} {metric.unit or ''}".rstrip()
+
+
+def _cutlass(result: CutlassResult) -> str:
+    facts = [
+        f"verification {result.verification or MISSING}, {result.disposition or 'no disposition'}",
+        "" if result.bytes is None else f"{result.bytes:,} bytes",
+        "" if result.flops is None else f"{result.flops:,} FLOPs",
+    ]
+    return f"CUTLASS profiler, {result.operation}: {'; '.join(filter(None, facts))}."
+
+
+def _conclusion(job: Job, groups: Sequence[Group]) -> str:
+    return " ".join(filter(None, [_traffic(job), _bounds(groups)]))
+
+
+def _traffic(job: Job) -> str:
+    moved = job.total("dram_bytes")
+    if moved is None or not job.least_bytes:
+        return ""
+    times = factor(max(moved, 1) / job.least_bytes)
+    cached = "; the rest may have stayed in L2" if moved < job.least_bytes else ""
+    return (
+        f"It moves {_bytes(moved)} through DRAM, {times} the least that it needs "
+        f"({size(job.least_bytes)}){cached}."
+    )
+
+
+def _bounds(groups: Sequence[Group]) -> str:
+    times: dict[str, Number] = {}
+    for kernel in (kernel for group in groups for kernel in group.kernels):
+        if kernel.bound and kernel.time_ns:
+            times[kernel.bound] = times.get(kernel.bound, 0) + kernel.time_ns * kernel.invocations
+    whole = sum(group.total_ns for group in groups)
+    shares = (
+        f"{bound} for {percent(time / whole)}"
+        for bound, time in sorted(times.items(), key=lambda each: -each[1])
+    )
+    return f"Bound by {', '.join(shares)} of its time." if times else ""
+
+
+def _traffic_table(record: Record) -> Table:
+    def row(number: int, job: Job) -> list[str]:
+        sizes = [job.total(key) for key in ("bytes_read", "bytes_written", "dram_bytes")]
+        cells = [MISSING if each is None else _bytes(each) for each in (*sizes, job.least_bytes)]
+        moved = sizes[-1]
+        cells.append(factor(moved / job.least_bytes) if moved and job.least_bytes else MISSING)
+        failed = " (FAILED)" * (job.status == counters.FAILED)
+        return [job_title(record, number) + failed, *(f" {cell}" for cell in cells)]
+
+    headers = ["<job", " read", " written", " moved", " least", " of least"]
+    kept = len(headers) - 2 * (not any(job.least_bytes for job in record.jobs))
+    rows = (row(number, job)[:kept] for number, job in enumerate(record.jobs) if job.kernels)
+    return table(headers[:kept], rows)

@@ -1,0 +1,246 @@
+"""Runs plans on a GPU. Graph mode captures the very calls that stream mode makes."""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from cuda.bindings import driver as cu
+
+from bench.devices.base import Memory, PackedArguments, Program, cpu_model
+from bench.devices.cuda import nvml
+from bench.devices.cuda.calls import PythonCall, call_table
+from bench.devices.cuda.driver import checked
+from bench.devices.cuda.graphs import EDGE_DATA_SINCE, Graph
+from bench.devices.cuda.launching import (
+    Call,
+    Forks,
+    Geometry,
+    Row,
+    allow_large_cluster,
+    launch_call,
+    new_stream,
+)
+from bench.devices.cuda.timed_stream import TimedStream
+from bench.errors import UnsupportedError
+from bench.families.softmax import cudnn, peers
+from bench.model.plan import (
+    PORTABLE_CLUSTER,
+    Array,
+    Buffer,
+    Kernel,
+    Launch,
+    Mode,
+    Module,
+    Plan,
+    Step,
+)
+from bench.records.kernel_hash import kernel_hash
+from bench.records.summary import Environment, GpuState, KernelResources, Settings, Setup
+
+_EMPTY = Kernel(Module.of("empty.cu"), "empty", 32)
+_FLUSH_THREADS = 256
+# Replacement is not strictly by age, so reading L2's size once would leave old lines behind.
+_FLUSH_TIMES_L2 = 4
+
+
+class Backend(Protocol):
+    """The memory and loaded kernels of the current context."""
+
+    memory: Memory
+    kernels: Path
+
+    def build(self, module: Module) -> object: ...
+
+    def function(self, kernel: Kernel) -> int: ...
+
+    def python_launcher(self, launches: Sequence[tuple[Launch, int]]) -> Callable[[], None]:
+        """Makes each launch, on the stream given with it, as a Python program would."""
+
+    def stream_object(self, handle: int) -> AbstractContextManager[Any]:
+        """Entering it makes the stream current."""
+
+    def private_pool(self, blocks: list[Any]) -> AbstractContextManager[Any]:
+        """Meanwhile arrays take new memory, which lives as long as it stays in `blocks`."""
+
+    def versions(self) -> dict[str, str]: ...
+
+
+class Gpu:
+    """A GPU's identity. Making one makes its primary context current."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.handle = checked(cu.cuDeviceGet(ordinal))
+        checked(cu.cuCtxSetCurrent(checked(cu.cuDevicePrimaryCtxRetain(self.handle))))
+        self.name: str = checked(cu.cuDeviceGetName(256, self.handle)).split(b"\0")[0].decode()
+        self.major = self.attribute("COMPUTE_CAPABILITY_MAJOR")
+        self.minor = self.attribute("COMPUTE_CAPABILITY_MINOR")
+        self.architecture = 10 * self.major + self.minor
+
+    def attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(cu.cuDeviceGetAttribute(attribute, self.handle)))
+
+
+class CudaDevice:
+    def __init__(self, gpu: Gpu, backend: Backend, clock: Any = None) -> None:
+        """`clock` is a C function like clock_gettime, which is the default."""
+        self._gpu = gpu
+        self.backend = backend
+        self._loaded = ExitStack()
+        self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, gpu.handle)).split(b"\0")[0].decode()
+        self.memory = backend.memory
+        self.sms = gpu.attribute("MULTIPROCESSOR_COUNT")
+        self.architecture = gpu.architecture
+        self.l2_bytes = gpu.attribute("L2_CACHE_SIZE")
+        origin = new_stream()
+        self._forks = Forks(origin)
+        clock = clock or ctypes.CDLL(None).clock_gettime
+        self.stream = TimedStream(origin, partial(self._launch_call, stream=origin), clock)
+        self.instruments = self.stream.instruments
+        # A process's first graph pays one-off costs, which belong to no variant.
+        self.load(Plan((Launch(_EMPTY, 1),)))
+        self.release()
+
+    def environment(self, settings: Settings | None = None) -> Environment:
+        supported = checked(cu.cuDriverGetVersion())
+        return Environment(
+            gpu=self._gpu.name,
+            compute_capability=f"{self._gpu.major}.{self._gpu.minor}",
+            sms=self.sms,
+            l2_bytes=self.l2_bytes,
+            memory_bytes=checked(cu.cuDeviceTotalMem(self._gpu.handle)),
+            driver=nvml.driver_version(),
+            cpu=cpu_model(),
+            versions={"cuda-driver": f"{supported // 1000}.{supported % 1000 // 10}"}
+            | self.backend.versions()
+            | cudnn.versions()
+            | peers.versions(),
+            kernel_sha256=kernel_hash(self.backend.kernels, settings),
+        )
+
+    def state(self) -> GpuState:
+        return nvml.gpu_state(self._bus_id)
+
+    def throttle_reasons(self) -> list[str]:
+        return nvml.throttle_reasons(self._bus_id) or []
+
+    def blocks_per_sm(self, kernel: Kernel) -> int:
+        function = self.backend.function(kernel)
+        return int(
+            checked(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, kernel.threads, 0))
+        )
+
+    def prebuild(self, module: Module) -> None:
+        self.backend.build(module)
+
+    def load(self, plan: Plan) -> Program:
+        is_dependent = any(launch.start == "dependent" for launch in plan.launches)
+        if is_dependent and checked(cu.cuDriverGetVersion()) < EDGE_DATA_SINCE:
+            raise UnsupportedError("a graph of dependent launches needs a driver for CUDA 12.3")
+        rows = self.rows_of(plan)
+        # Whatever loads or allocates on first use must do so before capture.
+        self.stream.time(call_table(rows), then_sync=True)
+        graph, capture_us = self.stream.capture(rows)
+        program = self.adopt(graph, capture_us, rows, plan)
+        distinct = {(launch.kernel, launch.blocks): launch for launch in plan.launches}
+        program.resources = list(map(self._resources, distinct.values()))
+        return program
+
+    def adopt(
+        self, handle: int, capture_us: float, rows: Sequence[Row], plan: Plan, flags: int = 0
+    ) -> Program:
+        """Takes over a graph that was captured from these calls, and launches it once."""
+        self._loaded.callback(cu.cuGraphDestroy, handle)
+        graph = Graph(handle)
+        launch, instantiate_us = self._instantiate(handle, flags)
+        calls: dict[Mode, Array] = {"stream": call_table(rows), "graph": launch}
+        first_launch_us = self.stream.time(launch, then_sync=True)
+
+        def run(mode: Mode) -> None:
+            self.stream.time(calls[mode], then_sync=True)
+
+        return Program(
+            plan,
+            run,
+            graph_nodes=graph.node_count,
+            graph_dot=graph.dot(),
+            calls=calls,
+            instantiate=lambda: self._instantiate(handle, flags)[0],
+            setup=Setup(capture_us, instantiate_us, first_launch_us),
+        )
+
+    def rows_of(self, plan: Plan) -> list[Row]:
+        """The calls that submit a plan. They last until `release`."""
+        count = 1 + max((launch.stream for launch in plan.launches), default=0)
+        streams = self._forks.streams(count)
+        if plan.through_cupy:
+            placed = [(launch, streams[launch.stream]) for launch in plan.launches]
+            rows = [self.row_calling(self.backend.python_launcher(placed))]
+        else:
+            rows = [self._row_for(step, streams) for step in plan.steps]
+        return self._forks.around(rows, count)
+
+    def row_calling(self, function: Callable[[], object]) -> Row:
+        python_call = PythonCall(function)
+        return self.keep(Call(python_call.row, python_call))
+
+    def keep(self, call: Call) -> Row:
+        self._loaded.callback([call].clear)
+        return call.row
+
+    def flush_rows(self) -> list[Row]:
+        """Calls after which L2 holds nothing of any case, and the stream is idle."""
+        return [*self.rows_of(Plan((flush_launch(self.l2_bytes),))), self.stream.sync]
+
+    def release(self) -> None:
+        self._loaded.close()
+        self.memory.release()
+
+    def _row_for(self, step: Step, streams: Mapping[int, int]) -> Row:
+        if isinstance(step, Launch):
+            return self.keep(self._launch_call(step, streams[step.stream]))
+        if step.library == "cudnn":
+            return cudnn.softmax_call(step, self.memory, streams[0], self._loaded)
+        return self.row_calling(peers.softmax_callable(step, self.memory, streams[0]))
+
+    def _launch_call(self, launch: Launch, stream: int) -> Call:
+        function = self.backend.function(launch.kernel)
+        arguments = PackedArguments(launch, self.memory)
+        geometry = Geometry((launch.blocks, 1, 1), (launch.kernel.threads, 1, 1))
+        call = launch_call(function, geometry, stream, [launch.start], arguments.address)
+        if launch.kernel.cluster > PORTABLE_CLUSTER:
+            allow_large_cluster(function, geometry, launch.kernel.cluster)
+        return Call(call.row, (call.pointed_to, arguments))
+
+    def _instantiate(self, graph: int, flags: int) -> tuple[Array, float]:
+        executable, microseconds = self.stream.instantiate(graph, flags)
+        self._loaded.callback(cu.cuGraphExecDestroy, executable)
+        return self.stream.graph_launch(executable), microseconds
+
+    def _resources(self, launch: Launch) -> KernelResources:
+        function = self.backend.function(launch.kernel)
+
+        def attribute(name: str) -> int:
+            key = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+            return int(checked(cu.cuFuncGetAttribute(key, function)))
+
+        return KernelResources(
+            kernel=launch.kernel.name,
+            blocks=launch.blocks,
+            threads=launch.kernel.threads,
+            registers=attribute("NUM_REGS"),
+            local_bytes=attribute("LOCAL_SIZE_BYTES"),
+            static_shared_bytes=attribute("SHARED_SIZE_BYTES"),
+            active_blocks_per_sm=self.blocks_per_sm(launch.kernel),
+        )
+
+
+def flush_launch(l2_bytes: int) -> Launch:
+    kernel = Kernel(Module.of("flush.cu", THREADS=_FLUSH_THREADS), "flush", _FLUSH_THREADS)
+    block_bytes = 16 * _FLUSH_THREADS
+    blocks = _FLUSH_TIMES_L2 * l2_bytes // block_bytes
+    return Launch(kernel, blocks, (Buffer.empty("u1", blocks * block_bytes),))

@@ -1,0 +1,50 @@
+"""Checked access to the CUDA driver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from bench.devices.cuda.calls import NativeCallError, PythonCall
+from bench.errors import BenchError, DeviceFaultError, MachineError
+from bench.watchdog import waiting
+
+# The driver hands out each function as it was in this CUDA version, whatever came later.
+_ABI_VERSION = 12000
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """What a binding returned after its status: nothing, one value, or a tuple of them."""
+    status, *values = result
+    if status:
+        raise _failure(int(status))
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+@cache
+def entry_point(name: str, version: int = _ABI_VERSION) -> int:
+    address, _ = checked(cu.cuGetProcAddress(name.encode(), version, 0))
+    if not int(address):
+        raise MachineError(f"The NVIDIA driver has no {name}. Update it to version 525 or later.")
+    return int(address)
+
+
+@contextmanager
+def native_calls(expected_seconds: float = 0) -> Iterator[None]:
+    """Their statuses become our errors, and the watchdog knows of their waits."""
+    try:
+        with waiting(expected_seconds):
+            yield
+    except NativeCallError as error:
+        if PythonCall.pending:
+            raise PythonCall.pending.pop() from None
+        raise _failure(error.args[0]) from error
+
+
+def _failure(status: int) -> BenchError:
+    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        return MachineError("The GPU is out of memory. Free some, or choose a smaller case.")
+    name = next((result.name for result in cu.CUresult if result == status), f"error {status}")
+    return DeviceFaultError(f"A call to the GPU failed with {name}.")

@@ -1,0 +1,87 @@
+"""The stream that all work runs on, with the instruments that time it and its graphs."""
+
+import ctypes
+import gc
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from bench.devices.cuda.calls import (
+    GATE_PATIENCE_NS,
+    Instruments,
+    call_table,
+    function_address,
+    time_calls,
+)
+from bench.devices.cuda.driver import checked, entry_point, native_calls
+from bench.devices.cuda.launching import Call, Row
+from bench.model.plan import Array, Kernel, Launch, Module
+
+GATE = Kernel(Module.of("gate.cu"), "gate", 1)
+
+
+class TimedStream:
+    def __init__(self, handle: int, launch_call: Callable[[Launch], Call], clock: Any) -> None:
+        """`clock` is a C function like clock_gettime."""
+        self.handle = handle
+        start, stop = (int(checked(cu.cuEventCreate(0))) for _ in range(2))
+        timespec, elapsed_ms = np.zeros(2, np.int64), np.zeros(1, np.float32)
+        flags = int(checked(cu.cuMemHostAlloc(8, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
+        self._gate = launch_call(gate_launch(int(checked(cu.cuMemHostGetDevicePointer(flags, 0)))))
+        self.sync: Row = (entry_point("cuStreamSynchronize"), handle)
+        calls = [
+            (function_address(clock), time.CLOCK_MONOTONIC, timespec.ctypes.data),
+            self.sync,
+            (entry_point("cuEventRecord"), start, handle),
+            (entry_point("cuEventRecord"), stop, handle),
+            (entry_point("cuEventElapsedTime"), elapsed_ms.ctypes.data, start, stop),
+            self._gate.row,
+        ]
+        gate = np.ctypeslib.as_array((ctypes.c_uint32 * 2).from_address(flags))
+        self.instruments = Instruments(call_table(calls), timespec, elapsed_ms, gate)
+
+    def time(self, calls: Array, *, then_sync: bool) -> float:
+        """Host microseconds."""
+        with native_calls():
+            return time_calls(self.instruments, calls, then_sync)
+
+    def capture(self, rows: Sequence[Row]) -> tuple[int, float]:
+        """The graph, which the caller destroys, and how long capturing took."""
+        graph = ctypes.c_void_p()
+        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        begin = (entry_point("cuStreamBeginCapture"), self.handle, int(mode))
+        end = (entry_point("cuStreamEndCapture"), self.handle, ctypes.addressof(graph))
+        with no_collection():
+            microseconds = self.time(call_table([begin, *rows, end]), then_sync=False)
+        return graph.value or 0, microseconds
+
+    def instantiate(self, graph: int, flags: int = 0) -> tuple[int, float]:
+        """The executable graph, which the caller destroys, and how long that took."""
+        executable = ctypes.c_void_p()
+        instantiate = entry_point("cuGraphInstantiateWithFlags")
+        calls = call_table([(instantiate, ctypes.addressof(executable), graph, flags)])
+        microseconds = self.time(calls, then_sync=False)
+        return executable.value or 0, microseconds
+
+    def graph_launch(self, executable: int) -> Array:
+        return call_table([(entry_point("cuGraphLaunch"), executable, self.handle)])
+
+
+def gate_launch(flags_on_device: int) -> Launch:
+    return Launch(GATE, 1, (np.uint64(flags_on_device), np.uint64(GATE_PATIENCE_NS)))
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """A collection inside a Python call could free GPU memory, which would end a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

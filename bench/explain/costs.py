@@ -1,0 +1,74 @@
+"""What a launch and a graph cost without a profiler, from a measured run."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.errors import UsageError
+from bench.explain.results import Costs
+from bench.paths import RESULTS
+from bench.records.saved_run import REFERENCE, SavedRun
+from bench.records.summary import Summary
+
+_EMPTY_CHAIN = re.compile(r"chain-\d+-0-line")
+# A longer stream batch fills the driver's queue, and enqueuing then times the GPU.
+_MOST_NODES = 64
+# Longer kernels would pass their own work off as a graph's cost.
+_MOST_US_A_NODE = 3
+
+
+class _Graph(NamedTuple):
+    nodes: int
+    device_us: float
+    stream_enqueue_us: float
+    graph_enqueue_us: float
+    case: str
+    variant: str
+
+
+def load_costs(given: Path | None) -> Costs:
+    """From the given run; else from a recorded chain run; else from the study's figures."""
+    recorded = [*sorted(RESULTS.glob("h[12]00-chain")), RESULTS / REFERENCE]
+    run = SavedRun(given or recorded[0])
+    run.require_unchanged_summary()
+    if run.summary.settings.cold:
+        raise UsageError(f"{run.summary_path} is a cold run, which has no batches to give costs.")
+    graphs = _doing_least_work(list(_native_graphs(run.summary)))
+    if len({graph.nodes for graph in graphs}) < 2:
+        raise UsageError(
+            f"{run.summary_path} gives no launch costs: it needs timings of tiny graphs of two "
+            "lengths. Give a run of `--case 'chain-*-0-line'` on a GPU."
+        )
+    short, long = min(graphs), max(graphs)
+    where = f"run {run.name}" if given else f"results/{run.name}, not this GPU"
+    how = "measured by" if _EMPTY_CHAIN.fullmatch(long.case) else f"derived from {long.variant} on"
+    return Costs(
+        source=f"{where}: {how} {long.case}, {run.summary.environment.gpu or 'GPU not recorded'}",
+        stream_launch_ns=1000 * long.stream_enqueue_us / long.nodes,
+        graph_launch_ns=1000 * long.graph_enqueue_us,
+        graph_node_ns=1000 * max(0, long.device_us - short.device_us) / (long.nodes - short.nodes),
+    )
+
+
+def _native_graphs(summary: Summary) -> Iterator[_Graph]:
+    """Of ordinary launches: not through Python, not dependent, and not the floor of no work."""
+    for case, timings in summary.timing_cases.items():
+        through_python = summary.cases[case].through_python if case in summary.cases else []
+        for variant, nodes in summary.graph_nodes.get(case, {}).items():
+            if variant in (*through_python, "empty") or variant.endswith("_pdl"):
+                continue
+            graph, stream = f"{variant}_graph", f"{variant}_stream"
+            device = timings.median(graph, "gated_us") or timings.median(graph, "event_interval_us")
+            launches, replay = (timings.median(each, "host_enqueue_us") for each in (stream, graph))
+            if device and launches and replay and 0 < nodes <= _MOST_NODES:
+                yield _Graph(nodes, device, launches, replay, case, variant)
+
+
+def _doing_least_work(graphs: list[_Graph]) -> list[_Graph]:
+    """Chains of empty kernels, or else the case whose kernels are shortest."""
+    if chains := [graph for graph in graphs if _EMPTY_CHAIN.fullmatch(graph.case)]:
+        return chains
+    by_node = [(graph.device_us / graph.nodes, graph.case) for graph in graphs if graph.nodes > 1]
+    least_us, case = min(by_node, default=(0, None))
+    return [graph for graph in graphs if graph.case == case and least_us <= _MOST_US_A_NODE]

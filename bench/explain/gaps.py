@@ -1,0 +1,79 @@
+"""When a device sat idle, and why."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench.explain.readers.arrays import Intervals, groups
+from bench.explain.readers.timeline import NONE, Timeline
+from bench.explain.results import CAUSES
+from bench.model.plan import Array
+
+LATE, BLOCKED, QUEUED, UNKNOWN = range(len(CAUSES))
+# A host that takes longer between two launches is doing more than launching.
+LAUNCHER_GAP_NS = 50_000
+# And one that takes this long is at work that no replay would skip, such as loading data.
+HOST_WORK_NS = 1_000_000
+# Work starts within this of its launch, unless something else holds it back.
+_LATENCY_NS = 20_000
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Those of one device, between its first work and its last."""
+
+    busy: Intervals
+    start: Array
+    duration: Array
+    # Indices into the timeline: the work that ends each, and the blocking call or NONE.
+    next_work: Array
+    blocker: Array
+    cause: Array
+
+
+def find_gaps(timeline: Timeline, on_device: Array) -> Gaps:
+    work, calls = timeline.work, timeline.calls
+    busy = Intervals(work.start[on_device], work.end[on_device])
+    start, end, next_work = busy.ends[:-1], busy.starts[1:], on_device[busy.openers[1:]]
+    cause, blocker = np.full(len(start), UNKNOWN, np.int8), np.full(len(start), NONE)
+
+    known = np.flatnonzero(timeline.launcher[next_work] != NONE)
+    launch = timeline.launcher[next_work[known]]
+    begins, ends, returned = start[known], end[known], calls.end[launch]
+    waited_in_queue = ends - returned > np.maximum(returned - begins, _LATENCY_NS)
+    is_queued = (returned <= begins) | waited_in_queue
+    cause[known] = np.where(is_queued, QUEUED, LATE)
+
+    blocking = np.flatnonzero(timeline.blocks)
+    blocking_by_thread = {thread: blocking[at] for thread, at in groups(calls.thread[blocking])}
+    late, launch = known[~is_queued], launch[~is_queued]
+    for thread, places in groups(calls.thread[launch]) if len(blocking) else ():
+        if thread in blocking_by_thread:
+            at = late[places]
+            found = _blockers(
+                timeline, blocking_by_thread[thread], start[at], end[at], launch[places]
+            )
+            blocker[at] = found
+            cause[at[found != NONE]] = BLOCKED
+    return Gaps(busy, start, end - start, next_work, blocker, cause)
+
+
+def _blockers(
+    timeline: Timeline, blocking: Array, start: Array, end: Array, launch: Array
+) -> Array:
+    """For each gap, the launching thread's blocking call that is to blame, or NONE.
+
+    It is, if the thread sat in such calls for half the gap, or launched soon after one returned.
+    """
+    calls = timeline.calls
+    waits = Intervals(calls.start[blocking], calls.end[blocking])
+    covers_half = 2 * waits.covered(start, end) >= end - start
+    # The launch itself may be a blocking copy, which has not returned when the gap ends.
+    last = blocking[np.maximum(np.searchsorted(blocking, launch, side="right") - 1, 0)]
+    earlier = blocking[np.maximum(np.searchsorted(blocking, launch) - 1, 0)]
+    returned = calls.end[earlier]
+    is_prompt = (earlier < launch) & (returned > start)
+    # Had it not waited, it would have been that much earlier.
+    lead = np.clip(calls.duration[earlier], LAUNCHER_GAP_NS, HOST_WORK_NS)
+    is_prompt &= calls.start[launch] - returned <= lead
+    return np.where(is_prompt, earlier, np.where(covers_half, last, NONE))

@@ -1,0 +1,102 @@
+"""Grouping and interval arithmetic on columns of millions of events."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from bench.model.plan import Array
+
+
+def ordering(values: Array) -> Array | slice:
+    """What sorts them, keeping ties in order. Most columns of a profile are sorted already."""
+    return slice(None) if np.all(values[1:] >= values[:-1]) else np.argsort(values, kind="stable")
+
+
+def groups(keys: Array) -> Iterator[tuple[int, Array]]:
+    """Each key, in ascending order, with the ascending indices that have it."""
+    if not len(keys):
+        return
+    if keys.min() >= 0 and keys.max() < 2**15:
+        keys = keys.astype(np.int16)  # which NumPy sorts in linear time
+    order = np.arange(len(keys))[ordering(keys)]
+    for indices in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        yield int(keys[indices[0]]), indices
+
+
+def renumbered(values: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and each value's place among them."""
+    if not len(values):
+        return values, np.zeros(0, np.int32)
+    least = int(values.min())
+    if int(values.max()) - least > 4 * len(values):
+        distinct, places = np.unique(values, return_inverse=True)
+        return distinct, places.astype(np.int32)
+    present = np.bincount(values - least) > 0
+    return np.flatnonzero(present) + least, (np.cumsum(present, dtype=np.int32) - 1)[values - least]
+
+
+def merged_names(places: Array, names: Iterable[str]) -> tuple[Array, list[str]]:
+    """For indices into a list of names: the same, into a list that has each name once."""
+    numbers: dict[str, int] = {}
+    merged = [numbers.setdefault(name, len(numbers)) for name in names]
+    return np.array(merged, np.int32)[places], list(numbers)
+
+
+def within_spans(starts: Array, stops: Array, length: int) -> Array:
+    """Which of so many indices lie in any of these slices."""
+    opened, closed = (np.bincount(each, minlength=length + 1) for each in (starts, stops))
+    inside: Array = np.cumsum(opened - closed)[:length] > 0
+    return inside
+
+
+def largest(values: Array, count: int) -> Array:
+    """Indices of the largest, in descending order, the earlier first among equals."""
+    if len(values) > count:
+        least = np.partition(values, -count)[-count]
+        above = np.flatnonzero(values > least)
+        chosen = np.sort(np.append(above, np.flatnonzero(values == least)[: count - len(above)]))
+    else:
+        chosen = np.arange(len(values))
+    ranked: Array = chosen[np.argsort(-values[chosen], kind="stable")]
+    return ranked
+
+
+class Intervals:
+    """The union of some intervals, as disjoint ones in order."""
+
+    def __init__(self, starts: Array, ends: Array) -> None:
+        order = ordering(starts)
+        starts, reach = starts[order], np.maximum.accumulate(ends[order])
+        opens = np.ones(len(starts), bool)
+        opens[1:] = starts[1:] > reach[:-1]
+        # For each, the index of the given interval that it begins with.
+        self.openers: Array = np.arange(len(starts))[order][opens]
+        self.starts: Array = starts[opens]
+        self.ends: Array = reach[np.roll(opens, -1)]
+
+    @cached_property
+    def total(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def covered(self, starts: Array, ends: Array) -> Array:
+        """How much of each of these intervals lies in the union."""
+        if not len(self.starts):
+            return np.zeros(len(starts), np.int64)
+        lengths: Array = np.maximum(0, self._before(ends) - self._before(starts))
+        return lengths
+
+    def contains(self, times: Array) -> Array:
+        if not len(self.starts):
+            return np.zeros(len(times), bool)
+        at = np.searchsorted(self.starts, times, side="right") - 1
+        inside: Array = (at >= 0) & (times <= self.ends[at])
+        return inside
+
+    def _before(self, times: Array) -> Array:
+        at = np.maximum(np.searchsorted(self.starts, times, side="right") - 1, 0)
+        lengths = self.ends - self.starts
+        total: Array = (np.cumsum(lengths) - lengths)[at] + np.clip(
+            times - self.starts[at], 0, lengths[at]
+        )
+        return total

@@ -1,0 +1,221 @@
+"""A timeline from the Chrome trace JSON that the PyTorch profiler exports."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from bench.errors import UsageError
+from bench.explain.readers.nccl_names import operation_in
+from bench.explain.readers.timeline import EVERY_THREAD, NONE, Calls, Kind, Ranges, Timeline, Work
+from bench.model.plan import Array
+
+# In lower case. Those without a prefix are from before PyTorch 1.13.
+_KINDS = {"kernel": Kind.KERNEL} | {
+    f"{prefix}{name}": kind
+    for name, kind in (("memcpy", Kind.COPY), ("memset", Kind.MEMSET))
+    for prefix in ("", "gpu_")
+}
+_CALLS = ("runtime", "cuda_runtime", "cuda_driver")
+_ANNOTATION, _OPERATORS = "user_annotation", ("operator", "cpu_op")
+# Old traces file their annotations among the operators.
+_OLD_ANNOTATION = re.compile(r"ProfilerStep#|Optimizer\.\w+#|enumerate\(DataLoader\)|nccl:|## ")
+# Some versions write these words bare, and leave control characters and the backslashes of
+# Windows paths unescaped.
+_BARE_WORD = re.compile(r"(?<=[:,\[])(\s*)(?:N/A|-?(?:nan|NaN|inf|Infinity))(?=\s*[,}\]])")
+_ESCAPE = re.compile(r'(\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))|\\')
+_CONTROL = dict.fromkeys(range(32), " ")
+_MAX_NS = 2**62
+
+_Id = int | str | None
+
+
+class _Event(Struct, gc=False):
+    ph: str | None = None
+    cat: str | None = None
+    name: _Id = None
+    pid: _Id | float = None
+    tid: _Id | float = None
+    # Microseconds since the epoch, with a fraction, are more digits than a float holds.
+    ts: Decimal | None = None
+    dur: Decimal | None = None
+    args: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class _Arguments(Struct, gc=False):
+    correlation: int | None = None
+    device: _Id = None
+    stream: _Id = None
+    grid: Any = None
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    graph_node: _Id = msgspec.field(default=None, name="graph node id")
+
+
+class _Device(Struct):
+    id: int | None = None
+    name: str | None = None
+
+
+class _Distributed(Struct):
+    rank: int | None = None
+
+
+class _Trace(Struct, rename="camel"):
+    trace_events: list[_Event]
+    device_properties: list[_Device] | None = None
+    distributed_info: _Distributed | None = None
+
+
+class _Numbering(dict[Any, int]):
+    def __missing__(self, key: Hashable) -> int:
+        self[key] = len(self)
+        return self[key]
+
+
+_Detailed = list[tuple[_Event, _Arguments]]
+
+
+def read_trace(data: bytes, path: Path) -> Timeline:
+    try:
+        return _timeline(_decoded(data))
+    except (msgspec.ValidationError, ArithmeticError, ValueError, RecursionError) as error:
+        if type(error) is msgspec.DecodeError:
+            raise UsageError(f"{path} is damaged or cut short: {error}") from error
+        raise UsageError(f"{path} is not a trace of the PyTorch profiler: {error}") from error
+
+
+def _decoded(data: bytes) -> _Trace:
+    decoder = msgspec.json.Decoder(_Trace | list[_Event], strict=False)
+    try:
+        found = decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        text = data.decode("utf-8-sig", "replace").translate(_CONTROL)
+        text = _ESCAPE.sub(lambda escape: escape[1] or r"\\", text)
+        found = decoder.decode(_BARE_WORD.sub(r"\1null", text))
+    return found if isinstance(found, _Trace) else _Trace(found)
+
+
+def _timeline(trace: _Trace) -> Timeline:
+    by_category = defaultdict(list)
+    for event in trace.trace_events:
+        if event.ph == "X" and event.cat and event.ts is not None:
+            by_category[event.cat.lower()].append(event)
+    decode = msgspec.json.Decoder(_Arguments | None, strict=False).decode
+
+    def detailed(categories: Iterable[str]) -> _Detailed:
+        events = (event for category in categories for event in by_category[category])
+        return [(event, decode(event.args) or _Arguments()) for event in events]
+
+    annotations = by_category[_ANNOTATION] or [
+        event
+        for category in _OPERATORS
+        for event in by_category[category]
+        if _OLD_ANNOTATION.match(str(event.name))
+    ]
+    kernel_names, call_names, range_names, threads = (_Numbering() for _ in range(4))
+    made = detailed(_CALLS)
+    calls = Calls(
+        **_host_columns([event for event, _ in made], call_names, threads),
+        correlation=_column(details.correlation or 0 for _, details in made),
+    )
+    ranges = Ranges(**_host_columns(annotations, range_names, threads))
+    # Autograd launches a step's backward kernels from a thread of its own.
+    is_step = np.array([name.startswith("ProfilerStep") for name in range_names], bool)
+    ranges.thread[is_step[ranges.name]] = EVERY_THREAD
+    work = _work(detailed(_KINDS), kernel_names, calls)
+
+    devices = enumerate(trace.device_properties or ())
+    names = {at if each.id is None else each.id: each.name for at, each in devices if each.name}
+    rank = trace.distributed_info.rank if trace.distributed_info else None
+    owners = np.unique(work.process).tolist()
+    return Timeline(
+        *("PyTorch profiler", work, calls, ranges),
+        *(list(kernel_names), list(call_names), list(range_names)),
+        device_names=names,
+        ranks={owners[0]: rank} if rank is not None and len(owners) == 1 else {},
+    )
+
+
+def _host_columns(events: list[_Event], names: _Numbering, threads: _Numbering) -> dict[str, Array]:
+    return _times(events) | {
+        "process": _column(_number(event.pid) for event in events),
+        "name": _column(names[str(event.name)] for event in events),
+        "thread": _column(threads[str(event.pid), str(event.tid)] for event in events),
+    }
+
+
+def _work(ran: _Detailed, names: _Numbering, calls: Calls) -> Work:
+    """A row's pid is its device, and its tid its stream, where its arguments do not say."""
+    kinds = _column(_KINDS[str(event.cat).lower()] for event, _ in ran)
+    devices = _column(_number(e.pid if more.device is None else more.device) for e, more in ran)
+    correlations = _column(details.correlation or 0 for _, details in ran)
+    grids = _Numbering()
+    return Work(
+        **_times([event for event, _ in ran]),
+        process=_owners(devices, correlations, calls),
+        name=_column(names[str(event.name)] for event, _ in ran),
+        kind=kinds,
+        device=devices,
+        stream=_column(_number(e.tid if more.stream is None else more.stream) for e, more in ran),
+        correlation=correlations,
+        grid=_column(grids[str(details.grid)] for _, details in ran),
+        in_graph=np.array([_number(details.graph_node) > 0 for _, details in ran], bool),
+        operation=_column(
+            operation_in(str(more.collective)) if more.collective else NONE for _, more in ran
+        ),
+        pageable=(kinds == Kind.COPY) & np.array(["Pageable" in str(e.name) for e, _ in ran], bool),
+    )
+
+
+def _owners(devices: Array, correlations: Array, calls: Calls) -> Array:
+    """The process whose call launched each or, if that is unclear, the one that uses its device."""
+    processes = np.unique(calls.process).tolist()
+    if len(processes) <= 1:
+        return np.full(len(devices), processes[0] if processes else NONE)
+    callers: dict[int, int] = {}
+    for correlation, process in zip(
+        calls.correlation.tolist(), calls.process.tolist(), strict=True
+    ):
+        callers[correlation] = process if callers.get(correlation, process) == process else NONE
+    owners = _column(callers.get(each, NONE) for each in correlations.tolist())
+    for device in np.unique(devices):
+        known = Counter(owners[(devices == device) & (owners != NONE)].tolist())
+        owners[(devices == device) & (owners == NONE)] = max(
+            known, key=known.__getitem__, default=NONE
+        )
+    return owners
+
+
+def _times(events: list[_Event]) -> dict[str, Array]:
+    """Times are microseconds, whatever `displayTimeUnit` says."""
+    start = _column(map(_nanoseconds, (event.ts for event in events)))
+    # A negative duration can arrive as an unsigned one.
+    lengths = (
+        -1 if (each.dur or 0) > _MAX_NS // 1000 else _nanoseconds(each.dur) for each in events
+    )
+    return {"start": start, "end": start + _column(lengths)}
+
+
+def _nanoseconds(microseconds: Decimal | None) -> int:
+    exact = 1000 * (microseconds or Decimal(0))
+    if not abs(exact) < _MAX_NS:
+        raise ValueError(f"a time of {microseconds} µs is out of range")
+    return round(exact)
+
+
+def _number(label: _Id | float) -> int:
+    """Also from the likes of "stream 7"."""
+    if isinstance(label, int):
+        return label
+    digits = re.search(r"\d{1,18}", str(label))
+    return int(digits[0]) if digits else NONE
+
+
+def _column(values: Iterable[int]) -> Array:
+    return np.fromiter(values, np.int64)

@@ -1,0 +1,195 @@
+"""One model of a profile, whichever profiler wrote it: columns of events, with times in ns."""
+
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from bench.explain.readers.api_calls import Role, plain_name, role_of
+from bench.explain.readers.arrays import Intervals, groups, merged_names, ordering
+from bench.explain.readers.nccl_names import is_collective, operation_in
+from bench.model.plan import Array
+
+Profiler = Literal["Nsight Systems", "PyTorch profiler"]
+NONE = -1
+# In a range's `thread`: it holds the launches of every thread of its process.
+EVERY_THREAD = -2
+# What PyTorch appends to make each range's name unique.
+_SERIAL = re.compile(r"(?<=^ProfilerStep)#\d+$|, (?:op_id|seq|stashed seq|sizes) = .*", re.DOTALL)
+# A clock that has run this long does not read zero.
+_LONG_RUNNING_NS = 10**12
+
+
+class Kind(IntEnum):
+    KERNEL = 0
+    COPY = 1
+    MEMSET = 2
+    # A whole replay, under graph-level tracing.
+    GRAPH = 3
+
+
+@dataclass
+class _Events:
+    start: Array
+    end: Array
+    process: Array
+    # An index into the timeline's list of such names.
+    name: Array
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, chosen: Array | slice) -> Self:
+        if not isinstance(chosen, slice) and chosen.dtype == bool and chosen.all():
+            return self
+        return type(self)(**{each.name: getattr(self, each.name)[chosen] for each in fields(self)})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        filled = [part for part in parts if len(part)] or parts[:1]
+        if len(filled) == 1:
+            return filled[0]
+        names = (each.name for each in fields(cls))
+        return cls(**{name: np.concatenate([getattr(p, name) for p in filled]) for name in names})
+
+    @cached_property
+    def duration(self) -> Array:
+        lengths: Array = self.end - self.start
+        return lengths
+
+    @cached_property
+    def union(self) -> Intervals:
+        return Intervals(self.start, self.end)
+
+
+@dataclass
+class Work(_Events):
+    """What ran on a GPU."""
+
+    kind: Array
+    device: Array
+    stream: Array
+    correlation: Array
+    # Of a kernel: equal for equal grids.
+    grid: Array
+    in_graph: Array
+    # Of a copy: one side is pageable host memory.
+    pageable: Array
+    # Of an NCCL kernel: its place in OPERATIONS. Readers give NONE unless the profile says.
+    operation: Array
+
+
+@dataclass
+class Calls(_Events):
+    thread: Array
+    correlation: Array
+
+
+@dataclass
+class Ranges(_Events):
+    thread: Array
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Samples of one NVLink metric."""
+
+    device: int
+    name: str
+    times: Array
+    values: Array
+
+
+@dataclass
+class Timeline:
+    """Work and calls are in order of their starts."""
+
+    profiler: Profiler
+    work: Work
+    calls: Calls
+    ranges: Ranges
+    kernel_names: list[str]
+    call_names: list[str]
+    range_names: list[str]
+    device_names: dict[int, str] = field(default_factory=dict)
+    # By process, where the profile says.
+    ranks: dict[int, int] = field(default_factory=dict)
+    counters: list[Counter] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.untimed = _mend_times(self.work)
+        np.maximum(self.calls.end, self.calls.start, out=self.calls.end)
+        work = self.work = self.work[ordering(self.work.start)]
+        calls = self.calls = self.calls[ordering(self.calls.start)]
+        # Reports keep Nsight Systems' own axis. PyTorch's clock can start at the epoch.
+        is_native = self.profiler == "Nsight Systems" or not len(work)
+        self.origin = 0 if is_native else int(work.start[0])
+
+        calls.name, self.call_names = merged_names(calls.name, map(plain_name, self.call_names))
+        tidied = (_SERIAL.sub("", name) for name in self.range_names)
+        self.ranges.name, self.range_names = merged_names(self.ranges.name, tidied)
+        by_name = [
+            operation_in(each) if is_collective(each) else NONE for each in self.kernel_names
+        ]
+        named = np.array(by_name, np.int8)[work.name]
+        work.operation = np.where((named == NONE) | (work.operation == NONE), named, work.operation)
+
+        self.roles: Array = np.array(list(map(role_of, self.call_names)), np.int8)[calls.name]
+        # For each piece of work, the call that launched it, or NONE.
+        self.launcher = _launchers(work, calls)
+        linked = self.launcher != NONE
+        work.in_graph[linked] |= self.roles[self.launcher[linked]] == Role.GRAPH_LAUNCH
+        # The driver stages pageable memory, and may wait for the stream, whatever the call's name.
+        self.roles[self.launcher[linked & work.pageable & ~work.in_graph]] = Role.BLOCKING_COPY
+        # Which calls can make the host wait for the GPU.
+        self.blocks: Array = np.isin(self.roles, (Role.SYNC, Role.BLOCKING_COPY, Role.FREE))
+
+    @property
+    def launches(self) -> Array:
+        """Which calls launched work."""
+        return np.bincount(self.launcher + 1, minlength=len(self.calls) + 1)[1:] > 0
+
+    def by_process(self) -> Iterator[tuple[int, Self]]:
+        """Each process that ran work, as if it had been profiled alone."""
+        calls, ranges = dict(groups(self.calls.process)), dict(groups(self.ranges.process))
+        for process, ran in groups(self.work.process):
+            own, made = copy.copy(self), calls.get(process, ran[:0])
+            own.work, own.calls = self.work[ran], self.calls[made]
+            own.ranges = self.ranges[ranges.get(process, ran[:0])]
+            own.roles, own.blocks = self.roles[made], self.blocks[made]
+            launcher = self.launcher[ran]
+            own.launcher = np.where(launcher == NONE, NONE, np.searchsorted(made, launcher))
+            yield process, own
+
+
+def _mend_times(work: Work) -> int:
+    """CUPTI writes zeros for times that it missed. Such work is counted, and takes no time."""
+    unended, unstarted = work.end < work.start, work.start == 0
+    if unstarted.any() and not unstarted.all():
+        first = work.start[~unstarted].min()
+        unstarted &= (work.end == 0) | (first > _LONG_RUNNING_NS)
+        work.start[unstarted] = first
+    else:
+        unstarted[:] = False
+    untimed = unended | unstarted
+    work.end[untimed] = work.start[untimed]
+    return int(np.count_nonzero(untimed))
+
+
+def _launchers(work: Work, calls: Calls) -> Array:
+    """Correlation ids repeat across processes. Where calls share one, the outermost is taken."""
+    found = np.full(len(work), NONE, np.int64)
+    calls_of = dict(groups(calls.process))
+    for process, launched in groups(work.process):
+        if process in calls_of:
+            own = calls_of[process]
+            own = own[ordering(calls.correlation[own])]
+            ids, wanted = calls.correlation[own], work.correlation[launched]
+            at = np.minimum(np.searchsorted(ids, wanted), len(ids) - 1)
+            found[launched] = np.where((ids[at] == wanted) & (wanted > 0), own[at], NONE)
+    return found

@@ -1,0 +1,1 @@
+"""Chains of kernels that do no work, which time launching alone."""

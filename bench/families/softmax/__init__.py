@@ -1,0 +1,1 @@
+"""Softmax, as the row family and the dag family."""

@@ -1,0 +1,80 @@
+"""The study's numerical checks. Each asks that something hold, so that NaN cannot pass."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bench.errors import CheckError, UnsupportedError
+from bench.families.softmax.elements import Tolerance
+from bench.families.softmax.reference import Reference
+from bench.families.softmax.variants import Variant
+from bench.model.plan import Array
+
+# Small enough for the float64 temporaries to stay in the CPU's cache.
+_CHUNK = 1 << 15
+_FP32 = Tolerance()
+
+
+def check_close(
+    what: str,
+    values: Array,
+    expected: Array,
+    tolerance: Tolerance = _FP32,
+    locate: Callable[[int], str] = "index {}".format,
+) -> float:
+    """Returns the largest error as a share of the tolerance."""
+    worst = 0.0
+    for start in range(0, len(expected), _CHUNK):
+        got, right = values[start : start + _CHUNK], expected[start : start + _CHUNK]
+        with np.errstate(invalid="ignore"):
+            shares = np.abs(got - right) / (tolerance.absolute + tolerance.relative * np.abs(right))
+        shares[got == right] = 0  # the max of a masked tile is -inf on both sides
+        if not (largest := float(shares.max())) <= 1:
+            at = int(np.argmin(shares <= 1))
+            raise CheckError(
+                f"{what} at {locate(start + at)} is {got[at]:.8g}, not {right[at]:.8g}"
+            )
+        worst = max(worst, largest)
+    return worst
+
+
+def check_softmax(output: Array, reference: Reference) -> float:
+    layout = reference.layout
+    output, tolerance = output.astype(np.float32, copy=False), layout.element.tolerance
+    worst = check_close("the output", output, reference.softmax, tolerance, layout.locate)
+    for holds, fault in (
+        (output >= 0, "is negative"),
+        ((output == 0) | (reference.input > -np.inf), "is masked but not zero"),
+    ):
+        if not holds.all():
+            raise CheckError(f"the output at {layout.locate(int(holds.argmin()))} {fault}")
+    sums = np.add.reduceat(output, layout.row_starts, dtype=np.float64)
+    sums_to_one = np.abs(sums - 1) <= tolerance.of_row_sum(layout.row_lengths)
+    if not sums_to_one.all():
+        row = sums_to_one.argmin()
+        raise CheckError(f"row {row} of the output sums to {sums[row]:.8g}, not 1")
+    return worst
+
+
+def check_softmax_of(variant: Variant, output: Array, reference: Reference) -> float:
+    """A variant that may round twice is ruled out by an error of two roundings, and not failed."""
+    try:
+        return check_softmax(output, reference)
+    except CheckError as fault:
+        once = reference.layout.element.tolerance
+        if not variant.may_round_twice or once == _FP32:
+            raise
+        twice = Tolerance(2 * once.rounding, 2 * once.underflow)
+        values = output.astype(np.float32)
+        check_close("the output", values, reference.softmax, twice, reference.layout.locate)
+        raise UnsupportedError(f"it misses the tolerance of one rounding, as {fault}") from fault
+
+
+def check_copy(output: Array, values: Array) -> None:
+    if not same_bits(output, values):
+        raise CheckError("the output is not a copy of the input")
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    unsigned = f"u{first.itemsize}"
+    return np.array_equal(first.view(unsigned), second.view(unsigned))

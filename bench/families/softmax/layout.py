@@ -1,0 +1,103 @@
+"""Where a case's rows and tiles lie in its packed array."""
+
+import hashlib
+from functools import cached_property
+
+import numpy as np
+
+from bench.families.softmax.cases import (
+    RAGGED_GROUP,
+    RAGGED_LONG_ROW,
+    RAGGED_SHORT_ROW,
+    TILE,
+    Case,
+    zipf_lengths,
+)
+from bench.families.softmax.elements import element_type
+from bench.model.plan import Array, Buffer, Module
+from bench.records.traces import empty_stamps
+
+# Mirrors `Tile` in tile.cuh.
+_TILE = np.dtype([("start", "i8"), ("length", "i4"), ("row", "i4")])
+
+
+class Layout:
+    """Also holds the input, the output and the tables, which every variant of the case shares."""
+
+    def __init__(self, case: Case, seed: int) -> None:
+        self.case = case
+        self.rows = case.rows
+        self.elements = case.elements
+        self.row_lengths = _row_lengths(case, seed)
+        self.row_starts = starts_of(self.row_lengths)
+        self.row_tiles = -(-self.row_lengths // TILE)
+        self.first_tiles = starts_of(self.row_tiles)
+        self.tiles = int(self.row_tiles.sum())
+        self.element = element_type(case.dtype)
+        self.input = Buffer.empty(self.element.dtype, self.elements)
+        self.output = Buffer.empty(self.element.dtype, self.elements)
+        self.is_aligned = not np.any(self.row_lengths % self.element.per_vector)
+        self.has_whole_tiles = self.elements == self.tiles * TILE
+
+    @property
+    def cols(self) -> int:
+        return self.elements // self.rows
+
+    @cached_property
+    def sha256(self) -> str:
+        """Equal for two cases exactly when kernels see the same shape and type."""
+        kind = f"{self.case.family} {self.case.dtype}".encode()
+        return hashlib.sha256(kind + self.row_lengths.tobytes()).hexdigest()
+
+    @cached_property
+    def tile_rows(self) -> Array:
+        return np.repeat(np.arange(self.rows), self.row_tiles)
+
+    @cached_property
+    def tile_starts(self) -> Array:
+        within_row = np.arange(self.tiles) - self.first_tiles[self.tile_rows]
+        starts: Array = self.row_starts[self.tile_rows] + TILE * within_row
+        return starts
+
+    @cached_property
+    def tile_lengths(self) -> Array:
+        return np.diff(self.tile_starts, append=self.elements)
+
+    @cached_property
+    def tile_table(self) -> Buffer:
+        tiles = np.empty(self.tiles, _TILE)
+        tiles["start"], tiles["length"] = self.tile_starts, self.tile_lengths
+        tiles["row"] = self.tile_rows
+        return Buffer.holding(tiles)
+
+    @cached_property
+    def first_tile_table(self) -> Buffer:
+        """Each row's first tile, then the tile count."""
+        return Buffer.holding(np.append(self.first_tiles, self.tiles).astype(np.int32))
+
+    def stamps(self, traced: bool) -> Buffer | None:
+        return Buffer.holding(empty_stamps(self.tiles)) if traced else None
+
+    def module(self, file: str, **defines: int) -> Module:
+        return Module.of(file, ELEMENT=self.element.code, **defines)
+
+    def locate(self, element: int) -> str:
+        row = int(np.searchsorted(self.row_starts, element, side="right")) - 1
+        return f"row {row}, column {element - self.row_starts[row]}"
+
+
+def starts_of(lengths: Array) -> Array:
+    starts: Array = np.cumsum(lengths) - lengths
+    return starts
+
+
+def _row_lengths(case: Case, seed: int) -> Array:
+    if not isinstance(case.lengths, str):
+        return np.full(case.rows, case.lengths, np.int64)
+    if case.lengths == "zipf":
+        return np.random.default_rng(seed).permutation(zipf_lengths(case.rows))
+    group_starts = np.arange(0, case.rows, RAGGED_GROUP)
+    group_sizes = np.minimum(RAGGED_GROUP, case.rows - group_starts)
+    lengths = np.full(case.rows, RAGGED_SHORT_ROW, np.int64)
+    lengths[group_starts + np.random.default_rng(seed).integers(group_sizes)] = RAGGED_LONG_ROW
+    return lengths

@@ -1,0 +1,70 @@
+"""Plans for the study's DAG variants: separate, phased and dag."""
+
+import numpy as np
+
+from bench.families.softmax.cases import TILE, ceil_div
+from bench.families.softmax.layout import Layout
+from bench.families.softmax.study_rows import STUDY_THREADS
+from bench.model.plan import Argument, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
+
+_QUEUE_CURSORS = 3
+
+
+class _TiledSoftmax:
+    """What the three variants share: a build of their file, and its `TiledSoftmax` argument."""
+
+    def __init__(self, file: str, layout: Layout, traced: bool) -> None:
+        self._layout = layout
+        self._module = layout.module(file, THREADS=STUDY_THREADS, TILE=TILE, TRACED=traced)
+        self._stamps = layout.stamps(traced)
+        self._intermediates = (
+            Intermediate("tile_max", Buffer.empty(np.float32, layout.tiles)),
+            Intermediate("tile_sum", Buffer.empty(np.float32, layout.tiles)),
+            Intermediate("row_max", Buffer.empty(np.float32, layout.rows)),
+            Intermediate("row_sum", Buffer.empty(np.float32, layout.rows)),
+        )
+        self.counts = (np.int32(layout.rows), np.int32(layout.tiles))
+        self.argument: Argument = (
+            layout.input,
+            layout.output,
+            layout.tile_table,
+            layout.first_tile_table,
+            *(intermediate.buffer for intermediate in self._intermediates),
+            self._stamps,
+        )
+
+    def kernel(self, name: str) -> Kernel:
+        return Kernel(self._module, name, STUDY_THREADS)
+
+    def workers(self, kernel: Kernel, capacity: Capacity) -> int:
+        return min(capacity.blocks_per_sm(kernel) * capacity.sms, self._layout.tiles)
+
+    def plan(self, *steps: Launch) -> Plan:
+        return Plan(steps, self._intermediates, self._stamps)
+
+
+def separate(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
+    work = _TiledSoftmax("separate.cu", layout, traced)
+    return work.plan(
+        Launch(work.kernel("separate_a"), layout.tiles, (work.argument,)),
+        Launch(work.kernel("separate_b"), layout.rows, (work.argument,)),
+        Launch(work.kernel("separate_c"), layout.tiles, (work.argument,)),
+    )
+
+
+def phased(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
+    work = _TiledSoftmax("phased.cu", layout, traced)
+    kernel = work.kernel("phased")
+    arguments = (work.argument, Buffer.holding(np.zeros(1, np.uint32)), *work.counts)
+    return work.plan(Launch(kernel, work.workers(kernel, capacity), arguments, "cooperative"))
+
+
+def dag(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
+    work = _TiledSoftmax("dag.cu", layout, traced)
+    kernel = work.kernel("dag")
+    slots = layout.rows + layout.tiles
+    queue = tuple(Buffer.empty(np.uint32, size) for size in (_QUEUE_CURSORS, slots, layout.rows))
+    return work.plan(
+        Launch(work.kernel("dag_reset"), ceil_div(slots, STUDY_THREADS), (queue, *work.counts)),
+        Launch(kernel, work.workers(kernel, capacity), (work.argument, queue, *work.counts)),
+    )

@@ -1,0 +1,127 @@
+"""The plan for `tuned`: how many threads hold a row, in how many blocks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bench.families.softmax.cases import ceil_div
+from bench.families.softmax.configs import (
+    HOPPER,
+    fits_in_l2,
+    fits_in_registers,
+    hint_defines,
+    team_kernel,
+    with_hints,
+)
+from bench.families.softmax.dataflow import dataflow, dataflow_shapes
+from bench.families.softmax.layout import Layout
+from bench.families.softmax.shared_rows import shared_rows, shared_shapes
+from bench.families.softmax.split_rows import split_rows, split_shapes
+from bench.model.plan import PORTABLE_CLUSTER, Capacity, Launch, Plan
+from bench.records.summary import Config
+
+# Half of the registers that a block can have.
+_VALUES_IN_A_BLOCK = 32768
+# With more values than this, the compiler may give a block over half of an SM's registers.
+_LARGE_BLOCK = 12288
+
+
+def tuned(layout: Layout, capacity: Capacity, config: Config) -> Plan:
+    """A configuration's parameters say which of four kernels it is for."""
+    if "warps" in config:
+        return dataflow(layout, capacity, config)
+    if "part" in config:
+        return split_rows(layout, capacity, config)
+    if "shared_rows" in config:
+        return shared_rows(layout, config)
+    lanes, threads = config["lanes"], config["threads"]
+    cap = {"BLOCKS_PER_SM": config["blocks_per_sm"]} if "blocks_per_sm" in config else {}
+    kernel = team_kernel(
+        "tuned",
+        layout,
+        lanes,
+        threads,
+        COLS=layout.cols,
+        VECTORS=ceil_div(_vectors(layout), lanes),
+        **cap,
+        **hint_defines(config),
+    )
+    arguments = (layout.input, layout.output, np.int32(layout.rows))
+    return Plan((Launch(kernel, ceil_div(layout.rows * lanes, threads), arguments),))
+
+
+def tuned_configs(layout: Layout, capacity: Capacity) -> list[Config]:
+    teams = [
+        _team(layout, values, cluster, narrow_block)
+        for cluster in (_clusters(capacity) if layout.cols >= 4096 else (1,))
+        for values in (4, 8, 16, 32, 64)
+        for narrow_block in (64, 128, 256, 512)
+    ]
+    tiles = dataflow_shapes(layout, capacity)
+    default = next(filter(None, _preferred_teams(layout, capacity)), tiles[0])
+    shapes = [default, *filter(None, teams), *(tiles[:2] if layout.cols > 8192 else [])]
+    shapes += _large_clusters(layout, capacity)
+    shapes += _teams_that_share_an_sm(layout, shapes)
+    shapes += [*split_shapes(layout, capacity), *shared_shapes(layout)]
+    return with_hints(shapes, layout, capacity)
+
+
+def _preferred_teams(layout: Layout, capacity: Capacity) -> Iterator[Config | None]:
+    """The default is the first of these that can hold a row. The rules fit an H100's rankings."""
+    vectors, clusters = _vectors(layout), _clusters(capacity)
+    if vectors <= 32:  # a vector a lane
+        yield _team(layout, 4, 1, 256 if layout.rows * vectors > 256 * capacity.sms else 128)
+    if vectors <= 256 or (layout.cols < 8192 and fits_in_l2(layout, capacity)):
+        yield _team(layout, 8, 1, 256)
+    # Several small blocks on an SM cover each other's waits. Few rows should reach many SMs.
+    has_few_rows = layout.rows * PORTABLE_CLUSTER <= capacity.sms
+    for cluster in clusters[-1:] if has_few_rows and layout.cols >= 8192 else clusters:
+        for values in (8, 16, 32) if layout.rows * cluster <= capacity.sms else (32,):
+            yield _team(layout, values, cluster, 256, max_threads=256)
+    # Otherwise the largest teams, unless they would leave most SMs idle, which tiles do not.
+    if 3 * layout.rows * clusters[-1] >= capacity.sms:
+        yield _team(layout, 32, clusters[-1], 256, max_threads=512)
+        yield _team(layout, 64, clusters[-1], 256)
+
+
+def _large_clusters(layout: Layout, capacity: Capacity) -> list[Config]:
+    """They take a long row to twice as many SMs, and halve what each block must hold."""
+    cluster = 2 * PORTABLE_CLUSTER
+    shortest = 8192 if layout.rows * cluster <= 2 * capacity.sms else _VALUES_IN_A_BLOCK
+    if capacity.architecture < HOPPER or layout.cols < shortest:
+        return []
+    teams = (_team(layout, values, cluster, 0) for values in (8, 16, 32, 64))
+    return list(filter(None, teams))
+
+
+def _teams_that_share_an_sm(layout: Layout, shapes: list[Config]) -> list[Config]:
+    """The largest blocks again, with registers capped so that one can cover another's wait."""
+    return [
+        shape | {"blocks_per_sm": 2}
+        for shape in shapes
+        if shape.get("lanes", 0) > 32
+        and (values := ceil_div(layout.cols, shape["lanes"])) * shape["threads"] > _LARGE_BLOCK
+        and fits_in_registers(values, shape["threads"], 2)
+    ]
+
+
+def _clusters(capacity: Capacity) -> tuple[int, ...]:
+    return (1, 2, 4, PORTABLE_CLUSTER) if capacity.architecture >= HOPPER else (1,)
+
+
+def _vectors(layout: Layout) -> int:
+    return max(1, layout.cols // layout.element.per_vector)
+
+
+def _team(
+    layout: Layout, values: int, cluster: int, narrow_block: int, max_threads: int = 1024
+) -> Config | None:
+    """Threads that hold about `values` values each, or None if they cannot hold a row."""
+    vectors_a_lane = max(1, values // layout.element.per_vector)
+    lanes = ceil_div(_vectors(layout), vectors_a_lane)
+    if lanes <= 32 and cluster == 1:
+        return {"lanes": 1 << (lanes - 1).bit_length(), "threads": narrow_block}
+    threads = 32 * ceil_div(lanes, 32 * cluster)
+    if not 32 < threads <= max_threads or threads * values > _VALUES_IN_A_BLOCK:
+        return None
+    return {"lanes": threads * cluster, "threads": threads}

@@ -1,0 +1,1 @@
+"""What became slower between two runs."""

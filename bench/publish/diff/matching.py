@@ -1,0 +1,189 @@
+"""Which timings of two runs stand for the same work, and why the others do not."""
+
+from functools import cached_property
+
+import numpy as np
+
+from bench.model.plan import Array
+from bench.publish.case_view import case_shape
+from bench.publish.diff.record import EVENT_INTERVAL, GATED, LAUNCH
+from bench.publish.requested import was_requested
+from bench.records import statistics
+from bench.records.files import samples_file
+from bench.records.samples import Samples
+from bench.records.saved_run import SavedRun
+from bench.records.summary import AA_CONTROL, EMPTY_SYNC, Summary
+
+# If submitting takes more than this share of the time between two events, the GPU was waiting for
+# the host, and the interval tells nothing of the kernels.
+_HOST_BOUND_SHARE = 0.8
+# A generous bound on what the two events around a batch add to its time.
+_EVENTS_US = 10
+
+
+class TimedCase:
+    """One case of one run. Its timings have names like `fused_graph`."""
+
+    def __init__(self, run: SavedRun, case: str, side: str) -> None:
+        self.run, self.case, self.side = run, case, side
+        self.record = run.summary.cases.get(case)
+        self.timings = run.summary.timing_cases.get(case)
+        timed = self.timings.timing_variants if self.timings else {}
+        self.spreads = {
+            name: each for name, each in timed.items() if name not in (EMPTY_SYNC, AA_CONTROL)
+        }
+
+    @property
+    def is_users(self) -> bool:
+        return self.record is not None and self.record.family == "user"
+
+    @property
+    def unverified(self) -> list[str]:
+        return self.record.unverified if self.record else []
+
+    @property
+    def unmatched(self) -> list[str]:
+        return self.record.unmatched if self.record else []
+
+    def sample_count(self, name: str, metric: str) -> int:
+        taken = self._taken(name, metric)
+        return len(taken) if taken is not None else self.timings.round_count if self.timings else 0
+
+    def median_within(self, name: str, metric: str) -> tuple[float, float, float]:
+        """With too few samples for a 95% interval, the bounds are their whole range."""
+        spread, taken = self.spreads[name][metric], self._taken(name, metric)
+        if taken is None or not len(taken):
+            count = max(1, self.sample_count(name, metric))
+            low, high = statistics.interval_from_percentiles(spread, count)
+            return low, spread.median, high
+        low, high = np.array(statistics.median_interval(taken)) * spread.median / np.median(taken)
+        return float(low), spread.median, float(high)
+
+    @cached_property
+    def predates_gating(self) -> bool:
+        """The study's record has no gated_us, and did not merely fail to take it."""
+        tried = self.timings is not None and bool(self.timings.missing_samples)
+        return not tried and not any(GATED in metrics for metrics in self.spreads.values())
+
+    def waits_for_host(self, name: str) -> bool:
+        launch, interval = self.spreads[name].get(LAUNCH), self.spreads[name][EVENT_INTERVAL]
+        return launch is None or launch.median > _HOST_BOUND_SHARE * interval.median
+
+    def gated_batch(self, name: str) -> int | None:
+        sizes = self.timings.batches.get(variant_of(name)) if self.timings else None
+        if sizes is None:
+            return None
+        return sizes.gated if name.endswith("_graph") else sizes.gated_stream or sizes.gated
+
+    def why_lost(self, name: str) -> str | None:
+        """For a timing that this case lacks. None if it was not asked for, or failed its checks."""
+        record, variant = self.record, variant_of(name)
+        if record is None or variant in record.failed:
+            return None
+        if variant in record.skipped:
+            return f"skipped in the new run: {record.skipped[variant].rstrip('.')}"
+        # `compare` times the callables that it is given, and their native mode only where it can.
+        if self.is_users:
+            is_due = variant in record.assurances and name not in record.skipped
+        else:
+            is_due = was_requested(variant, self.run.summary.settings)
+        return "the new run was asked for it, but has no timing" if is_due else None
+
+    def why_left_out(self, name: str) -> str:
+        if self.record and variant_of(name) in self.record.failed:
+            return "failed its checks in the new run"
+        if self.record and name in self.record.skipped:
+            return f"skipped in the new run: {self.record.skipped[name].rstrip('.')}"
+        return "only in the old run"
+
+    def _taken(self, name: str, metric: str) -> Array | None:
+        if self._samples is None or name not in self._samples.names:
+            return None
+        values = self._samples.of(name, metric)
+        taken: Array = values[values > 0]
+        return taken
+
+    @cached_property
+    def _samples(self) -> Samples | None:
+        if not self.run.has_evidence(self.case):
+            return None
+        self.run.require_unchanged([samples_file(self.case)])
+        return self.run.samples(self.case)
+
+
+def variant_of(name: str) -> str:
+    return name.rpartition("_")[0]
+
+
+def paired_cases(old: SavedRun, new: SavedRun) -> list[tuple[TimedCase, TimedCase]]:
+    """Every case that either run timed. The side that lacks a case has no timings in it."""
+    olds = {case: TimedCase(old, case, "old") for case in old.summary.timing_cases}
+    news = {case: TimedCase(new, case, "new") for case in new.summary.timing_cases}
+    pairs = []
+    for case, after in news.items():
+        # `compare` names its case after the first callable, so that name changes with their order.
+        renamed = (
+            name
+            for name, before in olds.items()
+            if name not in news and before.is_users and before.spreads.keys() & after.spreads.keys()
+        )
+        match = next(renamed, case) if after.is_users and case not in olds else case
+        pairs.append((olds.pop(match) if match in olds else TimedCase(old, case, "old"), after))
+    return pairs + [(before, TimedCase(new, case, "new")) for case, before in olds.items()]
+
+
+def why_not_comparable(old: TimedCase, new: TimedCase) -> str | None:
+    if old.timings is None:
+        return "only in the new run"
+    if new.case in new.run.summary.unfinished:
+        return "the new run did not finish it"
+    if new.timings is None and new.record is None:
+        return "only in the old run"
+    if old.run.summary.settings.cold != new.run.summary.settings.cold:
+        side = "old" if old.run.summary.settings.cold else "new"
+        return f"the L2 cache is cold in the {side} run alone"
+    # A case from a file can keep its name and change its work. A seed only shuffles the rows.
+    sizes = {_size(each.run.summary, each.case) for each in (old, new)} - {None}
+    records = filter(None, (old.record, new.record))
+    layouts = {(record.chain, *sorted(record.row_lengths or ())) for record in records}
+    return "its shape or type differs" if len(sizes) > 1 or len(layouts) > 1 else None
+
+
+def _size(summary: Summary, case: str) -> tuple[str, int, int, str] | None:
+    shape = case_shape(summary, case)
+    return (shape.family, shape.rows, shape.elements, shape.dtype) if shape else None
+
+
+def gpu_metric(old: TimedCase, new: TimedCase) -> str:
+    return EVENT_INTERVAL if old.predates_gating or new.predates_gating else GATED
+
+
+def why_absent(old: TimedCase, new: TimedCase, name: str, metric: str) -> str | None:
+    lacking = [each.side for each in (old, new) if metric not in each.spreads[name]]
+    if len(lacking) == 1:
+        return f"{metric} is not in both runs, as the {lacking[0]} run lacks it"
+    return f"{metric} is in neither run" if lacking else None
+
+
+def why_no_gpu_time(old: TimedCase, new: TimedCase, name: str, threshold: float) -> str | None:
+    """Whenever a change in the figure could be the host's doing, and so would blame the kernels."""
+    metric = gpu_metric(old, new)
+    if reason := why_absent(old, new, name, metric):
+        return reason
+    if metric == EVENT_INTERVAL:
+        is_host_bound = old.waits_for_host(name) or new.waits_for_host(name)
+        reason = f"one run has no {GATED}, and the GPU waited for the host during {metric}"
+        return reason if is_host_bound else None
+    before, after = old.gated_batch(name), new.gated_batch(name)
+    if not (before and after):
+        return None
+    # The calls of a batch share the cost of its events, so a smaller batch makes each look slower.
+    doubt_us = _EVENTS_US * abs(1 / before - 1 / after)
+    old_us, new_us = (each.spreads[name][GATED].median for each in (old, new))
+    allowed_us = threshold * old_us
+    if doubt_us > allowed_us and new_us - old_us <= doubt_us + allowed_us:
+        return (
+            f"its gated batch is {before:,} in the old run and {after:,} in the new, so the cost "
+            "of the events could hide a change or pass for one"
+        )
+    return None

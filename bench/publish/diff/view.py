@@ -1,0 +1,144 @@
+"""A diff in tables and sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from bench.formatting import MISSING, counted, listed, microseconds, size
+from bench.publish.diff.conclusion import conclusion, tally
+from bench.publish.diff.matching import variant_of
+from bench.publish.diff.record import LAUNCH, Change, Diff, Unmatched, timings_in
+from bench.publish.document import Block, Fold, Heading, Items, Table, table
+from bench.publish.run_view import origin
+from bench.records.summary import Summary
+
+_HASH_DIGITS = 12
+# GitHub refuses a comment of over 65,536 characters, and a row takes up to about 100.
+_MOST_ROWS_IN_A_COMMENT = 600
+
+
+def for_terminal(diff: Diff, old: Summary, new: Summary) -> Iterator[Block]:
+    """The conclusion comes last, where it stays on the screen."""
+    yield from _origins(old, new)
+    yield from _case_tables(diff)
+    yield from _context(diff)
+    yield from ("", *tally(diff), "", *conclusion(diff))
+
+
+def for_page(diff: Diff, old: Summary, new: Summary) -> Iterator[Block]:
+    """The conclusion comes first, then what moved, and the rest is folded away."""
+    yield from (*conclusion(diff), *tally(diff))
+    yield Items(_origins(old, new))
+    yield from particulars(diff)
+
+
+def particulars(diff: Diff) -> Iterator[Block]:
+    moved = [change for change in diff.all_changes if change.has_moved]
+    # What fails comes first, so that it is never among the rows that are left out.
+    moved.sort(key=lambda change: (not change.fails, -change.ratio))
+    if moved:
+        shown = moved[: _MOST_ROWS_IN_A_COMMENT // 2]
+        yield _table(shown, with_case=True)
+        if len(moved) > len(shown):
+            yield f"{len(moved) - len(shown):,} more that moved are not shown."
+    yield from _context(diff)
+    everything = list(_case_tables(diff))
+    rows = sum(len(block.rows) for block in everything if isinstance(block, Table))
+    if everything and len(moved) + rows <= _MOST_ROWS_IN_A_COMMENT:
+        yield Fold(f"All {counted(len(timings_in(diff.all_changes)), 'timing')}", everything)
+
+
+def _origins(old: Summary, new: Summary) -> list[str]:
+    return [f"old: {origin(old)}", f"new: {origin(new)}"]
+
+
+def _case_tables(diff: Diff) -> Iterator[Block]:
+    """A launch is part of a call, so it is shown only where it says something of its own."""
+    tables: dict[str, dict[str, list[Change]]] = {}
+    for change in diff.all_changes:
+        if diff.metric or change.metric != LAUNCH or change.has_moved:
+            tables.setdefault(change.case, {}).setdefault(change.metric, []).append(change)
+    for case, by_metric in tables.items():
+        for metric, changes in by_metric.items():
+            yield from ("", Heading(case, metric, level=4), _table(changes))
+
+
+def _table(changes: Sequence[Change], with_case: bool = False) -> Table:
+    rows = (
+        [
+            *([change.case, change.metric] if with_case else []),
+            change.variant,
+            f" {microseconds(change.old_us)}",
+            f" {microseconds(change.new_us)}",
+            f" {change.ratio:.3f}",
+            MISSING if change.low is None else f"  {change.low:.3f}-{change.high:.3f}",
+            f" {'suspect' if change.suspect else change.verdict}",
+        ]
+        for change in changes
+    )
+    headers = ["<variant", "  old µs", "  new µs", " new/old", "95% interval", "< verdict"]
+    return table(["<case", "<metric", *headers] if with_case else headers, rows)
+
+
+def _unmatched(title: str, unmatched: Sequence[Unmatched]) -> Iterator[Block]:
+    cases: dict[tuple[str, str], list[str]] = {}
+    for each in unmatched:
+        cases.setdefault((listed(_short(each.variants), 12), each.reason), []).append(each.case)
+    lines = [
+        f"{variants and f'{variants} on '}{listed(names, 40)}: {reason}."
+        for (variants, reason), names in cases.items()
+    ]
+    if lines:
+        yield from ("", Heading(title, level=4), Items(lines))
+
+
+def _context(diff: Diff) -> Iterator[Block]:
+    yield from _unmatched("Lost by the new run", diff.lost)
+    yield from _unmatched("Not compared", diff.unmatched)
+    yield from _unmatched("Compared by the host's time alone", diff.host_only)
+    yield ""
+    if both := [each for each in diff.environment if each.old and each.new]:
+        rows = (
+            [
+                each.what,
+                f" {shown_condition(each.what, each.old)}",
+                f" {shown_condition(each.what, each.new)}",
+            ]
+            for each in both
+        )
+        yield Heading("What else differs", level=4)
+        yield table(["<condition", "< old", "< new"], rows)
+    elif not diff.environment:
+        yield "Nothing that is recorded of the environments and inputs differs."
+    one_sided = {
+        "old": [
+            f"{each.what} {shown_condition(each.what, each.old)}"
+            for each in diff.environment
+            if not each.new
+        ],
+        "new": [
+            f"{each.what} {shown_condition(each.what, each.new)}"
+            for each in diff.environment
+            if not each.old
+        ],
+    }
+    notes = [
+        f"Only the {side} run records {listed(facts, 40)}."
+        for side, facts in one_sided.items()
+        if facts
+    ]
+    yield Items([*notes, *diff.notes])
+
+
+def shown_condition(key: str, value: str | None) -> str:
+    if value is None:
+        return MISSING
+    if key.endswith("_bytes") and value.isdecimal():
+        return size(int(value))
+    return value[:_HASH_DIGITS] if key.endswith("_sha256") else value
+
+
+def _short(names: list[str]) -> list[str]:
+    """A variant that is there in several modes is named once."""
+    bare = list(map(variant_of, names))
+    counts = Counter(bare)
+    return list(dict.fromkeys(b if counts[b] > 1 else n for b, n in zip(bare, names, strict=True)))

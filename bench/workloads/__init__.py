@@ -1,1 +1,0 @@
-"""Cases, their inputs and references, and the plans that compute them. Knows no device."""

@@ -1,0 +1,139 @@
+"""Builds with NVRTC what a GPU would load, and reads the result."""
+
+import re
+import subprocess
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import files
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import H100, matrix, packed
+
+from bench.devices.cuda.device import flush_launch
+from bench.devices.cuda.nvrtc import compile_module, cubin_path
+from bench.devices.cuda.timed_stream import GATE, gate_launch
+from bench.errors import MachineError, UnsupportedError
+from bench.families.chain.plans import Links
+from bench.families.softmax.device_check import screen_launch
+from bench.families.softmax.layout import Layout
+from bench.families.softmax.variants import BY_NAME, select_variants
+from bench.measure.case_files import shipped_cases
+from bench.model.plan import pack_arguments
+from bench.paths import KERNELS
+from bench.records.summary import ChainShape
+
+build = cache(compile_module)
+
+
+def every_launch(capacity=H100):
+    half = Layout(matrix(7, 781, dtype="fp16"), 0)
+    launches = [gate_launch(0), screen_launch(half, half.input, 0, 0, half.output, sms=1)]
+    launches.append(flush_launch(capacity.l2_bytes))
+    for variant in select_variants("chain", []):
+        with suppress(UnsupportedError):
+            launches += variant.build(Links(ChainShape(2, 0, 1)), capacity).launches
+    for case in (
+        *(matrix(7, 781, dtype=dtype) for dtype in ("fp32", "fp16", "bf16")),
+        *(matrix(4096, 128), matrix(5, 32768), packed(8192), packed(1, 300_001, dtype="bf16")),
+    ):
+        for variant in select_variants(case.family, []):
+            for options in ({}, {"traced": True}) if variant.ordering else ({},):
+                with suppress(UnsupportedError):
+                    launches += variant.plan(Layout(case, 0), capacity, **options).launches
+    return [*launches, *candidate_launches(capacity)]
+
+
+def candidate_launches(capacity=H100):
+    """One of each kind that no default reaches."""
+    kinds = {}
+    for case in (matrix(1, 262_144), matrix(8, 128_255, dtype="bf16"), matrix(999, 33)):
+        layout = Layout(case, 0)
+        for config in BY_NAME["tuned"].configs(layout, capacity):
+            (launch,) = BY_NAME["tuned"].plan(layout, capacity, config).launches
+            if launch.kernel.name.endswith("_rows") or launch.kernel.cluster == 16:
+                kinds.setdefault((case, launch.kernel.name, tuple(config)), launch)
+    return list(kinds.values())
+
+
+def our_launches():
+    widths = (1, 33, 781, 1025, 5000, 8192, 16385, 32768, 50257)
+    shapes = [matrix(rows, cols) for cols in widths for rows in (2, 4096)]
+    softmaxes = [case for case in shipped_cases() if case.family != "chain"]
+    for case in (*softmaxes, *shapes, packed(1, 70001), packed(4, 2**24)):
+        variant = BY_NAME["tuned" if case.family == "row" else "dataflow"]
+        yield from variant.plan(Layout(case, 0), H100).launches
+    yield from candidate_launches()
+
+
+def test_the_launches_below_cover_every_kernel_file():
+    launched = {launch.kernel.module.file for launch in every_launch()}
+    assert launched == {path.name for path in KERNELS.glob("*.cu")}
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 100])
+def test_every_kernel_compiles_without_warnings(architecture):
+    for launch in every_launch(SimpleNamespace(**vars(H100) | {"architecture": architecture})):
+        built = build(launch.kernel.module, architecture)
+        assert f"entry function '{launch.kernel.name}' for 'sm_{architecture}'" in built.log
+        assert "warning" not in built.log
+
+
+def test_our_kernels_keep_everything_in_registers_on_sm_90():
+    for launch in our_launches():
+        log = build(launch.kernel.module, 90).log
+        assert " 0 bytes stack frame, 0 bytes spill stores" in log, launch.kernel.module
+
+
+def test_the_machine_code_moves_16_bytes_at_a_time_with_no_fence_or_atomic():
+    (nvdisasm,) = (file for file in files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
+    for launch in our_launches():
+        command = [nvdisasm.locate(), "-c", cubin_path(launch.kernel.module, 90)]
+        code = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        assert not re.search(r"\b(LDL|STL|MEMBAR|ATOMG?|RED)\b", code), launch.kernel.module
+        if dict(launch.kernel.module.defines).get("COLS", 8) >= 8:
+            assert re.search(r"LDG\.E\S*\.128", code)
+            assert re.search(r"STG\.E\S*\.128", code)
+
+
+def test_only_traced_builds_read_the_timer():
+    for launch in every_launch():
+        is_traced = dict(launch.kernel.module.defines).get("TRACED") or launch.kernel.name in (
+            "gate",
+            "chain",
+        )
+        assert ("%globaltimer" in build(launch.kernel.module, 90).ptx) == bool(is_traced)
+
+
+def test_arguments_are_packed_as_the_compiled_signatures_ask():
+    for launch in every_launch():
+        ptx = build(launch.kernel.module, 90).ptx
+        signature = re.search(rf"\.entry {launch.kernel.name}\((.*?)\)", ptx, re.DOTALL)[1]
+        declared = [
+            int(bits) // 8 * int(count or 1)
+            for bits, count in re.findall(r"\.[usbf](\d+) [^,\[]*(?:\[(\d+)\])?", signature)
+        ]
+        packed_arguments = list(pack_arguments(launch, lambda buffer: 0x1000))
+        assert [argument.nbytes for argument in packed_arguments] == declared, launch.kernel.name
+        floats = [argument.dtype == np.float32 for argument in packed_arguments]
+        assert floats == [kind == "f" for kind in re.findall(r"\.([usbf])\d+ ", signature)]
+
+
+def test_the_flush_loads_all_16_bytes_and_a_link_loads_nothing():
+    flush = build(flush_launch(2**20).kernel.module, 90).ptx
+    assert re.search(r"ld\.global\S*\.v4", flush)
+    for launch in every_launch():
+        if launch.kernel.name == "chain":
+            assert "ld.global" not in build(launch.kernel.module, 90).ptx
+
+
+def test_a_changed_header_is_rebuilt(plant):
+    module = BY_NAME["fused"].plan(Layout(matrix(1, 8), 0), H100).launches[0].kernel.module
+    changed = plant("reduce.cuh", "return a + b;", "return a - b;")
+    assert cubin_path(module, 90).read_bytes() != cubin_path(module, 90, changed).read_bytes()
+
+
+def test_a_broken_kernel_is_reported_with_its_line(plant):
+    with pytest.raises(MachineError, match=r"gate\.cu\(\d+\): error"):
+        compile_module(GATE.module, 90, plant("gate.cu", "flags->expired = 1;", "nonsense;"))

@@ -1,0 +1,208 @@
+import json
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from itertools import combinations, pairwise
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from helpers import ROOT, edit_json, flat, recorded_copy, study_record
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex
+from matplotlib.text import Text
+
+from bench.families.softmax.variants import select_variants
+from bench.paths import RESULTS
+from bench.publish.figures.catalogue import Catalogue
+from bench.publish.figures.page_layout import house_style
+from bench.publish.figures.style import TASK_COLOURS, colour, shape
+from bench.records.saved_run import SavedRun
+
+CASE = "dag-128-0-ragged"
+H100 = RESULTS / "h100"
+
+
+def contents(folder):
+    return {
+        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
+    }
+
+
+def words(svg):
+    return " ".join(ElementTree.parse(svg).getroot().itertext())
+
+
+def drawn(run, name):
+    (drawing,) = (each for each in Catalogue(SavedRun(run), [CASE]).drawings if each.name == name)
+    with house_style():
+        return drawing.draw().figure
+
+
+def awkward(folder):
+    def change(summary):
+        cases = summary["timing_cases"]
+        timings = cases["W" * 60] = cases["größe.2"] = cases.pop("row-1-128-balanced")
+        variants = timings["timing_variants"]
+        variants["W" * 50 + "_graph"] = variants["fused_graph"]
+        del variants["cudnn_stream"]["host_single_us"]
+        summary["run_id"] = "$x^$ <b>\x1b & " + "long " * 60
+
+    return edit_json(study_record(folder), change)
+
+
+@pytest.mark.parametrize("run", [H100, RESULTS / "h100-wide", study_record, awkward])
+def test_no_label_overlaps_another_or_leaves_the_page(tmp_path, run):
+    for drawing in Catalogue(SavedRun(run(tmp_path) if callable(run) else run)).drawings:
+        with house_style():
+            figure = drawing.draw().figure
+            renderer = FigureCanvasAgg(figure).get_renderer()
+            figure.draw(renderer)
+            texts = [*figure.texts, *(text for each in figure.legends for text in each.texts)]
+            for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+                texts += [axis.label, *axis.get_ticklabels()] if axis.get_visible() else []
+            boxes = [
+                (Text.get_text(t), t.get_window_extent(renderer)) for t in texts if t.get_text()
+            ]
+        for text, box in boxes:
+            assert figure.bbox.count_contains(box.corners()) == 4, (drawing.name, text)
+        for (first, one), (second, other) in combinations(boxes, 2):
+            assert not one.overlaps(other), (drawing.name, first, second)
+
+
+def test_the_same_inputs_give_the_same_bytes_whatever_the_users_style(cli, tmp_path):
+    cli("figures", H100, "--case", CASE, "--out", "one")
+    (tmp_path / "matplotlibrc").write_text("font.size: 30\nsavefig.dpi: 10\nsavefig.bbox: tight")
+    command = [sys.executable, "-m", "bench", "figures", H100, "--case", CASE, "--out", "two"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONHASHSEED": "7"}
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True)
+    assert contents(tmp_path / "one") == contents(tmp_path / "two")
+    pictures = list((tmp_path / "one").glob("*.svg"))
+    assert len(pictures) == len(list((tmp_path / "one").glob("*.png"))) == 6
+    assert all("NVIDIA H100 80GB HBM3, 2027-01-02, run 2027" in words(svg) for svg in pictures)
+
+
+def test_marks_stand_at_the_measured_values():
+    timings = SavedRun(H100).summary.timing_cases[CASE]
+    (axes,) = drawn(H100, "completion-dag").axes
+    marks, labels = axes.collections[-1], axes.get_xticklabels()
+    medians = [
+        timings.median(f"{variant}_{mode}", "host_single_us")
+        for variant in timings.variants
+        for mode in ("stream", "graph")
+    ]
+    # Read as a reader would: from the nearest tick, on either side of the cut.
+    ticks = {label.get_position()[0]: float(label.get_text().replace(",", "")) for label in labels}
+    for x, median in zip(marks.get_offsets()[:, 0], medians, strict=True):
+        place = max(ticks) if median > 100 else min(ticks)
+        assert ticks[place] * 10 ** (x - place) == pytest.approx(median)
+    assert list(map(to_hex, marks.get_edgecolors()[::2])) == list(map(colour, timings.variants))
+
+    (axes,) = drawn(H100, "ratios-dag").axes
+    gains = [gain.median for gain in timings.paired_completion_ratios.values()]
+    assert axes.collections[-1].get_offsets()[:, 0].tolist() == gains
+
+    lines = drawn(H100, "bandwidth-dag").axes[0].lines
+    (dataflow,) = (line for line in lines if line.get_color() == colour("dataflow"))
+    rate = 2**23 / timings.median("dataflow_graph", "gated_us") / 1000
+    assert dataflow.get_xydata().tolist() == [[2**23, rate]]
+    assert [50 * 2**20] * 2 in [list(line.get_xdata()) for line in lines]
+
+
+def test_a_timeline_paints_each_task_in_its_lane_and_nothing_between_phases():
+    run = SavedRun(H100)
+    launch = Catalogue(run, [CASE]).launches[CASE][0]
+    image = drawn(H100, f"timeline-sm-{CASE}").axes[0].images[0]
+    pixels, end_us = np.asarray(image.get_array()), image.get_extent()[1]
+
+    def painted(sm, nanoseconds):
+        return to_hex(pixels[2 * sm, int(nanoseconds / 1000 / end_us * pixels.shape[1])] / 255)
+
+    for kind, tasks in zip("ABC", (launch.trace.a, launch.trace.b, launch.trace.c), strict=True):
+        found = {painted(task["sm"], (task["start_ns"] + task["end_ns"]) / 2) for task in tasks}
+        assert found == {TASK_COLOURS[kind]}
+    between = (launch.trace.a["end_ns"].max() + launch.trace.b["start_ns"].min()) / 2
+    assert {painted(sm, between) for sm in range(132)} == {"#ffffff"}
+
+
+@pytest.mark.parametrize("family", ["row", "dag"])
+def test_variants_of_a_family_differ_in_colour_and_in_shape(family):
+    names = [variant.name for variant in select_variants(family, [], peers=True)]
+    assert len(set(map(colour, names))) == len(set(map(shape, names))) == len(names)
+
+
+def test_chrome_traces_hold_every_task_and_no_thread_overlaps(cli, tmp_path):
+    cli("figures", H100, "--case", CASE, "--mode", "stream", "--out", "out")
+    for path in (tmp_path / "out/perfetto" / CASE).iterdir():
+        slices = [each for each in json.loads(path.read_text())["traceEvents"] if each["ph"] == "X"]
+        lines = (H100 / "traces" / CASE / f"{path.stem}.csv").read_text().splitlines()[1:]
+        assert "_stream_2_" in path.name
+        assert [
+            f"{s['name']},{s['args']['row']},{s['args'].get('tile', -1)},{round(s['ts'] * 1000)},"
+            f"{round((s['ts'] + s['dur']) * 1000)},{s['pid'] - 1},{s['args']['worker']},"
+            f"{s['args']['visits']}"
+            for s in slices
+        ] == lines
+        threads = defaultdict(list)
+        for each in slices:
+            threads[each["tid"]].append((each["ts"], each["ts"] + each["dur"]))
+        assert all(a[1] < b[0] for spans in threads.values() for a, b in pairwise(sorted(spans)))
+    assert len(list((tmp_path / "out/perfetto" / CASE).iterdir())) == 6
+
+
+def test_an_emulated_run_shows_order_and_no_time(cli, tmp_path):
+    cli("run", "--device", "cpu", "--case", "dag-2-0-ragged", "--out", "run")
+    assert "an emulated run has no timings" in flat(cli("figures", "run").out)
+    pictures = list((tmp_path / "figures/run").glob("*.svg"))
+    assert len(pictures) == 2
+    assert all("ordering only" in words(svg) and "µs" not in words(svg) for svg in pictures)
+    exports = (tmp_path / "figures/run").rglob("*_trace.json")
+    assert {"ordering only" in path.read_text() for path in exports} == {True}
+
+
+def test_a_bare_summary_names_what_it_cannot_give(cli, tmp_path):
+    outcome = cli("figures", awkward(tmp_path), "--case", CASE, "--case", "gr*", "--out", "out")
+    assert f"Task timelines of {CASE}: a summary alone has no task traces" in flat(outcome.out)
+    assert "Bandwidth of größe.2: no size" in flat(outcome.out)
+    assert "run $x^$ <b>" in words(tmp_path / "out/ratios-other.svg")
+
+
+def test_verify_holds_figures_to_their_provenance(cli, tmp_path):
+    run = recorded_copy(tmp_path)
+    cli("figures", run, "--case", CASE, "--out", "figures/h100")
+    assert json.loads(cli("verify", run, "--json").out)["figure_output_hashes_verified"] == 12
+    assert (
+        "drawn from another run"
+        in cli("verify", "results/reference", "--figures", "figures/h100").out
+    )
+    cli("verify", run, "--out", "record.json")
+    assert cli("verify", "record.json", "--figures", "figures/h100").code == 0
+    (tmp_path / "figures/h100/ratios-dag.png").write_bytes(b"retouched")
+    assert "ratios-dag.png has changed since it was drawn" in cli("verify", run).out
+
+    (tmp_path / "again").mkdir()
+    again = edit_json(
+        recorded_copy(tmp_path / "again") / "summary.json", lambda s: s.update(run_id="2")
+    )
+    (tmp_path / "provenance.json").write_text("somebody else's")
+    for image in ("![](figures/h100/a.svg) ![](b.png)", '<img width=9 src="figures/h100/a.svg">'):
+        (tmp_path / "a.md").write_text(image)
+        assert "drawn from another run" in cli("verify", again, "--article", "a.md").out
+
+
+def test_redrawing_removes_stale_figures_and_nothing_of_the_users(cli, tmp_path):
+    cli("figures", H100, "--case", CASE, "--out", "out")
+    (tmp_path / "out/notes.txt").write_text("mine")
+    (tmp_path / "out/ratios-dag.svg").write_text("edited")
+    cli("figures", H100, "--case", "row-1-128-balanced", "--out", "out")
+    left = {name for name in contents(tmp_path / "out") if "-row." not in name}
+    assert left == {"notes.txt", "ratios-dag.svg", "provenance.json"}
+
+
+def test_nothing_is_drawn_from_an_edited_trace(cli, tmp_path):
+    trace = recorded_copy(tmp_path) / f"traces/{CASE}/dag_graph_2_trace.csv"
+    trace.write_text(trace.read_text().replace("A,0,0,", "A,0,0,1"))
+    outcome = cli("figures", "h100")
+    assert (outcome.code, "dag_graph_2_trace.csv has changed" in outcome.err) == (1, True)
+    assert not (tmp_path / "figures").exists()
