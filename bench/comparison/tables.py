@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from bench.formatting import counted, duration, factor, judged, listed, microseconds
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.publish.case_view import CaseView
 from bench.publish.document import Block, Items, Note, Table, table
 from bench.records.summary import METRICS, NATIVE, CaseRecord, Ratio

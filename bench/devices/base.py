@@ -4,15 +4,16 @@ import os
 import platform
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from bench.model.plan import Array, Buffer, Capacity, Launch, Mode, Module, Plan, pack_arguments
-from bench.records.summary import Environment, KernelResources, Settings, Setup
+from bench.model.modes import USUAL_MODES, Mode
+from bench.model.plan import Array, Buffer, Capacity, Launch, Module, Plan, pack_arguments
+from bench.records.summary import Environment, KernelResources, Setup
 
 if TYPE_CHECKING:
     from bench.devices.cuda.calls import Instruments
@@ -77,33 +78,35 @@ class PackedArguments:
 
 @dataclass
 class Program:
-    """A plan that is ready to run in either mode."""
+    """A plan that is ready to run in each of its modes, which go by their names."""
 
     plan: Plan
-    run: Callable[[Mode], None]
+    run: Callable[[str], None]
     graph_nodes: int
     graph_dot: str
     # The rest comes from a GPU only.
-    calls: dict[Mode, Array] = field(default_factory=dict)
-    # Instantiates the graph again, and returns the calls that launch that instance.
-    instantiate: Callable[[], Array] | None = None
+    calls: dict[str, Array] = field(default_factory=dict)
+    # For each mode that is a graph: instantiates it again, and returns that instance's calls.
+    instantiate: dict[str, Callable[[], Array]] = field(default_factory=dict)
     setup: Setup | None = None
     resources: list[KernelResources] = field(default_factory=list)
 
 
 class Device(Capacity, Protocol):
     memory: Memory
+    # The folder of our own kernels.
+    kernels: Path
 
     @property
     def instruments(self) -> "Instruments | None":
         """None on a device whose time means nothing."""
 
-    def environment(self, settings: Settings | None = None) -> Environment: ...
+    def environment(self) -> Environment: ...
 
     def prebuild(self, module: Module) -> None:
         """Compiles ahead of `load`. Several threads may call it at once."""
 
-    def load(self, plan: Plan) -> Program: ...
+    def load(self, plan: Plan, modes: Sequence[Mode] = USUAL_MODES) -> Program: ...
 
     def release(self) -> None:
         """Frees every loaded program and every buffer."""

@@ -14,7 +14,8 @@ from bench.families.softmax.variants import Variant
 from bench.measure.output_check import Contender, OutputCheck, load_contender
 from bench.measure.timing import record_program, time_programs
 from bench.measure.tuning.winners import choose_config
-from bench.model.plan import MODES, Array, Mode
+from bench.model.modes import MODES
+from bench.model.plan import Array, Mode
 from bench.records.files import arrays_file, trace_file
 from bench.records.folder import CaseResult
 from bench.records.summary import BASELINES, CaseRecord, Settings

@@ -9,7 +9,7 @@ from bench.families.chain.plans import Links
 from bench.families.softmax.variants import Variant
 from bench.measure.case_run import STAGES
 from bench.measure.timing import as_gpu, record_program, time_programs
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.records.files import life_file
 from bench.records.folder import CaseResult
 from bench.records.summary import BASELINES, FLOORS, CaseRecord, Settings

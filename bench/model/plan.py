@@ -1,15 +1,31 @@
-"""A plan is the plain data that passes from a workload to a device: buffers, and steps in order."""
+"""A plan is the plain data that passes from a family to a device: buffers, and steps in order."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bench.model.tasks import TaskGraph
+
 Array = NDArray[Any]
-Mode = Literal["stream", "graph"]
-MODES: tuple[Mode, ...] = ("stream", "graph")
+# The size of a grid, a block or a cluster, in up to three dimensions.
+Extent = int | tuple[int, ...]
+
+# Clusters and programmatic dependent launch both begin with this architecture.
+HOPPER = 90
+# Every GPU that has clusters can run this many blocks in one. An H100 can run twice as many.
+PORTABLE_CLUSTER = 8
+
+
+def dimensions(extent: Extent) -> tuple[int, int, int]:
+    x, y, z, *_ = *(extent if isinstance(extent, tuple) else (extent,)), 1, 1
+    return x, y, z
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,34 +49,74 @@ class Buffer:
         return self.dtype.itemsize * self.count
 
 
+class Memory(Protocol):
+    """A device's memory, as a family sees it."""
+
+    def address_of(self, buffer: Buffer) -> int: ...
+
+    def reset(self, buffer: Buffer) -> None: ...
+
+    def write(self, buffer: Buffer, values: Array) -> None: ...
+
+    def read(self, buffer: Buffer) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Module:
-    """One build of a file in kernels/."""
+    """One build of a CUDA file. Its own folder and kernels/include are searched for headers."""
 
+    # Relative to kernels/ if it is ours, and absolute if it is a user's.
     file: str
-    defines: tuple[tuple[str, int], ...] = ()
+    defines: tuple[tuple[str, int | str], ...] = ()
+    # For NVRTC, such as --fmad=false.
+    options: tuple[str, ...] = ()
+    include_folders: tuple[str, ...] = ()
+    # Kernels that are named as in C++, such as `scale<float, 4>`, and so must be asked for.
+    templates: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, file: str, **defines: int) -> Self:
-        return cls(file, tuple(sorted((name, int(value)) for name, value in defines.items())))
+    def of(cls, file: str, *options: str, **defines: int) -> Self:
+        numbers = tuple(sorted((name, int(value)) for name, value in defines.items()))
+        return cls(file, numbers, options)
 
-
-# Every GPU that has clusters can run this many blocks in one. An H100 can run twice as many.
-PORTABLE_CLUSTER = 8
+    @property
+    def is_users(self) -> bool:
+        return Path(self.file).is_absolute()
 
 
 @dataclass(frozen=True)
 class Kernel:
     module: Module
     name: str
-    threads: int
-    # Blocks in a cluster, as the kernel itself declares.
-    cluster: int = 1
+    block: Extent
+    # In blocks. Unless the kernel declares its cluster itself, each launch sets it.
+    cluster: Extent = 1
+    declares_cluster: bool = True
+    # Dynamic shared memory, for each block.
+    shared_bytes: int = 0
+
+    @property
+    def threads(self) -> int:
+        return prod(dimensions(self.block))
+
+    @property
+    def cluster_blocks(self) -> int:
+        return prod(dimensions(self.cluster))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of a compiled kernel."""
+
+    nbytes: int
+    kind: Literal["pointer", "float", "integer", "struct"]
+    # NumPy's name for its type or, of a pointer, for the element type. None if there is none.
+    dtype: str | None = None
+    points_to_const: bool = False
 
 
 # Cooperative: all blocks are resident together. Dependent: may start before the last kernel ends.
 Start = Literal["ordinary", "cooperative", "dependent"]
-Library = Literal["cudnn", "torch", "triton"]
 Pointer = Buffer | None
 # A tuple is a struct of pointers, passed by value.
 Argument = Pointer | np.generic | tuple[Pointer, ...]
@@ -69,24 +125,34 @@ Argument = Pointer | np.generic | tuple[Pointer, ...]
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
-    blocks: int
+    grid: Extent
     arguments: tuple[Argument, ...] = ()
     start: Start = "ordinary"
     # Each stream keeps its own order. All fork from stream 0 at the start, and join it at the end.
     stream: int = 0
+    # The numbers of earlier steps, on other streams, that must have ended first.
+    after: tuple[int, ...] = ()
+
+    @property
+    def blocks(self) -> int:
+        return prod(dimensions(self.grid))
+
+
+# A function's address and its arguments, or a Python callable.
+BoundCall = tuple[int, ...] | Callable[[], object]
 
 
 @dataclass(frozen=True)
-class LibrarySoftmax:
-    library: Library
-    input: Buffer
-    output: Buffer
-    rows: int
-    cols: int
-    config: Mapping[str, int]
+class LibraryCall:
+    """Work that another library submits to stream 0, and that therefore needs a GPU."""
+
+    # Takes the memory, the stream's handle, and a stack that is closed when the plan is released.
+    bind: Callable[[Memory, int, ExitStack], BoundCall]
+    stream = 0
+    after = ()
 
 
-Step = Launch | LibrarySoftmax
+Step = Launch | LibraryCall
 
 
 @dataclass(frozen=True)
@@ -99,10 +165,21 @@ class Intermediate:
 
 
 @dataclass(frozen=True)
+class Tasks:
+    """What a traced plan stamps. The arrays are by kind, with an element for each task."""
+
+    graph: TaskGraph
+    stamps: Buffer
+    groups: Mapping[str, Array]
+    # Where in `stamps` each task's lies.
+    slots: Mapping[str, Array]
+
+
+@dataclass(frozen=True)
 class Plan:
     steps: tuple[Step, ...]
     intermediates: tuple[Intermediate, ...] = ()
-    stamps: Buffer | None = None
+    tasks: Tasks | None = None
     # Python makes the launches, as a CuPy program would.
     through_cupy: bool = False
 
@@ -110,9 +187,20 @@ class Plan:
     def launches(self) -> list[Launch]:
         return [step for step in self.steps if isinstance(step, Launch)]
 
+    @cached_property
+    def predecessors(self) -> list[list[int]]:
+        """For each step, those that it waits for directly."""
+        last_in_stream: dict[int, int] = {}
+        found = []
+        for number, step in enumerate(self.steps):
+            before = last_in_stream.get(step.stream)
+            found.append(sorted({*step.after, *([] if before is None else [before])}))
+            last_in_stream[step.stream] = number
+        return found
+
 
 class Capacity(Protocol):
-    """All that a workload may know of the device that will run its plan."""
+    """All that a family may know of the device that will run its plan."""
 
     sms: int
     l2_bytes: int

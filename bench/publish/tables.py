@@ -1,7 +1,7 @@
 """The tables of a case, each within 80 columns."""
 
 from bench.formatting import MISSING, judged, microseconds
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.publish.case_view import CaseView
 from bench.publish.document import Table, table
 from bench.records.summary import AA_CONTROL, FLOORS, METRICS, CaseRecord, CaseTimings, Summary

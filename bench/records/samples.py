@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from bench.model.plan import MODES, Array
+from bench.model.modes import MODES
+from bench.model.plan import Array
 from bench.records.statistics import paired_ratio, percentiles
 from bench.records.summary import (
     AA_CONTROL,

@@ -4,7 +4,7 @@
 // Waits: none.
 #include "element.cuh"
 
-KERNEL screen(const Element* y, const float* expected, i64 elements, float absolute, float relative,
+KERNEL device_check(const Element* y, const float* expected, i64 elements, float absolute, float relative,
               u32* is_wrong) {
   for (i64 at = i64(blockIdx.x) * THREADS + threadIdx.x; at < elements; at += gridDim.x * THREADS) {
     const float got = to_float(y[at]), right = expected[at];

@@ -2,7 +2,7 @@
 #pragma once
 #include "mailbox.cuh"
 #include "tile_slice.cuh"
-#include "trace.cuh"
+#include "task_stamps.cuh"
 
 struct alignas(16) Job {
   i64 row_start;

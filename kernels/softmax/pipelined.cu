@@ -5,7 +5,7 @@
 #include "tile_slice.cuh"
 #include "team.cuh"
 #include "tile.cuh"
-#include "trace.cuh"
+#include "task_stamps.cuh"
 
 DEVICE int warp_in_grid() { return blockIdx.x * (THREADS / WARP) + warp_in_block(); }
 

@@ -4,7 +4,7 @@
 #include "element.cuh"
 #include "reduce.cuh"
 #include "tile.cuh"
-#include "trace.cuh"
+#include "task_stamps.cuh"
 
 struct TiledSoftmax {
   const Element* x;

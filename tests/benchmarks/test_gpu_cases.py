@@ -13,7 +13,7 @@ from bench.families.softmax.layout import Layout
 from bench.families.softmax.variants import select_variants
 from bench.measure.case_files import study_cases
 from bench.measure.case_run import run_case
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.publish.benchmark_feed import ReplayClock
 from bench.records.files import samples_file
 from bench.records.samples import Samples

@@ -14,7 +14,7 @@ from bench.families.softmax.layout import Layout
 from bench.families.softmax.split_rows import split_rows
 from bench.families.softmax.variants import BY_NAME
 from bench.measure.output_check import Contender, OutputCheck
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.records.summary import Validation
 
 TUNED, HINTS = BY_NAME["tuned"], {"ld_cs": 0, "st_cs": 1}

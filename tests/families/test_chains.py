@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from bench.records.kernel_hash import kernel_hash
 from helpers import assert_manifest_matches, edit_json, flat, reseal
 from pytest import approx  # noqa: PT013
 from standin import Script, installed_driver
@@ -15,7 +16,6 @@ from bench.families.chain.plans import Links
 from bench.families.softmax.variants import select_variants
 from bench.measure.chain_run import run_chain
 from bench.paths import KERNELS
-from bench.records.kernel_hash import kernel_hash
 from bench.records.summary import ChainShape, Settings
 
 

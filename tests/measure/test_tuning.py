@@ -16,7 +16,8 @@ from bench.families.softmax.variants import BY_NAME, select_tunable
 from bench.measure.case_files import shipped_cases
 from bench.measure.output_check import OutputCheck, load_contender
 from bench.measure.tuning import search as tuning
-from bench.model.plan import MODES, Launch, Module
+from bench.model.modes import MODES
+from bench.model.plan import Launch, Module
 from bench.paths import cache_folder
 from bench.records.summary import Validation
 

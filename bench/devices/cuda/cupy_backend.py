@@ -13,7 +13,7 @@ from bench.devices.base import Memory
 from bench.devices.cuda.driver import checked
 from bench.devices.cuda.nvrtc import cubin_path, nvrtc_version
 from bench.errors import MachineError
-from bench.model.plan import Buffer, Kernel, Launch, Module, pack_arguments
+from bench.model.plan import Buffer, Kernel, Launch, Module, dimensions, pack_arguments
 
 
 class GpuMemory(Memory):
@@ -84,7 +84,7 @@ class CupyBackend:
         for launch, handle in launches:
             self.function(launch.kernel)
             arguments = tuple(each[0] for each in pack_arguments(launch, self.memory.address_of))
-            shape = (launch.blocks,), (launch.kernel.threads,)
+            shape = dimensions(launch.grid), dimensions(launch.kernel.block)
             prepared.append((self._loaded[launch.kernel], *shape, arguments, streams[handle]))
 
         def launch_all() -> None:

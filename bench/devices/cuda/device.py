@@ -1,7 +1,7 @@
 """Runs plans on a GPU. Graph mode captures the very calls that stream mode makes."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
@@ -16,31 +16,31 @@ from bench.devices.cuda.driver import checked
 from bench.devices.cuda.graphs import EDGE_DATA_SINCE, Graph
 from bench.devices.cuda.launching import (
     Call,
-    Forks,
     Geometry,
     Row,
     allow_large_cluster,
+    allow_shared_memory,
     launch_call,
-    new_stream,
 )
+from bench.devices.cuda.streams import Streams, new_stream
 from bench.devices.cuda.timed_stream import TimedStream
 from bench.errors import UnsupportedError
-from bench.families.softmax import cudnn, peers
+from bench.model.modes import GRAPH, STREAM, USUAL_MODES, Mode
 from bench.model.plan import (
+    HOPPER,
     PORTABLE_CLUSTER,
     Array,
     Buffer,
     Kernel,
     Launch,
-    Mode,
     Module,
     Plan,
     Step,
+    dimensions,
 )
-from bench.records.kernel_hash import kernel_hash
-from bench.records.summary import Environment, GpuState, KernelResources, Settings, Setup
+from bench.records.summary import Environment, GpuState, KernelResources, Setup
 
-_EMPTY = Kernel(Module.of("empty.cu"), "empty", 32)
+_EMPTY = Kernel(Module.of("harness/empty.cu"), "empty", 32)
 _FLUSH_THREADS = 256
 # Replacement is not strictly by age, so reading L2's size once would leave old lines behind.
 _FLUSH_TIMES_L2 = 4
@@ -92,12 +92,12 @@ class CudaDevice:
         self.backend = backend
         self._loaded = ExitStack()
         self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, gpu.handle)).split(b"\0")[0].decode()
-        self.memory = backend.memory
+        self.memory, self.kernels = backend.memory, backend.kernels
         self.sms = gpu.attribute("MULTIPROCESSOR_COUNT")
         self.architecture = gpu.architecture
         self.l2_bytes = gpu.attribute("L2_CACHE_SIZE")
         origin = new_stream()
-        self._forks = Forks(origin)
+        self._streams = Streams(origin)
         clock = clock or ctypes.CDLL(None).clock_gettime
         self.stream = TimedStream(origin, partial(self._launch_call, stream=origin), clock)
         self.instruments = self.stream.instruments
@@ -105,7 +105,7 @@ class CudaDevice:
         self.load(Plan((Launch(_EMPTY, 1),)))
         self.release()
 
-    def environment(self, settings: Settings | None = None) -> Environment:
+    def environment(self) -> Environment:
         supported = checked(cu.cuDriverGetVersion())
         return Environment(
             gpu=self._gpu.name,
@@ -116,10 +116,7 @@ class CudaDevice:
             driver=nvml.driver_version(),
             cpu=cpu_model(),
             versions={"cuda-driver": f"{supported // 1000}.{supported % 1000 // 10}"}
-            | self.backend.versions()
-            | cudnn.versions()
-            | peers.versions(),
-            kernel_sha256=kernel_hash(self.backend.kernels, settings),
+            | self.backend.versions(),
         )
 
     def state(self) -> GpuState:
@@ -129,23 +126,23 @@ class CudaDevice:
         return nvml.throttle_reasons(self._bus_id) or []
 
     def blocks_per_sm(self, kernel: Kernel) -> int:
-        function = self.backend.function(kernel)
-        return int(
-            checked(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, kernel.threads, 0))
-        )
+        function = self._function(kernel)
+        occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        return int(checked(occupancy(function, kernel.threads, kernel.shared_bytes)))
 
     def prebuild(self, module: Module) -> None:
         self.backend.build(module)
 
-    def load(self, plan: Plan) -> Program:
-        is_dependent = any(launch.start == "dependent" for launch in plan.launches)
-        if is_dependent and checked(cu.cuDriverGetVersion()) < EDGE_DATA_SINCE:
-            raise UnsupportedError("a graph of dependent launches needs a driver for CUDA 12.3")
+    def load(self, plan: Plan, modes: Sequence[Mode] = USUAL_MODES) -> Program:
+        self._require_supported(plan)
         rows = self.rows_of(plan)
         # Whatever loads or allocates on first use must do so before capture.
         self.stream.time(call_table(rows), then_sync=True)
         graph, capture_us = self.stream.capture(rows)
         program = self.adopt(graph, capture_us, rows, plan)
+        for mode in modes:
+            if mode.name not in program.calls:
+                self._add_mode(program, mode, rows * mode.iterations)
         distinct = {(launch.kernel, launch.blocks): launch for launch in plan.launches}
         program.resources = list(map(self._resources, distinct.values()))
         return program
@@ -157,10 +154,10 @@ class CudaDevice:
         self._loaded.callback(cu.cuGraphDestroy, handle)
         graph = Graph(handle)
         launch, instantiate_us = self._instantiate(handle, flags)
-        calls: dict[Mode, Array] = {"stream": call_table(rows), "graph": launch}
+        calls = {STREAM.name: call_table(rows), GRAPH.name: launch}
         first_launch_us = self.stream.time(launch, then_sync=True)
 
-        def run(mode: Mode) -> None:
+        def run(mode: str) -> None:
             self.stream.time(calls[mode], then_sync=True)
 
         return Program(
@@ -169,20 +166,18 @@ class CudaDevice:
             graph_nodes=graph.node_count,
             graph_dot=graph.dot(),
             calls=calls,
-            instantiate=lambda: self._instantiate(handle, flags)[0],
+            instantiate={GRAPH.name: lambda: self._instantiate(handle, flags)[0]},
             setup=Setup(capture_us, instantiate_us, first_launch_us),
         )
 
     def rows_of(self, plan: Plan) -> list[Row]:
         """The calls that submit a plan. They last until `release`."""
-        count = 1 + max((launch.stream for launch in plan.launches), default=0)
-        streams = self._forks.streams(count)
         if plan.through_cupy:
-            placed = [(launch, streams[launch.stream]) for launch in plan.launches]
+            placed = [(launch, self._streams[launch.stream]) for launch in plan.launches]
             rows = [self.row_calling(self.backend.python_launcher(placed))]
         else:
-            rows = [self._row_for(step, streams) for step in plan.steps]
-        return self._forks.around(rows, count)
+            rows = self._streams.in_order(plan, lambda number: self._row_for(plan.steps[number]))
+        return self._streams.forked(plan, rows)
 
     def row_calling(self, function: Callable[[], object]) -> Row:
         python_call = PythonCall(function)
@@ -200,20 +195,57 @@ class CudaDevice:
         self._loaded.close()
         self.memory.release()
 
-    def _row_for(self, step: Step, streams: Mapping[int, int]) -> Row:
+    def _require_supported(self, plan: Plan) -> None:
+        for launch in plan.launches:
+            kernel = launch.kernel
+            if launch.start == "dependent" and self.architecture < HOPPER:
+                raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
+            if launch.start == "dependent" and checked(cu.cuDriverGetVersion()) < EDGE_DATA_SINCE:
+                raise UnsupportedError("a graph of dependent launches needs a driver for CUDA 12.3")
+            if kernel.cluster_blocks > 1 and self.architecture < HOPPER:
+                raise UnsupportedError(f"clusters need sm_{HOPPER} or later")
+            if launch.start == "cooperative":
+                resident = self.blocks_per_sm(kernel) * self.sms
+                if launch.blocks > resident:
+                    raise UnsupportedError(
+                        f"a cooperative launch of {kernel.name} has {launch.blocks:,} blocks, and "
+                        f"this GPU can hold {resident:,} at once"
+                    )
+
+    def _add_mode(self, program: Program, mode: Mode, rows: list[Row]) -> None:
+        if not mode.is_graph:
+            program.calls[mode.name] = call_table(rows)
+            return
+        handle, _ = self.stream.capture(rows)
+        self._loaded.callback(cu.cuGraphDestroy, handle)
+        program.instantiate[mode.name] = lambda: self._instantiate(handle, 0)[0]
+        program.calls[mode.name] = program.instantiate[mode.name]()
+
+    def _row_for(self, step: Step) -> Row:
+        stream = self._streams[step.stream]
         if isinstance(step, Launch):
-            return self.keep(self._launch_call(step, streams[step.stream]))
-        if step.library == "cudnn":
-            return cudnn.softmax_call(step, self.memory, streams[0], self._loaded)
-        return self.row_calling(peers.softmax_callable(step, self.memory, streams[0]))
+            return self.keep(self._launch_call(step, stream))
+        call = step.bind(self.memory, stream, self._loaded)
+        return call if isinstance(call, tuple) else self.row_calling(call)
+
+    def _function(self, kernel: Kernel) -> int:
+        function = self.backend.function(kernel)
+        allow_shared_memory(function, kernel.shared_bytes)
+        return function
 
     def _launch_call(self, launch: Launch, stream: int) -> Call:
-        function = self.backend.function(launch.kernel)
-        arguments = PackedArguments(launch, self.memory)
-        geometry = Geometry((launch.blocks, 1, 1), (launch.kernel.threads, 1, 1))
+        kernel = launch.kernel
+        function, arguments = self._function(kernel), PackedArguments(launch, self.memory)
+        sets_cluster = kernel.cluster_blocks > 1 and not kernel.declares_cluster
+        geometry = Geometry(
+            dimensions(launch.grid),
+            dimensions(kernel.block),
+            kernel.shared_bytes,
+            dimensions(kernel.cluster) if sets_cluster else None,
+        )
+        if kernel.cluster_blocks > PORTABLE_CLUSTER:
+            allow_large_cluster(function, geometry, kernel.cluster_blocks)
         call = launch_call(function, geometry, stream, [launch.start], arguments.address)
-        if launch.kernel.cluster > PORTABLE_CLUSTER:
-            allow_large_cluster(function, geometry, launch.kernel.cluster)
         return Call(call.row, (call.pointed_to, arguments))
 
     def _instantiate(self, graph: int, flags: int) -> tuple[Array, float]:
@@ -240,7 +272,7 @@ class CudaDevice:
 
 
 def flush_launch(l2_bytes: int) -> Launch:
-    kernel = Kernel(Module.of("flush.cu", THREADS=_FLUSH_THREADS), "flush", _FLUSH_THREADS)
+    kernel = Kernel(Module.of("harness/flush.cu", THREADS=_FLUSH_THREADS), "flush", _FLUSH_THREADS)
     block_bytes = 16 * _FLUSH_THREADS
     blocks = _FLUSH_TIMES_L2 * l2_bytes // block_bytes
     return Launch(kernel, blocks, (Buffer.empty("u1", blocks * block_bytes),))

@@ -1,4 +1,7 @@
-"""Builds cubins with NVRTC. It needs no driver, so CI builds exactly what a GPU loads."""
+"""Builds cubins with NVRTC. It needs no driver, so CI builds exactly what a GPU loads.
+
+CuPy's own compile path is not used, because it would append -ftz=true to a module's options.
+"""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -6,15 +9,12 @@ from typing import Any, NamedTuple
 from cuda.bindings import nvrtc
 
 from bench.devices.build_cache import cached_build
+from bench.devices.sources import include_folders, source_hash
 from bench.errors import MachineError
 from bench.model.plan import Module
 from bench.paths import KERNELS
-from bench.records.kernel_hash import source_hash
 
-# CuPy's own compile path would append -ftz=true. Without contraction, the same source gives the
-# same bits wherever it is inlined.
-_OPTIONS = ("--std=c++17", "--fmad=false", "--ptxas-options=-v")
-MATH_POLICY = {"fmad": "--fmad=false" not in _OPTIONS, "ftz": False, "use_fast_math": False}
+_OPTIONS = ("--std=c++17", "--ptxas-options=-v")
 
 
 class Build(NamedTuple):
@@ -32,26 +32,21 @@ def supported_architectures() -> list[int]:
 
 
 def cubin_path(module: Module, architecture: int, kernels: Path = KERNELS) -> Path:
-    ingredients = (source_hash(kernels), module, architecture, _OPTIONS, nvrtc_version())
+    ingredients = (source_hash(module, kernels), module, architecture, _OPTIONS, nvrtc_version())
     return cached_build(
-        f"{module.file}bin",
+        f"{Path(module.file).stem}.cubin",
         ingredients,
         lambda path: path.write_bytes(compile_module(module, architecture, kernels).cubin),
     )
 
 
 def compile_module(module: Module, architecture: int, kernels: Path = KERNELS) -> Build:
-    headers = sorted(kernels.glob("*.cuh"))
+    path = kernels / module.file
     (program,) = _checked(
-        nvrtc.nvrtcCreateProgram(
-            (kernels / module.file).read_bytes(),
-            module.file.encode(),
-            len(headers),
-            [header.read_bytes() for header in headers],
-            [header.name.encode() for header in headers],
-        )
+        nvrtc.nvrtcCreateProgram(path.read_bytes(), bytes(Path(path.name)), 0, [], [])
     )
-    options = [*_OPTIONS, f"--gpu-architecture=sm_{architecture}"]
+    options = [*_OPTIONS, *module.options, f"--gpu-architecture=sm_{architecture}"]
+    options += [f"-I{folder}" for folder in include_folders(module, kernels)]
     options += [f"-D{name}={value}" for name, value in module.defines]
     try:
         encoded = [option.encode() for option in options]

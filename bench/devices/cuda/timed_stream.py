@@ -21,7 +21,7 @@ from bench.devices.cuda.driver import checked, entry_point, native_calls
 from bench.devices.cuda.launching import Call, Row
 from bench.model.plan import Array, Kernel, Launch, Module
 
-GATE = Kernel(Module.of("gate.cu"), "gate", 1)
+GATE = Kernel(Module.of("harness/gate.cu"), "gate", 1)
 
 
 class TimedStream:

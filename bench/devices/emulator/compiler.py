@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from bench.devices.build_cache import cached_build
+from bench.devices.sources import folder_hash, include_folders, source_hash
 from bench.errors import MachineError
 from bench.model.plan import Module
-from bench.records.kernel_hash import source_hash
 
 _HERE = Path(__file__).parent
 _FLAGS = (
@@ -47,14 +47,16 @@ def load_module(module: Module, kernels: Path) -> ctypes.CDLL:
     load_scheduler()
     text = (kernels / module.file).read_text("utf-8")
     names = re.findall(r"^KERNEL\s+(?:(?:__\w+\(.*?\)|[A-Z_]+)\s+)*(\w+)\(", text, re.MULTILINE)
-    lines = ['#include "cuda_dialect.h"', f'#include "{module.file}"']
+    lines = ['#include "cuda_dialect.h"', f'#include "{Path(module.file).name}"']
     lines += [f"EMULATOR_ENTRY({name})" for name in names]
-    options = [f"-I{kernels}", *(f"-D{name}={value}" for name, value in module.defines)]
-    return ctypes.CDLL(_build(f"{module.file}.so", "\n".join(lines), options, source_hash(kernels)))
+    options = [f"-I{folder}" for folder in include_folders(module, kernels)]
+    options += [f"-D{name}={value}" for name, value in module.defines]
+    name, included = f"{Path(module.file).stem}.so", source_hash(module, kernels)
+    return ctypes.CDLL(_build(name, "\n".join(lines), options, included))
 
 
 def _build(name: str, source: str, options: list[str], included: str) -> str:
-    own_headers = source_hash(_HERE, ["*.h"])
+    own_headers = folder_hash(_HERE, "*.h")
     defines = [option for option in options if not option.startswith("-I")]
     library = cached_build(
         name,

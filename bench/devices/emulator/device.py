@@ -2,16 +2,17 @@
 
 import ctypes
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
 from bench.devices.base import Memory, PackedArguments, Program
 from bench.devices.emulator.compiler import compiler_version, load_module, load_scheduler
 from bench.devices.emulator.memory import HostMemory
 from bench.errors import CheckError, UnsupportedError
-from bench.model.plan import Kernel, Launch, Mode, Module, Plan
+from bench.model.modes import USUAL_MODES, Mode
+from bench.model.plan import Kernel, Launch, Module, Plan
 from bench.paths import KERNELS
-from bench.records.kernel_hash import kernel_hash
-from bench.records.summary import Environment, Settings
+from bench.records.summary import Environment
 from bench.watchdog import waiting
 
 _BLOCKS_PER_SM = 2
@@ -37,12 +38,8 @@ class Emulator:
         self._libraries: dict[Module, ctypes.CDLL] = {}
         self._seeds = itertools.count(seed)
 
-    def environment(self, settings: Settings | None = None) -> Environment:
-        return Environment(
-            sms=self.sms,
-            versions={"g++": compiler_version()},
-            kernel_sha256=kernel_hash(self.kernels, settings),
-        )
+    def environment(self) -> Environment:
+        return Environment(sms=self.sms, versions={"g++": compiler_version()})
 
     def blocks_per_sm(self, kernel: Kernel) -> int:
         return _BLOCKS_PER_SM
@@ -51,15 +48,16 @@ class Emulator:
         if module not in self._libraries:
             self._libraries[module] = load_module(module, self.kernels)
 
-    def load(self, plan: Plan) -> Program:
+    def load(self, plan: Plan, modes: Sequence[Mode] = USUAL_MODES) -> Program:
         if plan.through_cupy or len(plan.launches) < len(plan.steps):
             raise UnsupportedError("it runs on a GPU only")
         # As in a CUDA graph, the arguments are frozen now; stream mode packs them at each launch.
         graph = [(launch, PackedArguments(launch, self.memory)) for launch in plan.launches]
 
-        def run(mode: Mode) -> None:
-            for launch, frozen in graph:
-                packed = frozen if mode == "graph" else PackedArguments(launch, self.memory)
+        def run(name: str) -> None:
+            (mode,) = (each for each in modes if each.name == name)
+            for launch, frozen in graph * mode.iterations:
+                packed = frozen if mode.is_graph else PackedArguments(launch, self.memory)
                 # A cooperative launch waits until its whole grid can be resident.
                 resident = launch.blocks if launch.start == "cooperative" else self._resident
                 self.run_grid(launch.kernel, launch.blocks, packed.address, resident)
@@ -70,7 +68,7 @@ class Emulator:
         self.prebuild(kernel.module)
         library = self._libraries[kernel.module]
         entry = library[f"run_{kernel.name}"], arguments, library.shared_anchor
-        shape = blocks, kernel.threads, kernel.cluster, resident, self.sms
+        shape = blocks, kernel.threads, kernel.cluster_blocks, resident, self.sms
         seconds = self.memory.allocated_bytes / _BYTES_A_SECOND
         with waiting(seconds + blocks * kernel.threads / _THREADS_A_SECOND):
             failure = self._scheduler.run_grid(*entry, *shape, next(self._seeds) % 2**32)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from bench.families.chain.fits import FITTED_METRIC
 from bench.families.chain.tables import series_name
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source, log_ticks, set_ticks
 from bench.publish.figures.panels import key
 from bench.publish.figures.style import FAINT, INK, STAGE_LOOKS, colour

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.records.summary import FLOORS, CaseTimings, ChainFit, Line, Summary
 
 FITTED_METRIC = "host_single_us"

@@ -8,7 +8,7 @@ from typing import Self, get_args
 
 from bench.errors import UsageError, unknown
 from bench.formatting import listed
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.publish.article.units import Kind
 from bench.publish.case_view import CaseView
 from bench.records.summary import LIFE, METRICS, Durations, Line, Percentiles, Setup, Summary

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from bench.errors import UsageError
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.publish.article.directions import Direction
 from bench.publish.article.measurements import BANDWIDTH, Binding
 from bench.publish.article.sentence import IN_COMMENT, Sentence

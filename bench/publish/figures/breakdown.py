@@ -7,7 +7,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
 from bench.formatting import listed, microseconds
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.publish.figures.page_layout import PageLayout, set_ticks
 from bench.publish.figures.panels import Page, Panel, bar, panelled
 from bench.publish.figures.style import FAINT

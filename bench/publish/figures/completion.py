@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from bench.formatting import microseconds
-from bench.model.plan import MODES, Array
+from bench.model.modes import MODES
+from bench.model.plan import Array
 from bench.publish.figures.page_layout import PageLayout, log_ticks, plain, set_ticks
 from bench.publish.figures.panels import Page, key, panelled
 from bench.publish.figures.style import FAINT, colour

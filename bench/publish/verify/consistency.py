@@ -7,7 +7,7 @@ from msgspec.structs import asdict, astuple
 
 from bench.families.softmax.variants import BY_NAME
 from bench.formatting import counted, listed
-from bench.model.plan import MODES
+from bench.model.modes import MODES
 from bench.publish.requested import was_requested
 from bench.records.saved_run import SavedRun
 from bench.records.summary import (
