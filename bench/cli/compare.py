@@ -1,4 +1,3 @@
-import sys
 from dataclasses import replace
 from typing import Annotated
 
@@ -14,7 +13,7 @@ from bench.cli.options import (
     RoundsOption,
     RunFolderOption,
 )
-from bench.cli.output import print_all, print_json
+from bench.cli.output import print_all, print_json, print_message
 from bench.errors import CheckError, UsageError
 from bench.records.summary import MAX_REPEATS
 
@@ -95,6 +94,6 @@ def compare(
         print_json(result.summary)
     else:
         print_all([*result.blocks(), ""])
-    print(f"Saved in {result.save(out)}", file=sys.stderr)
+    print_message(f"Saved in {result.save(out)}")
     if result.mismatches:
         raise CheckError(mismatch_message(result))
