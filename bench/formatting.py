@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from bench.records.summary import Config, Ratio
+from bench.model.family import Config
+from bench.records.summary import Ratio
 
 MISSING = "-"
 

@@ -95,9 +95,10 @@ def plant(tmp_path):
 
     def planted(file, right, wrong):
         kernels = shutil.copytree(KERNELS, tmp_path / "kernels")
-        source = (kernels / file).read_text()
+        (path,) = kernels.rglob(file)
+        source = path.read_text()
         assert source.count(right) == 1
-        (kernels / file).write_text(source.replace(right, wrong))
+        path.write_text(source.replace(right, wrong))
         return kernels
 
     return planted

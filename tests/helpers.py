@@ -11,15 +11,19 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.special import softmax
 
-from bench.families.softmax.cases import Case, case_from_name
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import select_variants
+from bench.families.softmax.cases import Case
 from bench.measure.case_run import run_case
+from bench.model.registry import families, named_case, select_variants
 from bench.paths import RESULTS
 from bench.records.summary import Settings
 
 ROOT = Path(__file__).parents[1]
 H100 = SimpleNamespace(sms=132, l2_bytes=50 * 2**20, architecture=90, blocks_per_sm=lambda _: 6)
+BY_NAME = {
+    variant.name: variant
+    for name in ("row", "dag", "chain")
+    for variant in families()[name].variants
+}
 
 
 def packed(*lengths, input=None, dtype="fp32"):
@@ -31,10 +35,9 @@ def matrix(rows, cols, input=None, dtype="fp32"):
 
 
 def run(case, device, *variants, **settings):
-    case = case_from_name(case) if isinstance(case, str) else case
+    case = named_case(case) if isinstance(case, str) else case
     chosen = Settings(**{"rounds": 1, "batch": 1} | settings)
-    layout = Layout(case, chosen.seed)
-    return run_case(layout, select_variants(case.family, variants, chosen.peers), device, chosen)
+    return run_case(case, select_variants(case, variants, chosen.peers), device, chosen)
 
 
 def kept_arrays(result):

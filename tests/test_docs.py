@@ -105,7 +105,7 @@ def test_the_claims_on_scheduling():
     for over, digits in (("separate", 2), ("dag", 0), ("pipelined_pdl", 2)):
         assert spread([view.speed_up("dataflow", over).median for view in cases], digits) in results
     largest = [view for view in cases if "-2048-" in view.name]
-    assert spread([1 / view.share_of_copy("dataflow") for view in largest], 2) in results
+    assert spread([1 / view.share_of_floor("dataflow") for view in largest], 2) in results
     balanced, ragged = (view.device_us("dataflow") for view in largest)
     assert f"within 10% | {ragged / balanced - 1:.0%} |" in results
 

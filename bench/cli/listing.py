@@ -4,16 +4,20 @@ from bench.cli.output import print_all, print_json
 
 def list_all(as_json: JsonOption = False) -> None:
     """List the shipped cases and the variants."""
-    from bench.families.softmax.cases import Case
-    from bench.families.softmax.variants import VARIANTS
-    from bench.formatting import size
-    from bench.measure.case_files import NAME_FORMS, shipped_suites
-    from bench.publish.document import table
+    from bench.formatting import MISSING, size
+    from bench.measure.case_files import shipped_suites
+    from bench.model.registry import families, name_forms
+    from bench.publish.document import Block, table
 
     suites = shipped_suites()
+    owners = {
+        (each.name, "floor" if each.role == "floor" else family.name): each.description
+        for family in families().values()
+        for each in family.variants
+    }
+    variants = sorted(owners.items(), key=lambda item: item[0][1] == "floor")
     if as_json:
         case_keys = ("name", "family", "rows", "elements", "bytes_moved")
-        variant_keys = ("name", "family", "description")
         print_json(
             {
                 "cases": [
@@ -22,33 +26,32 @@ def list_all(as_json: JsonOption = False) -> None:
                     for case in cases
                 ],
                 "variants": [
-                    {key: getattr(each, key) for key in variant_keys} for each in VARIANTS
+                    {"name": name, "family": family, "description": description}
+                    for (name, family), description in variants
                 ],
             }
         )
         return
+
+    def count(case: object, key: str) -> str:
+        return f" {getattr(case, key):,}" if hasattr(case, key) else MISSING
+
     case_rows = (
         [
             case.name,
             f" {suite}",
-            f" {case.rows:,}",
-            f" {case.elements:,}",
+            count(case, "rows"),
+            count(case, "elements"),
             f" {size(case.bytes_moved)}",
         ]
         for suite, cases in suites.items()
         for case in cases
-        if isinstance(case, Case)
+        if case.bytes_moved
     )
-    chains = ", ".join(case.name for case in suites["chain"])
-    variant_rows = ([each.name, f" {each.family}", f" {each.description}"] for each in VARIANTS)
-    print_all(
-        [
-            table(["<case", "< suite", "rows", "elements", "moved"], case_rows),
-            "",
-            f"The chain suite: {chains}.",
-            "",
-            f"Any other shape works too: {NAME_FORMS}.",
-            "",
-            table(["<variant", "< family", "< what it is"], variant_rows),
-        ]
-    )
+    blocks: list[Block] = [table(["<case", "< suite", "rows", "elements", "moved"], case_rows), ""]
+    for suite, cases in suites.items():
+        if names := [case.name for case in cases if not case.bytes_moved]:
+            blocks += [f"The {suite} suite: {', '.join(names)}.", ""]
+    variant_rows = ([name, f" {family}", f" {text}"] for (name, family), text in variants)
+    blocks += [f"Any other shape works too: {name_forms()}.", ""]
+    print_all([*blocks, table(["<variant", "< family", "< what it is"], variant_rows)])

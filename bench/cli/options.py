@@ -17,9 +17,10 @@ def _complete_case(incomplete: str) -> list[str]:
 
 
 def complete_variant(incomplete: str) -> list[str]:
-    from bench.families.softmax.variants import BY_NAME
+    from bench.model.registry import listed_variants
 
-    return [name for name in BY_NAME if name.startswith(incomplete)]
+    names = dict.fromkeys(variant.name for variant in listed_variants())
+    return [name for name in names if name.startswith(incomplete)]
 
 
 RunArgument = Annotated[Path, Argument(help="A run folder or a summary file.")]

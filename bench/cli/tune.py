@@ -13,7 +13,7 @@ from bench.cli.options import (
     require_cases,
 )
 from bench.cli.output import print_all, print_json, print_left_out
-from bench.errors import CheckError, MachineError, UsageError
+from bench.errors import CheckError, MachineError
 
 
 def tune(
@@ -34,18 +34,18 @@ def tune(
     request = resolve_request(case or [], all_cases=all_cases, variants=variant)
 
     from bench.devices.selection import open_device
-    from bench.families.softmax.cases import Case
-    from bench.families.softmax.variants import select_tunable
+    from bench.model.registry import family_of, select_tunable
 
-    cases = [each for each in request.cases if isinstance(each, Case)]
-    if not cases:
-        raise UsageError("A chain has nothing to tune. Give a row or dag case.")
-    chosen = [select_tunable(each.family, variant or [], peers) for each in cases]
+    # A glob may take in cases that have nothing to tune. Given alone, such a case is refused.
+    tunable = (
+        each for each in request.cases if any(v.configs for v in family_of(each).variants_of(each))
+    )
+    cases = list(tunable) or request.cases
+    chosen = [select_tunable(each, variant or [], peers) for each in cases]
     opened = open_device(device)
     if opened.instruments is None:
         raise MachineError("Tuning needs an NVIDIA GPU: the emulator gives no timings.")
 
-    from bench.families.softmax.layout import Layout
     from bench.measure.suite import require_room
     from bench.measure.tuning.search import tune_case
     from bench.publish.rankings import ranking_lines
@@ -55,9 +55,9 @@ def tune(
     print_left_out(request.left_out)
     tunings = []
     for each, variants in zip(cases, chosen, strict=True):
-        layout = Layout(each, request.settings.seed)
+        problem = family_of(each).problem(each, request.settings.seed)
         with never_hanging():
-            tunings.append(tune_case(layout, variants, opened, opened.instruments, exhaustive))
+            tunings.append(tune_case(problem, variants, opened, opened.instruments, exhaustive))
         if not as_json:
             print_all(ranking_lines(tunings[-1]))
     if as_json:

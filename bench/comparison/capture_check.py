@@ -111,7 +111,7 @@ class ProvenGraph:
         rows, flags = [device.row_calling(caller.call)], _AUTO_FREE * self.graph.allocates
         program = device.adopt(capture.graph, capture.microseconds, rows, Plan(()), flags)
         if self.graph.allocates:
-            program.instantiate = None
+            program.instantiate = {}
         return program
 
     def _require_all_the_work(self) -> None:

@@ -13,11 +13,12 @@ from bench.comparison.work import Work
 from bench.devices.cuda.calls import call_table
 from bench.devices.cuda.device import CudaDevice
 from bench.errors import CheckError, DeviceFaultError, UnsupportedError
-from bench.measure.rounds import Rounds, Rules, Submitter
-from bench.measure.timing import record_program
+from bench.measure.case_run import record_program
+from bench.measure.rounds import Rounds, Submitter
 from bench.model.plan import Array
 from bench.records.folder import CaseResult
-from bench.records.summary import NATIVE, CaseRecord, Settings
+from bench.records.format1 import COMPARISON_FAMILY, COMPARISON_MODES, NATIVE
+from bench.records.summary import CaseRecord, Settings
 
 # Half the suite's, since the verdict rests on single calls, and short rounds give more of those.
 _FULLEST_BATCH = 16
@@ -28,7 +29,14 @@ def run_comparison(
 ) -> CaseResult:
     standard = options.standard(works)
     names = [work.name for work in works]
-    result = CaseResult(names[0], CaseRecord("user", through_python=names))
+    record = CaseRecord(
+        COMPARISON_FAMILY,
+        baseline=names[0],
+        roles=dict.fromkeys(names, "contender"),
+        modes=list(COMPARISON_MODES),
+        through_python=names,
+    )
+    result = CaseResult(names[0], record)
     with ExitStack() as cleanup:
         stream = UserStream(device, cleanup)
         cleanup.callback(device.release)
@@ -40,8 +48,8 @@ def run_comparison(
         for caller in callers:
             caller.rewind(for_timing=True)
         resetting = [device.row_calling(callers[0].reset), device.stream.sync]
-        rules = Rules(names[0], (), _FULLEST_BATCH, resetting if works[0].reset else ())
-        rounds = Rounds(device, submitters, settings, rules)
+        before_turn = resetting if works[0].reset else ()
+        rounds = Rounds(device, submitters, settings, record, _FULLEST_BATCH, before_turn)
         stream.wait()
         for graph in graphs:
             graph.check(graph.program.calls["graph"])

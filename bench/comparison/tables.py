@@ -7,7 +7,9 @@ from bench.formatting import counted, duration, factor, judged, listed, microsec
 from bench.model.modes import MODES
 from bench.publish.case_view import CaseView
 from bench.publish.document import Block, Items, Note, Table, table
-from bench.records.summary import METRICS, NATIVE, CaseRecord, Ratio
+from bench.publish.family_views import FamilyViews
+from bench.records.format1 import NATIVE
+from bench.records.summary import METRICS, CaseRecord, Ratio
 
 _HEADERS = ["<median µs a call", "  call and\nsync", "  host time\nto enqueue", "  in a\nbatch"]
 _HEADERS += ["  between\nevents", "  GPU time\n(gated)"]
@@ -17,7 +19,18 @@ _IF_THEY_DIFFER = (
 )
 
 
-def user_blocks(view: CaseView, record: CaseRecord) -> Iterator[Block]:
+class ComparisonViews(FamilyViews):
+    legend = None
+
+    def findings(self, view: CaseView) -> str:
+        return " ".join(headline(view, variant) for variant in view.timings.variants)
+
+    def timing_blocks(self, view: CaseView) -> Iterator[Block]:
+        assert view.record  # it names the family
+        return _blocks(view, view.record)
+
+
+def _blocks(view: CaseView, record: CaseRecord) -> Iterator[Block]:
     if view.unmatched:
         said = f"The outputs of {listed(view.unmatched)} are not shown to match: see below."
         yield from (Note(said, "fault"), "")

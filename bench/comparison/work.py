@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from bench.errors import UsageError
-from bench.records.summary import Name
+from bench.records.fields import Name
 from bench.user_code import Target, theirs
 
 if TYPE_CHECKING:

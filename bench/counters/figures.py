@@ -28,7 +28,7 @@ from bench.publish.figures.style import BAND, BOUND_LOOKS, FAINT, INK, TASK_COLO
 
 _MOST_MARKS, _MOST_BARS = 32, 60
 _LEFT, _PLOT, _HEIGHT, _FOOT, _LINE = 0.8, 3.8, 3.9, 0.45, 0.12
-_READ, _WRITTEN, _MOVED = TASK_COLOURS["C"], TASK_COLOURS["A"], FAINT
+_READ, _WRITTEN, _MOVED = TASK_COLOURS[2], TASK_COLOURS[0], FAINT
 
 
 class _Mark(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from bench.errors import UsageError
-from bench.families.softmax.cases import Case
-from bench.families.softmax.variants import select_variants
 from bench.measure.request import resolve_request
+from bench.model.registry import family_of, select_variants
+from bench.records.summary import EMPTY_FLOOR
 from bench.user_code import Target
 
 
@@ -37,18 +37,15 @@ def case_jobs(
     """With `copy`, for comparison, unless variants are named."""
     request, jobs = resolve_request(selectors, all_cases=False, variants=list(variants) or None), []
 
-    from bench.families.softmax.inputs import TIMED_FIXTURE, fixture_input
-    from bench.families.softmax.layout import Layout
-
     for case in request.cases:
-        if not isinstance(case, Case):
+        if not case.bytes_moved:
             raise UsageError(f"{case.name} does no work that counters could show.")
-        if case.input:
-            fixture_input(Layout(case, seed), TIMED_FIXTURE, seed)  # raises if it is unusable
+        family_of(case).problem(case, seed).input_sha256()  # raises if an input is unusable
         jobs += [
             CaseJob(list(selectors), case.name, each.name, seed)
-            for each in select_variants(case.family, variants, peers)
-            if each.output != "nothing" and (not variants or each.name in variants or each.is_peer)
+            for each in select_variants(case, variants, peers)
+            if each.name != EMPTY_FLOOR
+            and (not variants or each.name in variants or each.role == "peer")
         ]
     if not jobs:
         raise UsageError("`empty` does no work that counters could show.")

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from bench.errors import UsageError
-from bench.records.summary import FORMAT_VERSION, Environment, Summary, Versioned
+from bench.records.summary import Environment, Source, Summary, Versioned
 from bench.redaction import without_folders
 
 RECORD_FILE = "replay_jobs.json"
@@ -112,6 +112,7 @@ class Replay(Struct, kw_only=True):
     # Each input element read once and each output element written once.
     least_bytes: _Count | None = None
     environment: Environment | None = None
+    sources: list[Source] = []
     # Whether it failed for want of something that the machine should have.
     machine_lacks: bool = False
 
@@ -153,7 +154,7 @@ class Collection(Struct):
 
 
 class Record(Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     run_id: str | None = None
     generated_at: str | None = None
     status: str | None = None

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,18 +18,14 @@ from bench.counters.jobs import CaseJob, JobOrder, UserJob
 from bench.counters.record import FAILED, PASSED, SKIPPED, UNVERIFIED, Correctness, Replay
 from bench.devices.selection import open_real_gpu
 from bench.errors import BenchError, CheckError, MachineError, UnsupportedError, UsageError
-from bench.families.softmax.cases import Case
-from bench.families.softmax.checks import check_copy, check_softmax_of
-from bench.families.softmax.inputs import TIMED_FIXTURE, fixture_input
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.reference import Reference
-from bench.families.softmax.variants import BY_NAME
 from bench.measure.case_files import select_cases
+from bench.measure.case_run import CaseRun
 from bench.measure.suite import new_summary, require_room
-from bench.measure.tuning.winners import choose_config
+from bench.model.modes import STREAM
 from bench.model.plan import Array
-from bench.records.files import hash_bytes
-from bench.records.summary import Settings, encode_json
+from bench.model.problem import TIMED_FIXTURE
+from bench.model.registry import family_of
+from bench.records.summary import Settings, Source, encode_json
 from bench.user_code import Target, running_user_code
 
 if TYPE_CHECKING:
@@ -57,35 +54,48 @@ def main() -> None:
 
 
 def _replay_case(job: CaseJob, gpu: "CudaDevice", found: Replay) -> None:
-    from bench.devices.cuda.nvrtc import MATH_POLICY
-
+    """It is the first check of a run, in stream mode alone and with the profiler on."""
     (case,) = (each for each in select_cases(job.selectors) if each.name == job.case)
-    assert isinstance(case, Case)
+    (variant,) = (each for each in family_of(case).variants_of(case) if each.name == job.variant)
     require_room(case, gpu)
-    layout, variant = Layout(case, job.seed), BY_NAME[job.variant]
-    values = fixture_input(layout, TIMED_FIXTURE, job.seed)
-    found.input_sha256, found.least_bytes = hash_bytes(values.tobytes()), case.bytes_moved
-    gpu.memory.write(layout.input, values)
-    chosen = choose_config(variant, layout, gpu)
-    program = gpu.load(variant.plan(layout, gpu, chosen.parameters if chosen else None))
-    gpu.memory.reset(layout.output)
-    _profiled(lambda: program.run("stream"), gpu, found)
+    run = CaseRun(case, gpu, Settings(seed=job.seed))
+    problem, record = run.problem, run.result.record
+    digest = hashlib.sha256()
+    for values in run.timed_input.values():
+        digest.update(values.reshape(-1).view(np.uint8).data)
+    found.input_sha256, found.least_bytes = digest.hexdigest(), case.bytes_moved
+    run.load([replace(variant, is_traced=False)])
+    if loaded := run.loaded.get(variant.name):
+        found.sources, unprofiled = record.sources[variant.name], loaded.program.run
+        loaded.program.run = lambda mode: _profiled(lambda: unprofiled(mode), gpu, found)
+        expected = run.check(TIMED_FIXTURE, run.timed_input, [STREAM]).checker.expected
+        if variant.role != "floor":
+            outputs = {name: each for name, each in run.outputs().items() if name in expected}
+            name, first = next(iter(outputs.items()))
+            found.correctness = Correctness(
+                op=problem.operation,
+                stage=case.name,
+                shape=list(problem.shaped(name, first).shape),
+                **_errors(list(outputs.values()), [expected[each] for each in outputs]),
+                math_policy={"dtype": first.dtype.name} | _compilers_math(found.sources),
+                scope="Against float64; exact once rounded to the type",
+            )
+    if variant.name in record.skipped:
+        raise UnsupportedError(record.skipped[variant.name])
+    if variant.name in record.failed:
+        raise CheckError(record.failed[variant.name])
 
-    output = gpu.memory.read(layout.output)
-    reference = Reference(layout, values) if variant.output == "softmax" else None
-    expected = reference.softmax if reference else values
-    found.correctness = Correctness(
-        op="softmax" if reference else "copy",
-        stage=case.name,
-        shape=[layout.rows, layout.cols] if case.family == "row" else [layout.elements],
-        **_errors([output], [expected]),
-        math_policy={"dtype": case.dtype} | (MATH_POLICY if program.plan.launches else {}),
-        scope=f"Against {'float64' if reference else 'its input'}; exact once rounded to the type",
-    )
-    if reference:
-        check_softmax_of(variant, output, reference)
-    else:
-        check_copy(output, values)
+
+def _compilers_math(sources: Sequence[Source]) -> dict[str, object]:
+    """Empty for a library's kernels, whose options are not known."""
+    options = {option.lstrip("-") for source in sources for option in source.options}
+    is_fast = "use_fast_math" in options
+    policy: dict[str, object] = {
+        "fmad": "fmad=false" not in options,
+        "ftz": is_fast or "ftz=true" in options,
+        "use_fast_math": is_fast,
+    }
+    return policy if sources else {}
 
 
 def _replay_callable(job: UserJob, gpu: "CudaDevice", found: Replay, cleanup: ExitStack) -> None:

@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bench.errors import UsageError
-from bench.model.plan import Module
+from bench.model.plan import Module, Plan
 from bench.paths import KERNELS
+from bench.records.files import lies_within
+from bench.records.summary import Source
+from bench.redaction import without_folders
 
 _INCLUDE = re.compile(rb'#\s*include\b\s*(?:[<"]([^>"\n]+)[>"])?')
 _HEADER_SUFFIXES = (".h", ".cuh", ".hpp", ".hh", ".inl", ".inc")
@@ -48,6 +51,30 @@ def source_files(module: Module, kernels: Path = KERNELS) -> dict[Path, bytes]:
 def source_hash(module: Module, kernels: Path = KERNELS) -> str:
     """Of the text alone, so that it is the same wherever the files lie."""
     return _hash_of(source_files(module, kernels).items())
+
+
+def source_of(module: Module, kernels: Path = KERNELS) -> Source:
+    """Our own defines only spell the case and the configuration, which a run records anyway."""
+    sha256 = source_hash(module, kernels)
+    if not module.is_users:
+        return Source(module.file, sha256, module.options)
+    options = (*module.options, *(f"-D{name}={value}" for name, value in module.defines))
+    return Source(Path(module.file).name, sha256, tuple(map(without_folders, options)), True)
+
+
+def sources_of(plan: Plan, kernels: Path = KERNELS) -> list[Source]:
+    modules = dict.fromkeys(launch.kernel.module for launch in plan.launches)
+    # Builds of one of our files differ only in their defines, so one of them stands for all.
+    distinct = {each if each.is_users else (each.file, each.options): each for each in modules}
+    return list(dict.fromkeys(source_of(module, kernels) for module in distinct.values()))
+
+
+def has_changed(source: Source, kernels: Path = KERNELS) -> bool:
+    """For one of our own files. Its name comes from a stored run, and so is not trusted."""
+    path = kernels / source.file
+    if "\0" in source.file or not (lies_within(path, kernels) and path.is_file()):
+        return True
+    return source_hash(Module(source.file), kernels) != source.sha256
 
 
 def folder_hash(folder: Path, pattern: str = "*.cu*") -> str:

@@ -1,17 +1,19 @@
 """What a launch and a graph cost without a profiler, from a measured run."""
 
-import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.errors import UsageError
 from bench.explain.results import Costs
+from bench.model.registry import families
 from bench.paths import RESULTS
 from bench.records.saved_run import REFERENCE, SavedRun
 from bench.records.summary import Summary
 
-_EMPTY_CHAIN = re.compile(r"chain-\d+-0-line")
+_FAMILY = next(family for family in families().values() if family.launch_cost_cases)
+_EMPTY_GRAPHS = _FAMILY.launch_cost_cases or ""
 # A longer stream batch fills the driver's queue, and enqueuing then times the GPU.
 _MOST_NODES = 64
 # Longer kernels would pass their own work off as a graph's cost.
@@ -28,8 +30,8 @@ class _Graph(NamedTuple):
 
 
 def load_costs(given: Path | None) -> Costs:
-    """From the given run; else from a recorded chain run; else from the study's figures."""
-    recorded = [*sorted(RESULTS.glob("h[12]00-chain")), RESULTS / REFERENCE]
+    """From the given run; else from a recorded run of empty kernels; else the study's."""
+    recorded = [*sorted(RESULTS.glob(f"h[12]00-{_FAMILY.name}")), RESULTS / REFERENCE]
     run = SavedRun(given or recorded[0])
     run.require_unchanged_summary()
     if run.summary.settings.cold:
@@ -38,11 +40,15 @@ def load_costs(given: Path | None) -> Costs:
     if len({graph.nodes for graph in graphs}) < 2:
         raise UsageError(
             f"{run.summary_path} gives no launch costs: it needs timings of tiny graphs of two "
-            "lengths. Give a run of `--case 'chain-*-0-line'` on a GPU."
+            f"lengths. Give a run of `--case '{_EMPTY_GRAPHS}'` on a GPU."
         )
     short, long = min(graphs), max(graphs)
     where = f"run {run.name}" if given else f"results/{run.name}, not this GPU"
-    how = "measured by" if _EMPTY_CHAIN.fullmatch(long.case) else f"derived from {long.variant} on"
+    how = (
+        "measured by"
+        if fnmatchcase(long.case, _EMPTY_GRAPHS)
+        else f"derived from {long.variant} on"
+    )
     return Costs(
         source=f"{where}: {how} {long.case}, {run.summary.environment.gpu or 'GPU not recorded'}",
         stream_launch_ns=1000 * long.stream_enqueue_us / long.nodes,
@@ -66,9 +72,9 @@ def _native_graphs(summary: Summary) -> Iterator[_Graph]:
 
 
 def _doing_least_work(graphs: list[_Graph]) -> list[_Graph]:
-    """Chains of empty kernels, or else the case whose kernels are shortest."""
-    if chains := [graph for graph in graphs if _EMPTY_CHAIN.fullmatch(graph.case)]:
-        return chains
+    """Graphs of empty kernels, or else the case whose kernels are shortest."""
+    if empty := [graph for graph in graphs if fnmatchcase(graph.case, _EMPTY_GRAPHS)]:
+        return empty
     by_node = [(graph.device_us / graph.nodes, graph.case) for graph in graphs if graph.nodes > 1]
     least_us, case = min(by_node, default=(0, None))
     return [graph for graph in graphs if graph.case == case and least_us <= _MOST_US_A_NODE]

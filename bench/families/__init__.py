@@ -1,1 +1,7 @@
-"""Each kind of work that `run` can measure. Only this folder knows their names."""
+"""Each kind of work that can be measured. Only this folder knows their names."""
+
+from bench.families.callables import Callables
+from bench.families.chain.family import Chains
+from bench.families.softmax.family import Dag, Row
+
+FAMILIES = (Row(), Dag(), Chains(), Callables())

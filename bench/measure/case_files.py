@@ -1,68 +1,57 @@
-"""Turns what users give to --case (names, globs, TOML files) into cases."""
+"""Turns what users give to --case (names, globs, TOML files, a family's own forms) into cases."""
 
 import tomllib
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Any
 
 import msgspec
 
 from bench.errors import UsageError, unknown
-from bench.families.chain.cases import CHAIN_FORM, Chain, chain_from_name
-from bench.families.softmax.cases import SOFTMAX_FORMS, Case, Family, case_from_name, split_type
+from bench.model.family import Case
+from bench.model.registry import families, name_forms, named_case
 from bench.paths import CASES
-from bench.records.files import lies_within, require_readable
-from bench.records.summary import Name
+from bench.records.fields import Name
+from bench.records.files import require_readable
 
 MAX_FILE_BYTES = 64 * 2**20
-NAME_FORMS = f"{SOFTMAX_FORMS}; or {CHAIN_FORM}"
-AnyCase = Case | Chain
-
-_Count = Annotated[int, msgspec.Meta(ge=1)]
 
 
-class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+class _Entry(msgspec.Struct):
+    """Its other keys are its family's to read."""
+
     name: str
-    family: Family | Literal["chain"] | None = None
-    rows: _Count | None = None
-    cols: _Count | None = None
-    row_lengths: list[int] | None = None
-    input: str | None = None
+    family: str | None = None
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     case: list[_Entry] = []
 
 
-def named_case(name: str) -> AnyCase | None:
-    return case_from_name(name) or chain_from_name(name)
-
-
-def study_cases() -> list[AnyCase]:
+def study_cases() -> list[Case]:
     return read_case_file(CASES / "study.toml")
 
 
-def shipped_suites() -> dict[str, list[AnyCase]]:
+def shipped_suites() -> dict[str, list[Case]]:
     return {file.stem: read_case_file(file) for file in sorted(CASES.glob("*.toml"))}
 
 
-def shipped_cases() -> list[AnyCase]:
-    return _distinct(case for suite in shipped_suites().values() for case in suite)
+def shipped_cases() -> list[Case]:
+    return distinct(case for suite in shipped_suites().values() for case in suite)
 
 
-def select_cases(selectors: Iterable[str], first: Iterable[AnyCase] = ()) -> list[AnyCase]:
-    return _distinct([*first, *(case for selector in selectors for case in _select(selector))])
+def select_cases(selectors: Iterable[str], first: Iterable[Case] = ()) -> list[Case]:
+    return distinct([*first, *(case for selector in selectors for case in _select(selector))])
 
 
-def read_case_file(path: Path) -> list[AnyCase]:
+def read_case_file(path: Path) -> list[Case]:
     require_readable(path, MAX_FILE_BYTES)
     try:
-        entries = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _File).case
-        if not entries:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+        if not msgspec.convert(document, _File).case:
             raise UsageError("it has no [[case]] table.")
-        return [_case_from_entry(entry, path.parent) for entry in entries]
+        return [_case_from_entry(entry, path.parent) for entry in document["case"]]
     except OSError as error:
         raise UsageError(f"Case file {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -71,9 +60,21 @@ def read_case_file(path: Path) -> list[AnyCase]:
         raise UsageError(f"Case file {path}: {error}") from error
 
 
-def _select(selector: str) -> list[AnyCase]:
+def distinct(cases: Iterable[Case]) -> list[Case]:
+    by_name: dict[str, Case] = {}
+    for case in cases:
+        # Names become file names, and some file systems ignore case.
+        if by_name.setdefault(case.name.casefold(), case) != case:
+            raise UsageError(f"Two different cases are named {case.name}. Rename one.")
+    return list(by_name.values())
+
+
+def _select(selector: str) -> Sequence[Case]:
     if case := named_case(selector):
         return [case]
+    for family in families().values():
+        if cases := family.cases_from_selector(selector):
+            return cases
     if selector.lower().endswith(".toml") or Path(selector).is_file():
         return read_case_file(Path(selector))
     suites = shipped_suites()
@@ -82,70 +83,27 @@ def _select(selector: str) -> list[AnyCase]:
     shipped = [case for suite in suites.values() for case in suite]
     if matches := [case for case in shipped if fnmatchcase(case.name, selector)]:
         return matches
-    advice = f"Give a name ({NAME_FORMS}), a suite or glob from `list`, or a TOML file."
+    advice = f"Give a name ({name_forms()}), a suite or glob from `list`, or a TOML file."
     raise unknown("case", selector, [*suites, *(case.name for case in shipped)], advice)
 
 
-def _distinct(cases: Iterable[AnyCase]) -> list[AnyCase]:
-    by_name: dict[str, AnyCase] = {}
-    for case in cases:
-        # Names become file names, and some file systems ignore case.
-        if by_name.setdefault(case.name.casefold(), case) != case:
-            raise UsageError(f"Two different cases are named {case.name}. Rename one.")
-    return list(by_name.values())
-
-
-def _case_from_entry(entry: _Entry, folder: Path) -> AnyCase:
+def _case_from_entry(entry: dict[str, Any], folder: Path) -> Case:
+    name, known = entry["name"], families()
     try:
-        msgspec.convert(entry.name, Name)
+        msgspec.convert(name, Name)
     except msgspec.ValidationError:
         raise UsageError(
-            f"{entry.name!r} cannot name a case. Use up to 60 letters, digits, '-', '_' and '.', "
+            f"{name!r} cannot name a case. Use up to 60 letters, digits, '-', '_' and '.', "
             "starting with a letter or digit."
         ) from None
-    named = named_case(entry.name)
-    if named and not isinstance(named, Case):
-        if entry in (_Entry(entry.name), _Entry(entry.name, named.family)):
-            return named
-        raise UsageError(f"case {entry.name} takes no key but its name.")
-    described = _described_case(entry)
-    case = named if isinstance(named, Case) else described
-    if case is None:
-        raise UsageError(
-            f"case {entry.name} needs `rows` and `cols`, or `row_lengths`, "
-            f"or a name of the form {NAME_FORMS}."
-        )
-    if described not in (None, case) or entry.family not in (None, case.family):
-        raise UsageError(f"the keys of case {entry.name} contradict its name. Rename it.")
-    if entry.input is None:
-        return case
-    if not lies_within(folder / entry.input, folder):
-        raise UsageError(
-            f"the input of case {entry.name} must lie in this file's folder, or below."
-        )
-    return replace(case, input=folder / entry.input)
-
-
-def _described_case(entry: _Entry) -> Case | None:
-    _, dtype = split_type(entry.name)
-    if entry.row_lengths is None:
-        if entry.rows is None and entry.cols is None:
-            return None
-        if entry.rows is None or entry.cols is None:
-            raise UsageError(f"case {entry.name} needs both `rows` and `cols`.")
-        family: Family = "dag" if entry.family == "dag" else "row"
-        return Case(entry.name, family, entry.rows, entry.cols, dtype)
-    if entry.family == "row" or entry.rows or entry.cols:
-        raise UsageError(
-            f'case {entry.name} has `row_lengths`, which goes with family = "dag" '
-            "and without `rows` or `cols`."
-        )
-    if not entry.row_lengths:
-        raise UsageError(f"case {entry.name} has no rows: `row_lengths` is empty.")
-    for row, length in enumerate(entry.row_lengths):
-        if length < 1:
-            raise UsageError(
-                f"row {row} (counting from 0) of case {entry.name} is empty: "
-                f"its length is {length}."
-            )
-    return Case(entry.name, "dag", len(entry.row_lengths), tuple(entry.row_lengths), dtype)
+    named, given = named_case(name), entry.get("family")
+    if given is not None and given not in known:
+        raise unknown("family", given, known, f"It is the `family` of case {name}.")
+    if named and given not in (None, named.family):
+        raise UsageError(f"the keys of case {name} contradict its name. Rename it.")
+    # An entry that names no family, by its name or by a key, is of the first.
+    family = known[named.family if named else given or next(iter(known))]
+    try:
+        return family.case_from_entry(entry, folder)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"case {name}: {error}") from error

@@ -1,149 +1,176 @@
-"""One case from start to end: load, prove, time, change the input, prove again."""
+"""One case of any family from start to end: load, check, time, change the input, check again."""
 
 import io
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from bench.devices.base import Device
+from bench.devices.base import Device, Program
+from bench.devices.sources import sources_of
 from bench.errors import CheckError, UnsupportedError
-from bench.families.softmax.inputs import CHANGED_FIXTURE, TIMED_FIXTURE, fixture_input
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import Variant
-from bench.measure.output_check import Contender, OutputCheck, load_contender
-from bench.measure.timing import record_program, time_programs
+from bench.measure.output_check import LoadedVariant, OutputCheck, load_variant, write_inputs
 from bench.measure.tuning.winners import choose_config
-from bench.model.modes import MODES
-from bench.model.plan import Array, Mode
-from bench.records.files import arrays_file, trace_file
+from bench.model.family import Case, Variant
+from bench.model.modes import Mode
+from bench.model.plan import Array
+from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE, Arrays
+from bench.model.registry import family_of
+from bench.records.files import arrays_file, graph_file, trace_file
 from bench.records.folder import CaseResult
-from bench.records.summary import BASELINES, CaseRecord, Settings
+from bench.records.summary import Settings
 
 if TYPE_CHECKING:
+    from bench.devices.cuda.device import CudaDevice
     from bench.measure.rounds import Rounds
 
-SAVED_TRACE_ROWS = 128
 STAGES = ("building", "checking", "timing", "checking again")
 
 
 def run_case(
-    layout: Layout,
+    case: Case,
     variants: Sequence[Variant],
     device: Device,
     settings: Settings,
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> CaseResult:
-    run = _CaseRun(layout, device, settings)
     building, checking, timing, checking_again = STAGES
     try:
         on_stage(building)
-        timed_input = fixture_input(layout, TIMED_FIXTURE, settings.seed)
-        # Loading launches each program once, so the input must be there already.
-        device.memory.write(layout.input, timed_input)
+        run = CaseRun(case, device, settings)
         run.load(variants)
         on_stage(checking)
-        run.prove(TIMED_FIXTURE, timed_input, MODES)
+        run.check(TIMED_FIXTURE, run.timed_input, run.modes)
         on_stage(timing)
         run.time()
         on_stage(checking_again)
         # State left by the old input would show only in the first launch, so the graph has it now.
-        changed_input = fixture_input(layout, CHANGED_FIXTURE, settings.seed)
-        run.prove(CHANGED_FIXTURE, changed_input, MODES[::-1])
+        run.check(CHANGED_FIXTURE, run.problem.fixture(CHANGED_FIXTURE), run.modes[::-1])
         return run.finish()
     finally:
         device.release()
 
 
-class _CaseRun:
-    def __init__(self, layout: Layout, device: Device, settings: Settings) -> None:
-        self._layout = layout
-        self._device = device
-        self._settings = settings
-        self._result = CaseResult(layout.case.name, _describe(layout))
-        self._contenders: dict[str, Contender] = {}
-        self._arrays: dict[str, Array] = {}
+def record_program(result: CaseResult, name: str, program: Program) -> None:
+    result.record.resources[name] = program.resources
+    result.graph_nodes[name] = program.graph_nodes
+    result.files[graph_file(result.name, name)] = program.graph_dot.encode()
+
+
+class CaseRun:
+    """A variant that is skipped or fails at any stage is recorded so, and leaves `loaded`."""
+
+    def __init__(self, case: Case, device: Device, settings: Settings) -> None:
+        self._family, self._device, self._settings = family_of(case), device, settings
+        self.modes = list(self._family.modes)
+        self.problem = self._family.problem(case, settings.seed)
+        self.timed_input = self.problem.fixture(TIMED_FIXTURE)
+        self.result = CaseResult(case.name, self.problem.record(), summarise=self._family.summarise)
+        self.result.record.describe(self._family.variants_of(case), self.modes)
+        self.loaded: dict[str, LoadedVariant] = {}
+        self._arrays: dict[str, dict[str, Array]] = {}
         self._rounds: Rounds | None = None
+        self._more_timings: dict[str, Callable[[CaseResult], None] | None] = {}
 
     def load(self, variants: Sequence[Variant]) -> None:
-        record = self._result.record
+        problem, device, record = self.problem, self._device, self.result.record
+        # Loading launches each program once, so the input must be there already.
+        write_inputs(problem, device, self.timed_input)
         for variant in variants:
-            chosen = choose_config(variant, self._layout, self._device)
-            config = chosen.parameters if chosen else None
-            try:
-                contender = load_contender(variant, self._layout, self._device, config)
-            except UnsupportedError as reason:
-                record.skipped[variant.name] = str(reason)
-                continue
-            self._contenders[variant.name] = contender
-            if chosen:
-                record.configs[variant.name] = chosen
-            if variant.is_peer:
-                record.through_python.append(variant.name)
+            with self._recording_outcome(variant.name):
+                chosen = choose_config(variant, problem, device)
+                config = chosen.parameters if chosen else None
+                loaded = load_variant(variant, problem, device, config, self.modes)
+                self.loaded[variant.name], plan = loaded, loaded.program.plan
+                record.sources[variant.name] = sources_of(plan, device.kernels)
+                if chosen:
+                    record.configs[variant.name] = chosen
+                if variant.role == "peer" or plan.through_cupy:
+                    record.through_python.append(variant.name)
 
-    def prove(self, fixture: int, values: Array, modes: Sequence[Mode]) -> None:
-        record = self._result.record
-        proof = OutputCheck(self._device, self._layout, fixture, values, self._result.validation)
-        for name, contender in list(self._contenders.items()):
-            try:
-                proof.check(contender, modes)
-                continue
-            except UnsupportedError as reason:
-                record.skipped[name] = str(reason)
-            except CheckError as fault:
-                record.failed[name] = str(fault)
-            del self._contenders[name]
-        if fixture == TIMED_FIXTURE and self._settings.keep_arrays:
-            self._arrays = {"input": values} | proof.outputs
+    def check(self, fixture: int, values: Arrays, modes: Sequence[Mode]) -> OutputCheck:
+        check = OutputCheck(self._device, self.problem, fixture, values, self.result.validation)
+        for name, loaded in list(self.loaded.items()):
+            with self._recording_outcome(name):
+                check.check(loaded, modes)
+                is_kept = fixture == TIMED_FIXTURE and self._settings.keep_arrays
+                if is_kept and loaded.variant.role != "floor":
+                    self._arrays[name] = self.outputs()
+        return check
+
+    def outputs(self) -> dict[str, Array]:
+        """As the last run left them."""
+        return {name: self._device.memory.read(each) for name, each in self.problem.outputs.items()}
 
     def time(self) -> None:
-        programs = {name: contender.program for name, contender in self._contenders.items()}
-        baseline = BASELINES[self._layout.case.family]
-        self._rounds = time_programs(self._device, programs, self._settings, baseline)
+        if self._device.instruments is None or not self.loaded:
+            return
+        from bench.measure.rounds import Rounds, Submitter
+
+        gpu = cast("CudaDevice", self._device)
+        submitters = {name: Submitter.of(each.program) for name, each in self.loaded.items()}
+        # A check may have left other values in an input that the work updates in place.
+        write_inputs(self.problem, gpu, self.timed_input)
+        self._rounds = Rounds(gpu, submitters, self._settings, self.result.record)
+        for name in submitters:
+            with self._recording_outcome(name):
+                self._more_timings[name] = self.problem.time_more(name, gpu, self._settings)
 
     def finish(self) -> CaseResult:
-        result = self._result
-        for name, contender in self._contenders.items():
-            result.record.passed[name] = contender.worst_error
-            record_program(result, name, contender.program)
-            self._add_traces(contender)
-        if self._rounds and self._contenders:
-            self._rounds.add_to(result, list(self._contenders))
-        if self._arrays:
+        result = self.result
+        for name, loaded in self.loaded.items():
+            result.record.passed[name] = loaded.worst_error
+            record_program(result, name, loaded.program)
+            self._add_traces(loaded)
+        if self._rounds and self.loaded:
+            self._rounds.add_to(result, list(self.loaded))
+            for add_to in filter(None, map(self._more_timings.get, self.loaded)):
+                add_to(result)
+        if self._settings.keep_arrays and self.problem.case.bytes_moved:
             self._add_arrays()
         return result
 
-    def _add_traces(self, contender: Contender) -> None:
-        result, saving = self._result, self._settings.traces
-        saved = saving == "all" or (saving == "small" and self._layout.rows <= SAVED_TRACE_ROWS)
+    @contextmanager
+    def _recording_outcome(self, variant: str) -> Iterator[None]:
+        try:
+            yield
+            return
+        except UnsupportedError as reason:
+            self.result.record.skipped[variant] = str(reason)
+        except CheckError as fault:
+            self.result.record.failed[variant] = str(fault)
+        self.loaded.pop(variant, None)
+
+    def _add_traces(self, loaded: LoadedVariant) -> None:
+        result, saving = self.result, self._settings.traces
+        saved = saving == "all" or (saving == "small" and self.problem.has_small_traces)
         emulated = self._device.instruments is None
-        for file, trace in contender.traces.items():
-            result.traces.append(trace.record(result.name, file, emulated=emulated, saved=saved))
+        for file, trace in loaded.traces.items():
+            result.record.task_graphs[loaded.variant.name] = trace.graph
+            facts = self._family.trace_facts(trace)
+            result.traces.append(
+                trace.record(result.name, file, facts, emulated=emulated, saved=saved)
+            )
             if saved:
                 result.files[trace_file(result.name, file)] = trace.to_csv()
 
     def _add_arrays(self) -> None:
-        case = self._layout.case
-        shape = (case.rows, -1) if case.family == "row" else (-1,)
-        # An .npz file cannot name bfloat16, and float32 holds it exactly.
-        stored = np.float32 if case.dtype == "bf16" else self._layout.element.dtype
+        """An output is saved as VARIANT or, if there are several, as VARIANT.OUTPUT."""
+        named = [(name, name, values) for name, values in self.timed_input.items()]
+        for variant, outputs in self._arrays.items():
+            is_plain = len(outputs) == 1 and variant not in self.timed_input
+            named += [
+                (variant if is_plain else f"{variant}.{name}", name, values)
+                for name, values in outputs.items()
+            ]
         arrays: dict[str, Any] = {
-            name: each.astype(stored, copy=False).reshape(shape)
-            for name, each in self._arrays.items()
+            # An .npz file cannot name bfloat16, and float32 holds it exactly.
+            key: self.problem.shaped(
+                name, each.astype(np.float32) if each.dtype.kind == "V" else each
+            )
+            for key, name, each in named
         }
         archive = io.BytesIO()
         np.savez(archive, **arrays)
-        self._result.files[arrays_file(case.name)] = archive.getvalue()
-
-
-def _describe(layout: Layout) -> CaseRecord:
-    return CaseRecord(
-        family=layout.case.family,
-        rows=layout.rows,
-        elements=layout.elements,
-        tiles=layout.tiles,
-        bytes_moved=layout.case.bytes_moved,
-        row_lengths=layout.row_lengths.tolist() if np.ptp(layout.row_lengths) else None,
-        dtype=layout.case.dtype,
-        own_input=layout.case.input is not None,
-    )
+        self.result.files[arrays_file(self.result.name)] = archive.getvalue()

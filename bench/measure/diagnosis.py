@@ -1,15 +1,16 @@
 """Finds out what this machine can run by running a small case on each device."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 
 from bench.devices.selection import INSTALL_CURE, has_nvidia_gpu, open_device
 from bench.errors import BenchError, CheckError, MachineError
-from bench.families.softmax.cases import Case
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import BY_NAME
 from bench.measure.case_run import run_case
+from bench.measure.suite import new_summary
+from bench.model.family import Trial
+from bench.model.registry import families, named_case, select_variants
 from bench.records.summary import Settings
 
 
@@ -27,12 +28,14 @@ class Diagnosis(Struct):
 
 
 def diagnose() -> Diagnosis:
-    emulator = _examine("emulator", lambda: _try_variant("cpu", "tuned"))
+    trial = next(filter(None, (family.trial for family in families().values())))
+    emulator = _examine("emulator", partial(_try_variant, "cpu", trial, trial.variant))
     compiler = _examine("NVRTC", _try_nvrtc)
-    gpu = _examine("GPU", lambda: _try_variant("0", "tuned"))
+    gpu = _examine("GPU", partial(_try_variant, "0", trial, trial.variant))
     parts = [emulator, compiler, gpu]
     if gpu.works:
-        parts.append(_examine("cuDNN", lambda: _try_variant("0", "cudnn")))
+        for library, variant in trial.libraries.items():
+            parts.append(_examine(library, partial(_try_variant, "0", trial, variant)))
         return Diagnosis(parts, True, "`run` will check and time the kernels on GPU 0.")
     if has_nvidia_gpu():
         return Diagnosis(parts, False, "`run` cannot use this machine's GPU until that is mended.")
@@ -57,13 +60,14 @@ def _try_nvrtc() -> str:
         raise MachineError(f"Not installed; a GPU and the tests need it. {INSTALL_CURE}") from error
 
 
-def _try_variant(choice: str, variant: str) -> str:
-    device = open_device(choice)
-    layout = Layout(Case("doctor", "row", rows=7, lengths=781), seed=0)
-    record = run_case(layout, [BY_NAME[variant]], device, Settings(rounds=1)).record
+def _try_variant(choice: str, trial: Trial, variant: str) -> str:
+    device, case = open_device(choice), named_case(trial.case)
+    assert case  # its own family named it
+    alone = [each for each in select_variants(case, [variant]) if each.name == variant]
+    record = run_case(case, alone, device, Settings(rounds=1)).record
     if variant not in record.passed:
         raise CheckError(f"{(record.skipped | record.failed)[variant]}.")
-    found = device.environment()
+    found = new_summary(device, Settings()).environment
     if variant in found.versions:
         return f"version {found.versions[variant]}"
     if found.gpu is None:

@@ -8,15 +8,16 @@ from pathlib import Path
 import msgspec
 
 from bench.errors import UsageError
-from bench.families.softmax.variants import select_variants
-from bench.measure.case_files import AnyCase, named_case, select_cases, study_cases
+from bench.measure.case_files import select_cases, study_cases
+from bench.model.family import Case
+from bench.model.registry import named_case, require_known, select_variants
 from bench.records.run_paths import DEFAULT_PARENT, require_unused
 from bench.records.summary import SUMMARY_FILE, Settings, Summary, read_summary
 
 
 @dataclass(frozen=True)
 class Request:
-    cases: list[AnyCase]
+    cases: list[Case]
     settings: Settings
     out: Path | None
     resumed: Summary | None
@@ -46,7 +47,8 @@ def resolve_request(
     require_one_call_if_cold(settings)
     settings.variants = sorted(set(settings.variants))
 
-    served = [case for case in cases if select_variants(case.family, settings.variants)]
+    require_known(settings.variants, cases)
+    served = [case for case in cases if select_variants(case, settings.variants)]
     if not served:
         raise UsageError(
             f"No case given has a variant {' or '.join(settings.variants)}. "
@@ -61,7 +63,7 @@ def require_one_call_if_cold(settings: Settings) -> None:
         raise UsageError("A cold run times single calls, since a batch would warm the cache.")
 
 
-def _named_case(name: str) -> AnyCase:
+def _named_case(name: str) -> Case:
     if case := named_case(name):
         return case
     # A run stores no paths.

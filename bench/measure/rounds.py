@@ -1,14 +1,14 @@
 """Times a case's submitters against each other, in rounds that give each a turn."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from bench.devices.base import Program
-from bench.devices.cuda.calls import GATE_PATIENCE_NS, call_table, now_ns, time_calls
+from bench.devices.cuda.calls import CALL_WORDS, GATE_PATIENCE_NS, call_table, now_ns, time_calls
 from bench.devices.cuda.device import CudaDevice
 from bench.devices.cuda.driver import native_calls
 from bench.devices.cuda.launching import Row
@@ -17,6 +17,7 @@ from bench.measure.loop import Untimed, time_rounds
 from bench.measure.order import balanced_orders
 from bench.measure.stopping import take_rounds
 from bench.measure.throttling import ThrottleWatch
+from bench.model.modes import Series
 from bench.model.plan import Array
 from bench.records.files import samples_file
 from bench.records.folder import CaseResult
@@ -25,9 +26,9 @@ from bench.records.statistics import half_width
 from bench.records.summary import (
     AA_CONTROL,
     EMPTY_SYNC,
-    FLOORS,
     METRICS,
     Batches,
+    CaseRecord,
     Settings,
     Setup,
 )
@@ -44,23 +45,13 @@ class Submitter:
 
     calls: Mapping[str, Array]
     launches: int
-    # Returns calls like those of graph mode, for another instance of the same graph.
-    instantiate: Callable[[], Array] | None = None
+    # For each mode that is a graph: returns calls like the mode's, for another instance.
+    instantiate: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
     setup: Setup | None = None
 
     @classmethod
     def of(cls, program: Program) -> Self:
-        calls = {str(mode): table for mode, table in program.calls.items()}
-        return cls(calls, program.graph_nodes, program.instantiate, program.setup)
-
-
-class Rules(NamedTuple):
-    """How a family is timed."""
-
-    baseline: str
-    floors: Collection[str] = FLOORS
-    fullest_batch: int = FULL_BATCH
-    before_turn: Sequence[Row] = ()
+        return cls(program.calls, program.graph_nodes, program.instantiate, program.setup)
 
 
 class _Turn(NamedTuple):
@@ -70,6 +61,7 @@ class _Turn(NamedTuple):
     gated: int
     instantiate: Callable[[], Array] | None
     single_us: float
+    iterations: int
 
     @property
     def seconds(self) -> float:
@@ -83,16 +75,19 @@ class Rounds:
         device: CudaDevice,
         submitters: Mapping[str, Submitter],
         settings: Settings,
-        rules: Rules,
+        record: CaseRecord,
+        fullest_batch: int = FULL_BATCH,
+        before_turn: Sequence[Row] = (),
     ) -> None:
         self._instruments = device.instruments
-        self._submitters, self._settings, self._rules = submitters, settings, rules
+        self._submitters, self._settings, self._record = submitters, settings, record
+        self._fullest_batch, self._before_turn = fullest_batch, call_table(before_turn)
         self._batches: dict[str, Batches] = {}
         self._reset_seconds = 0.0
-        self._calls_by_round: list[Array] = []
+        self._calls_by_round: list[list[Array]] = []
         self._results: list[Array] = []
         self._positions: list[Array] = []
-        twinned = rules.baseline if rules.baseline in submitters else next(iter(submitters))
+        twinned = record.baseline if record.baseline in submitters else next(iter(submitters))
         self._twin = f"{twinned}_graph"
         self._gpu_before = device.state()
         with native_calls():
@@ -101,7 +96,7 @@ class Rounds:
             self._orders = balanced_orders(len(self._turns), settings.seed)
             watch = ThrottleWatch(device.throttle_reasons, self._now_ns)
             self._untimed = Untimed(
-                before_turn=call_table(rules.before_turn),
+                before_turn=self._before_turn,
                 before_span=call_table(device.flush_rows() if settings.cold else []),
                 after_round=call_table([device.row_calling(watch.after_round), device.stream.sync]),
             )
@@ -117,10 +112,8 @@ class Rounds:
     def add_to(self, result: CaseResult, variants: Collection[str]) -> None:
         """For these variants alone: those that were still right after the rounds."""
         turns = {name: turn for name, turn in self._turns.items() if turn.variant in variants}
-        samples = self._samples().keeping([EMPTY_SYNC, *turns])
-        record = result.record
-        samples = replace(samples, unverified=record.unverified, unmatched=record.unmatched)
-        timings = samples.summarise(self._rules.baseline, self._rules.floors)
+        samples = self._samples().keeping([EMPTY_SYNC, *turns]).of_case(self._record)
+        timings = samples.summarise(self._record)
         timings.stopped_by, timings.sampling_ms = self._stopped_by, self._sampling_ms
         timings.gpu_before, timings.gpu_after = self._gpu_before, self._gpu_after
         timings.throttled_rounds = self._throttled
@@ -141,28 +134,36 @@ class Rounds:
         turns = {}
         for variant, submitter in self._submitters.items():
             paces = {}
-            for mode, calls in submitter.calls.items():
+            for name, table in submitter.calls.items():
                 with native_calls():
-                    reset_us = time_calls(
-                        self._instruments, call_table(self._rules.before_turn), False
-                    )
+                    reset_us = time_calls(self._instruments, self._before_turn, False)
                 self._reset_seconds = max(self._reset_seconds, reset_us / 1e6)
                 with native_calls():
-                    paces[mode] = warm_up(self._instruments, calls)
+                    paces[name] = warm_up(self._instruments, table)
             sizes = self._batches[variant] = choose_batches(
                 paces["stream"],
                 paces["graph"],
                 submitter.launches,
                 given,
-                self._rules.fullest_batch,
+                self._fullest_batch,
             )
             queued = sizes.gated if sizes.gated_stream is None else sizes.gated_stream
-            for mode, calls in submitter.calls.items():
-                gated, instantiate = (
-                    (sizes.gated, submitter.instantiate) if mode == "graph" else (queued, None)
+            for mode in self._record.modes:
+                if (calls := submitter.calls.get(mode.name)) is None:
+                    continue
+                # A batch holds about as much work in every mode.
+                plain = max(1, sizes.plain // mode.iterations)
+                gated = (
+                    max(1, sizes.gated // mode.iterations)
+                    if mode.is_graph
+                    else queued // mode.iterations
                 )
-                turns[f"{variant}_{mode}"] = _Turn(
-                    variant, calls, sizes.plain, gated, instantiate, paces[mode].single_us
+                instantiate, single_us = (
+                    submitter.instantiate.get(mode.name),
+                    paces[mode.name].single_us,
+                )
+                turns[str(Series(variant, mode.name))] = _Turn(
+                    variant, calls, plain, gated, instantiate, single_us, mode.iterations
                 )
         return turns
 
@@ -189,31 +190,31 @@ class Rounds:
         results = np.full((len(orders), 1 + len(turns), len(METRICS)), np.nan)
         batches = np.array([(turn.plain, turn.gated) for turn in turns])
         first_calls = np.cumsum([0, *(len(turn.calls) for turn in turns)])
-        calls = np.tile(np.concatenate([turn.calls for turn in turns]), (len(orders), 1, 1))
-        graphs = [at for at, turn in enumerate(turns) if turn.instantiate]
+        calls = np.empty((len(orders), first_calls[-1], CALL_WORDS), np.uint64)
         for offset, order in enumerate(orders):
-            launches = self._graph_launches(len(self._results) + offset, order)
-            calls[offset, first_calls[graphs]] = launches[graphs]
+            calls[offset] = self._calls_of_round(len(self._results) + offset, order)
         with native_calls(len(orders) * sum(self._reset_seconds + turn.seconds for turn in turns)):
             time_rounds(
                 self._instruments, calls, first_calls, batches, self._untimed, orders, results
             )
+        results[:, 1:] /= np.array([turn.iterations for turn in turns])[:, None]
         return results
 
-    def _graph_launches(self, round_number: int, order: Array) -> Array:
-        """A row for each turn, which is blank unless the turn has instances."""
+    def _calls_of_round(self, round_number: int, order: Array) -> Array:
+        """Every turn's calls. The graphs' instances are made in the order of their turns."""
         if round_number < MAX_GRAPH_INSTANCES:
             turns = list(self._turns.values())
-            launches = call_table(len(turns) * [()])
+            calls = [turn.calls for turn in turns]
             for at in order:
                 if instantiate := turns[at].instantiate:
-                    (launches[at],) = instantiate()
-            self._calls_by_round.append(launches)
-        return self._calls_by_round[round_number % MAX_GRAPH_INSTANCES]
+                    calls[at] = instantiate()
+            self._calls_by_round.append(calls)
+        return np.concatenate(self._calls_by_round[round_number % MAX_GRAPH_INSTANCES])
 
     def _widest(self) -> float:
-        samples, (baseline, floors, *_) = self._samples(), self._rules
-        ratios = samples.completion_ratios() | samples.against(baseline, "gated_us", floors)
+        samples, record = replace(self._samples(), modes=self._record.modes), self._record
+        ratios = samples.completion_ratios(main_only=True)
+        ratios |= samples.against(record.baseline, "gated_us", record.floors)
         return max(map(half_width, ratios.values()))
 
     def _samples(self) -> Samples:

@@ -1,6 +1,5 @@
 """A whole run: refuses what cannot work before anything is written, then goes case by case."""
 
-import hashlib
 import platform
 from collections.abc import Callable
 from functools import partial
@@ -11,35 +10,27 @@ import numpy as np
 
 from bench import __version__
 from bench.devices.base import Device, host_memory_bytes
+from bench.devices.sources import has_changed, source_of
 from bench.errors import MachineError, UsageError
-from bench.families.chain.cases import Chain
-from bench.families.softmax.cases import Case
-from bench.families.softmax.inputs import TIMED_FIXTURE, fixture_input
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import select_variants
-from bench.measure.case_files import AnyCase
 from bench.measure.case_run import run_case
-from bench.measure.chain_run import run_chain
 from bench.measure.request import Request
+from bench.model.family import Case
+from bench.model.registry import families, family_of, select_variants
 from bench.records.folder import open_run
-from bench.records.summary import Settings, Summary, new_run_id
-
-# Input, output and `staged`'s temporary; then tile tables, statistics and stamps.
-_DEVICE_BYTES_PER_ELEMENT = {"row": 13, "dag": 9}
-_DEVICE_BYTES_PER_ROW = {"row": 8, "dag": 700}
-# The float64 reference, its temporaries and each variant's output; then the traces.
-_HOST_BYTES_PER_ELEMENT = 52
-_HOST_BYTES_PER_ROW = {"row": 80, "dag": 2600}
+from bench.records.summary import FORMAT_VERSION, Settings, Summary, new_run_id
 
 
 def new_summary(device: Device, settings: Settings) -> Summary:
-    environment = device.environment(settings)
+    environment = device.environment()
+    for family in families().values() if device.instruments else ():
+        environment.versions |= family.library_versions()
     environment.versions |= {
         "launchbench": __version__,
         "python": platform.python_version(),
         "numpy": np.__version__,
     }
     return Summary(
+        format_version=FORMAT_VERSION,
         run_id=new_run_id(),
         emulated=device.instruments is None,
         environment=environment,
@@ -51,13 +42,18 @@ def new_summary(device: Device, settings: Settings) -> Summary:
 def begin_summary(request: Request, device: Device) -> Summary:
     """A new run's summary, or the resumed run's if it would go on under the same conditions."""
     for case in request.cases:
-        if isinstance(case, Case):
-            require_room(case, device)
-    hashes = {case.name: _case_hash(case, request.settings.seed) for case in request.cases}
+        require_room(case, device)
+    hashes = {
+        case.name: family_of(case).problem(case, request.settings.seed).input_sha256()
+        for case in request.cases
+    }
     fresh = new_summary(device, msgspec.structs.replace(request.settings, cases=hashes))
-    if request.resumed and (change := _first_change(request.resumed, fresh)):
+    stored = request.resumed
+    if stored and (
+        change := _first_change(stored, fresh) or _changed_source(stored, request, device)
+    ):
         raise UsageError(f"Cannot resume {request.out}: {change}.")
-    return request.resumed or fresh
+    return stored or fresh
 
 
 def run_suite(
@@ -72,20 +68,13 @@ def run_suite(
     with open_run(out, summary, resume=request.resumed is not None) as folder:
         for case in request.cases:
             if case.name not in summary.cases:
-                variants = select_variants(case.family, settings.variants, settings.peers)
+                variants = select_variants(case, settings.variants, settings.peers)
                 report = partial(on_stage, case.name)
-                if isinstance(case, Chain):
-                    result = run_chain(case, variants, device, settings, report)
-                else:
-                    layout = Layout(case, settings.seed)
-                    result = run_case(layout, variants, device, settings, report)
-                folder.add(result)
+                folder.add(run_case(case, variants, device, settings, report))
 
 
 def require_room(case: Case, device: Device) -> None:
-    on_device = case.elements * _DEVICE_BYTES_PER_ELEMENT[case.family]
-    on_device += case.rows * _DEVICE_BYTES_PER_ROW[case.family]
-    on_host = case.elements * _HOST_BYTES_PER_ELEMENT + case.rows * _HOST_BYTES_PER_ROW[case.family]
+    on_device, on_host = family_of(case).memory_needed(case)
     if device.instruments is None:
         on_host += on_device
     for needed, available, where in (
@@ -99,24 +88,30 @@ def require_room(case: Case, device: Device) -> None:
             )
 
 
-def _case_hash(case: AnyCase, seed: int) -> str:
-    """Reads any input file, and so raises if that is unusable."""
-    if not isinstance(case, Case):
-        return hashlib.sha256(case.name.encode()).hexdigest()
-    layout = Layout(case, seed)
-    digest = hashlib.sha256(layout.sha256.encode())
-    if case.input:
-        digest.update(fixture_input(layout, TIMED_FIXTURE, seed).view(np.uint8).data)
-    return digest.hexdigest()
+def _changed_source(stored: Summary, request: Request, device: Device) -> str | None:
+    """One run must not mix two versions of a kernel."""
+    modules = (each for case in request.cases for each in family_of(case).users_modules(case))
+    users = set(map(source_of, modules))
+    for source in sorted(stored.kernel_sources, key=repr):
+        if source not in users if source.is_users else has_changed(source, device.kernels):
+            return f"{source.file}, a file that it includes or its options have changed"
+    return None
 
 
 def _first_change(stored: Summary, fresh: Summary) -> str | None:
     def conditions(summary: Summary) -> dict[str, object]:
         environment = msgspec.structs.asdict(summary.environment)
         versions = environment.pop("versions")
+        del environment["kernel_sha256"]  # it grows with each case
         settings = msgspec.structs.asdict(summary.settings)
         settings["cases"] = sorted(summary.settings.cases)
-        return {"emulated": summary.emulated, **environment, **versions, **settings}
+        return {
+            "format": summary.format_version,
+            "emulated": summary.emulated,
+            **environment,
+            **versions,
+            **settings,
+        }
 
     before, now = conditions(stored), conditions(fresh)
     for key in before | now:
@@ -124,5 +119,5 @@ def _first_change(stored: Summary, fresh: Summary) -> str | None:
             return f"it began with {key} {before.get(key)}, not {now.get(key)}"
     for name, digest in stored.settings.cases.items():
         if fresh.settings.cases[name] != digest:
-            return f"case {name} began with other row lengths or input. Give the same --case file"
+            return f"case {name} began with another shape or input. Give the same --case file"
     return None

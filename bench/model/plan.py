@@ -217,3 +217,6 @@ def pack_arguments(launch: Launch, address_of: Callable[[Buffer], int]) -> Itera
         else:
             pointers = argument if isinstance(argument, tuple) else (argument,)
             yield np.array([address_of(buffer) if buffer else 0 for buffer in pointers], np.uint64)
+
+
+EMPTY_PLAN = Plan((Launch(Kernel(Module.of("harness/empty.cu"), "empty", 32), 1),))

@@ -37,6 +37,14 @@ class TaskGraph(Struct, frozen=True):
     group: _Word
     item: _Word
 
+    @property
+    def has_groups(self) -> bool:
+        kinds = self.kinds
+        waits = (wait for kind in kinds for wait in kind.waits)
+        return any(kind.is_whole_group for kind in kinds) or any(
+            w.offset is not None for w in waits
+        )
+
     def __post_init__(self) -> None:
         names = {kind.name for kind in self.kinds}
         awaited = {wait.kind for kind in self.kinds for wait in kind.waits}

@@ -2,27 +2,28 @@
 
 from math import ceil
 
-from bench.families.softmax.cases import Case, case_from_name
-from bench.records.summary import BASELINES, COPY_FLOOR, FLOORS, CaseRecord, Ratio, Summary
+from bench.model.registry import families
+from bench.records.summary import EMPTY_FLOOR, FLOORS, CaseRecord, Ratio, Summary
 
 
-def case_shape(summary: Summary, name: str) -> CaseRecord | Case | None:
+def case_record(summary: Summary, name: str) -> CaseRecord | None:
     """The study's record has no `cases`, but its names say what they are."""
-    return summary.cases.get(name) or case_from_name(name)
+    from_name = (family.record_from_name(name) for family in families().values())
+    return summary.cases.get(name) or next(filter(None, from_name), None)
 
 
 class CaseView:
     def __init__(self, summary: Summary, name: str) -> None:
         self.name = name
         self.timings = summary.timing_cases[name]
-        shape = case_shape(summary, name)
-        self.bytes_moved = shape.bytes_moved if shape else None
-        self.family = shape.family if shape else None
-        self.is_users = self.family == "user"
-        first = next(iter(self.timings.variants), None)
-        self.baseline = first if self.is_users else BASELINES.get(self.family or "")
+        self.record = record = case_record(summary, name)
+        self.bytes_moved = record.bytes_moved if record else None
+        self.family = record.family if record else None
+        self.baseline = record.baseline if record else None
+        self.floors = record.floors if record else list(FLOORS)
+        # The floor that moves the case's bytes.
+        self.yardstick = next((each for each in self.floors if each != EMPTY_FLOOR), None)
         self.nodes = summary.graph_nodes.get(name, {})
-        record = summary.cases.get(name)
         self.through_python = record.through_python if record else []
         self.unverified = record.unverified if record else []
         self.agreements = record.agreements if record else {}
@@ -31,11 +32,9 @@ class CaseView:
         self.device_metric = "gated_us" if is_gated else "event_interval_us"
 
     def ranking(self) -> dict[str, float]:
-        """A user's callable may have a floor's name. It is left out if its work is in doubt."""
-        if not self.is_users:
-            return self.timings.ranking(self.device_metric, FLOORS)
+        """Without the floors, and without any rival whose work is in doubt."""
         in_doubt = [*self.unmatched, *self.unverified] if len(self.timings.variants) > 1 else []
-        return self.timings.ranking(self.device_metric, in_doubt)
+        return self.timings.ranking(self.device_metric, [*self.floors, *in_doubt])
 
     def payback_replays(self, variant: str) -> int | None:
         """How many launches of a graph, the first included, save what it cost to make."""
@@ -73,6 +72,6 @@ class CaseView:
     def bandwidth_at(self, microseconds: float | None) -> float | None:
         return self.bytes_moved / microseconds / 1000 if self.bytes_moved and microseconds else None
 
-    def share_of_copy(self, variant: str) -> float | None:
-        ratio = self.speed_up(variant, over=COPY_FLOOR)
+    def share_of_floor(self, variant: str) -> float | None:
+        ratio = self.speed_up(variant, over=self.yardstick)
         return ratio.median if ratio else None

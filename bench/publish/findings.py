@@ -2,23 +2,17 @@
 
 from collections.abc import Iterable
 
-from bench.comparison.tables import headline
 from bench.formatting import factor, microseconds
 from bench.publish.case_view import CaseView
 from bench.publish.disturbances import Disturbance
-from bench.records.summary import OURS, CaseTimings, Summary
+from bench.records.summary import CaseTimings, Summary
 
 
 def findings(view: CaseView) -> str:
-    if view.is_users:
-        return " ".join(headline(view, variant) for variant in view.timings.variants)
-    if view.family == "chain":
-        launchers = (each for each in ("native", "cupy") if each in view.timings.variants)
-        return " ".join(filter(None, (_graph_effect(view, each) for each in launchers)))
     ranked = list(view.ranking())
     if not ranked:
         return ""
-    sentences = (_winner(view, ranked), _losses(view, ranked), _graph_effect(view, ranked[0]))
+    sentences = (_winner(view, ranked), _losses(view, ranked), graph_effect(view, ranked[0]))
     return " ".join(filter(None, sentences))
 
 
@@ -75,8 +69,8 @@ def _winner(view: CaseView, ranked: list[str]) -> str:
 
 
 def _losses(view: CaseView, ranked: list[str]) -> str:
-    """Names what beat our kernel, unless the sentence on the winner already has."""
-    for ours in set(OURS) & set(ranked[2:]):
+    """Names what beat a featured variant, unless the sentence on the winner already has."""
+    for ours in (each for each in ranked[2:] if view.record and each in view.record.featured):
         ratios = {other: view.speed_up(ours, over=other) for other in ranked[: ranked.index(ours)]}
         if ahead := [
             f"{other} ({factor(1 / ratio.median)})"
@@ -87,7 +81,7 @@ def _losses(view: CaseView, ranked: list[str]) -> str:
     return ""
 
 
-def _graph_effect(view: CaseView, variant: str) -> str:
+def graph_effect(view: CaseView, variant: str) -> str:
     gain = view.graph_gain(variant)
     if gain is None or gain.verdict is None:
         return ""

@@ -6,7 +6,6 @@ from itertools import pairwise
 from bench.counters.reading import explained
 from bench.counters.tables import counter_blocks, counter_findings
 from bench.errors import BenchError
-from bench.families.chain import tables as chain_view
 from bench.formatting import MISSING, judged, listed, microseconds
 from bench.publish import run_view
 from bench.publish.case_view import CaseView
@@ -15,9 +14,10 @@ from bench.publish.diff.conclusion import conclusion, tally
 from bench.publish.diff.conditions import conditions
 from bench.publish.diff.judging import compare_runs
 from bench.publish.document import Block, Fold, Heading, Items, Note, Picture, table
+from bench.publish.family_views import views_of
 from bench.publish.figures.catalogue import Catalogue
 from bench.publish.figures.drawing import encode_all
-from bench.publish.findings import cases_by_sampling_warning, findings
+from bench.publish.findings import cases_by_sampling_warning
 from bench.publish.verify.view import conclusion_note, fault_blocks, verification_blocks
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary
@@ -63,15 +63,17 @@ def report_blocks(runs: Sequence[SavedRun], records: Sequence[Verification]) -> 
         yield from _figures(run)
 
     yield Heading("Tables", level=2)
-    if any(run.summary.timing_cases for run in runs):
-        yield run_view.LEGEND
+    summaries = (run.summary for run in runs)
+    yield from run_view.legends(
+        CaseView(each, case) for each in summaries for case in each.timing_cases
+    )
     for label, run, _ in named:
         yield heading(label, run)
         for case in run.summary.cases | run.summary.timing_cases:
             yield from run_view.case_blocks(run.summary, case, details=True, level=4)
         if run.counters:
             yield from counter_blocks(counters[run.summary_path], level=4)
-        yield from chain_view.fit_blocks(run.summary.chain_fits, level=4)
+        yield from run_view.run_blocks(run.summary, level=4)
 
     yield Heading("Environment", level=2)
     yield _environments(labels, runs)
@@ -111,7 +113,8 @@ def _findings(summary: Summary) -> Iterator[Block]:
     rows = [_headline(view) for view in views if view.ranking()]
     headers = ["<case", "<fastest", "GPU µs", "<baseline", "<speed-up", "<graph speed-up"]
     yield from (table(headers, rows), _HEADLINE_KEY) if rows else ["No variant can be ranked."]
-    yield Items([f"{view.name}: {said}" for view in views if (said := findings(view))])
+    said = {view.name: views_of(view.family).findings(view) for view in views}
+    yield Items([f"{case}: {sentences}" for case, sentences in said.items() if sentences])
 
 
 def _headline(view: CaseView) -> list[str]:

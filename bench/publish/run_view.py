@@ -1,26 +1,20 @@
 """A run's cases in tables and sentences."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from bench.comparison.tables import user_blocks
 from bench.counters.tables import counter_origin
-from bench.families.chain import tables as chain_view
 from bench.formatting import counted, size, spelled
-from bench.measure.case_files import named_case
+from bench.model.registry import named_case
 from bench.publish import tables
-from bench.publish.case_view import CaseView, case_shape
+from bench.publish.case_view import CaseView, case_record
 from bench.publish.document import Block, Fold, Heading, Note
-from bench.publish.findings import findings, noise_floor, warnings
+from bench.publish.family_views import all_views, views_of
+from bench.publish.findings import noise_floor, warnings
 from bench.records.saved_run import SavedRun, published_runs
-from bench.records.summary import SOFTMAX_FAMILIES, CaseRecord, Summary
+from bench.records.summary import CaseRecord, Summary
 
 EMULATED_NOTICE = "Emulated on the CPU: outputs and traces are checked, but there are no timings."
-LEGEND = Note(
-    "stream, graph: one call and a sync. gated, events: GPU time a call in a batch of graph "
-    "launches. All are medians. ?: undecided. 1/50: 50 times slower.",
-    "aside",
-)
 
 
 def heading(summary: Summary) -> Note:
@@ -29,7 +23,7 @@ def heading(summary: Summary) -> Note:
 
 def body(summary: Summary, details: bool = False) -> Iterator[Block]:
     published = published_runs() if summary.emulated else []
-    shows_timings = any(not CaseView(summary, name).is_users for name in summary.timing_cases)
+    shown = [CaseView(summary, name) for name in summary.timing_cases]
     for name in summary.cases | summary.timing_cases:
         yield ""
         yield from case_blocks(summary, name, details)
@@ -38,18 +32,28 @@ def body(summary: Summary, details: bool = False) -> Iterator[Block]:
             continue
         for recorded in published:
             if name in recorded.summary.timing_cases:
-                shows_timings = True
+                shown.append(view := CaseView(recorded.summary, name))
                 yield ""
                 yield Heading(f"Not measured here: {name} as recorded in results/{recorded.name}")
                 yield origin(recorded.summary)
-                yield from _timings(CaseView(recorded.summary, name))
-    yield from chain_view.fit_blocks(summary.chain_fits)
-    if shows_timings:
-        yield from ("", LEGEND)
+                yield from views_of(view.family).timing_blocks(view)
+    yield from run_blocks(summary)
+    for legend in legends(shown):
+        yield from ("", legend)
     if summary.unfinished:
         yield ""
         yield f"Unfinished: {', '.join(summary.unfinished)}."
         yield "`run --resume --out` with this run's folder does the rest."
+
+
+def run_blocks(summary: Summary, level: int = 3) -> Iterator[Block]:
+    """What the families say of several cases together."""
+    for views in all_views():
+        yield from views.run_blocks(summary, level)
+
+
+def legends(shown: Iterable[CaseView]) -> list[Note]:
+    return list(dict.fromkeys(filter(None, (views_of(view.family).legend for view in shown))))
 
 
 def machine(summary: Summary) -> str:
@@ -81,7 +85,7 @@ def case_blocks(summary: Summary, name: str, details: bool, level: int = 3) -> I
     yield Heading(name, _case_facts(summary, name), level)
     if timings:
         view = CaseView(summary, name)
-        yield from user_blocks(view, record) if record and view.is_users else _timings(view)
+        yield from views_of(view.family).timing_blocks(view)
         if floor := noise_floor(timings):
             yield Note(floor, "aside")
         yield from (Note(note, "warning") for note in warnings(timings))
@@ -89,7 +93,7 @@ def case_blocks(summary: Summary, name: str, details: bool, level: int = 3) -> I
         yield from _tuning(record)
         if record.passed and not timings:
             yield tables.check_table(summary, name)
-        skipped = {} if record.family == "user" else record.skipped
+        skipped = {} if record.is_comparison else record.skipped
         yield from (f"{variant} was skipped: {why}." for variant, why in skipped.items())
         yield from (
             Note(f"{variant} FAILED: {why}.", "fault") for variant, why in record.failed.items()
@@ -104,9 +108,9 @@ def _details(summary: Summary, name: str) -> Iterator[Block]:
         yield from ("", tables.metric_table(timings), "", tables.ratio_table(timings))
         if timings.setup:
             yield from ("", tables.setup_table(timings))
-        if timings.life:
-            yield from ("", chain_view.life_table(timings))
-        if record and record.family != "user":
+        view = CaseView(summary, name)
+        yield from views_of(view.family).detail_blocks(view)
+        if record and not record.is_comparison:
             yield from (
                 "",
                 tables.resource_table(record),
@@ -126,27 +130,14 @@ def _tuning(record: CaseRecord) -> Iterator[str]:
 
 
 def _case_facts(summary: Summary, name: str) -> str:
-    shape = case_shape(summary, name)
-    if shape is None:
+    record = case_record(summary, name)
+    if record is None:
         return ""
-    facts = []
-    if shape.family in SOFTMAX_FAMILIES:
-        facts += [counted(shape.rows, "row"), f"{size(shape.bytes_moved)} moved"]
+    facts = views_of(record.family).facts(record)
+    if record.bytes_moved:
+        facts.append(f"{size(record.bytes_moved)} moved")
         if l2_bytes := summary.environment.l2_bytes:
-            verb = "fits in" if shape.bytes_moved <= l2_bytes else "exceeds"
-            facts.append(f"{verb} L2")
-    elif isinstance(shape, CaseRecord) and (chain := shape.chain):
-        facts.append(chain_view.series_name(chain.spin_ns, chain.streams))
+            facts.append(f"{'fits in' if record.bytes_moved <= l2_bytes else 'exceeds'} L2")
     if (timings := summary.timing_cases.get(name)) and timings.rounds:
         facts.append(counted(timings.rounds, "round"))
     return ", ".join(facts)
-
-
-def _timings(view: CaseView) -> Iterator[Block]:
-    yield chain_view.launch_table(view) if view.family == "chain" else tables.timing_table(view)
-    if set(view.through_python) & set(view.timings.variants):
-        yield "* Its stream mode is submitted by Python, and includes Python's cost."
-    if sentences := findings(view):
-        yield sentences
-    if view.timings.life:
-        yield chain_view.life_sentence(view.timings)

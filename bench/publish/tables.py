@@ -1,19 +1,27 @@
 """The tables of a case, each within 80 columns."""
 
 from bench.formatting import MISSING, judged, microseconds
-from bench.model.modes import MODES
+from bench.model.modes import MODES, Series
 from bench.publish.case_view import CaseView
 from bench.publish.document import Table, table
-from bench.records.summary import AA_CONTROL, FLOORS, METRICS, CaseRecord, CaseTimings, Summary
+from bench.records.summary import (
+    AA_CONTROL,
+    COPY_FLOOR,
+    EMPTY_FLOOR,
+    METRICS,
+    CaseRecord,
+    CaseTimings,
+    Summary,
+)
 
 _SHORT = {"host_single_us": "single", "gated_us": "gated"}
 
 
 def timing_table(view: CaseView) -> Table:
     def row(variant: str) -> list[str]:
-        is_floor = variant in FLOORS
-        rate = None if variant == "empty" else view.gigabytes_per_second(variant)
-        share = None if is_floor else view.share_of_copy(variant)
+        is_floor = variant in view.floors
+        rate = None if variant == EMPTY_FLOOR else view.gigabytes_per_second(variant)
+        share = None if is_floor else view.share_of_floor(variant)
         return [
             f"{variant}*" if variant in view.through_python else variant,
             *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
@@ -26,25 +34,31 @@ def timing_table(view: CaseView) -> Table:
 
     device = "gated" if view.device_metric == "gated_us" else "events"
     headers = ["<variant", " stream\nµs", "  graph\nµs", "< graph\n speed-up", f" {device}\nµs"]
-    headers += [f"< speed-up\n vs {view.baseline}", "  GB/s", "   of\n copy"]
+    headers += [
+        f"< speed-up\n vs {view.baseline}",
+        "  GB/s",
+        f"   of\n {view.yardstick or COPY_FLOOR}",
+    ]
     return table(headers, map(row, view.timings.variants))
 
 
 def check_table(summary: Summary, name: str) -> Table:
+    record = summary.cases[name]
+
     def row(variant: str, error: float) -> list[str]:
         traces = [each for each in summary.traces if (each.case, each.variant) == (name, variant)]
         return [
             variant,
             " passed",
             str(summary.graph_nodes.get(name, {}).get(variant, MISSING)),
-            MISSING if variant in FLOORS or summary.cases[name].chain else f"{error:.1%}",
+            MISSING if variant in record.floors or not record.bytes_moved else f"{error:.1%}",
             str(len(traces) or MISSING),
             f"{traces[0].tasks:,}" if traces else MISSING,
         ]
 
     headers = ["<variant", "< checks", "  graph\nnodes", "  worst error\nof tolerance"]
     headers += ["  traces\nin order", "  tasks\na trace"]
-    return table(headers, (row(*passed) for passed in summary.cases[name].passed.items()))
+    return table(headers, (row(*passed) for passed in record.passed.items()))
 
 
 def metric_table(timings: CaseTimings) -> Table:
@@ -82,7 +96,7 @@ def _pair_cells(pair: str, metric: str) -> tuple[str, str]:
     above, _, below = pair.partition("/")
     if below == AA_CONTROL:
         return f"{above} A/A", f" {metric}"
-    (first, _, first_mode), (second, _, second_mode) = above.rpartition("_"), below.rpartition("_")
+    (first, first_mode), (second, second_mode) = Series.parse(above), Series.parse(below)
     if first_mode == second_mode:
         return f"{first}/{second}", f" {metric}, {first_mode}"
     return f"{first} {first_mode}/{second_mode}", f" {metric}"

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from bench.errors import MachineError, UsageError
-from bench.families.chain.fits import fit_chains
 from bench.records.files import CASE_FOLDERS, MANIFEST_FILE, hash_bytes, hash_file, read_manifest
 from bench.records.run_paths import STAGING, holding
 from bench.records.summary import (
@@ -36,6 +35,8 @@ class CaseResult:
     traces: list[TraceRecord] = field(default_factory=list)
     validation: Validation = field(default_factory=Validation)
     files: dict[str, bytes] = field(default_factory=dict)
+    # Adds what follows from this case together with the others of its family.
+    summarise: Callable[[Summary], None] = lambda summary: None
 
     def add_to(self, summary: Summary) -> None:
         summary.cases[self.name] = self.record
@@ -45,7 +46,9 @@ class CaseResult:
             summary.timing_cases[self.name] = self.timings
         counts = zip(astuple(summary.saved_validation), astuple(self.validation), strict=True)
         summary.saved_validation = Validation(*map(sum, counts))
-        summary.chain_fits = fit_chains(summary)
+        if sources := sorted(map(repr, summary.kernel_sources)):
+            summary.environment.kernel_sha256 = hash_bytes("".join(sources).encode())
+        self.summarise(summary)
 
 
 class RunFolder:

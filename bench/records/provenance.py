@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from bench.records.summary import FORMAT_VERSION, read_versioned
+from bench.records.summary import read_versioned
 
 PROVENANCE_FILE = "provenance.json"
 
@@ -18,7 +18,7 @@ class DrawnFigure(Struct):
 
 
 class Provenance(Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     run: str
     run_id: str
     versions: dict[str, str]

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from bench.records.summary import Config
+from bench.model.family import Config
 
 WRONG_OUTPUT = "wrong output"
 

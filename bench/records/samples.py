@@ -2,22 +2,20 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from bench.model.modes import MODES
+from bench.model.modes import USUAL_MODES, Mode, Series
 from bench.model.plan import Array
 from bench.records.statistics import paired_ratio, percentiles
 from bench.records.summary import (
     AA_CONTROL,
-    COPY_FLOOR,
-    FLOORS,
+    EMPTY_FLOOR,
     METRICS,
-    NATIVE,
-    OURS,
+    CaseRecord,
     CaseTimings,
     Control,
     Percentiles,
@@ -39,6 +37,7 @@ class Samples:
     unverified: Collection[str] = ()
     # Variants that have no ratio to another variant.
     unmatched: Collection[str] = ()
+    modes: Sequence[Mode] = USUAL_MODES
 
     @classmethod
     def from_csv(cls, text: str) -> Self:
@@ -79,23 +78,47 @@ class Samples:
             self, names=names, positions=positions, microseconds=self.microseconds[:, kept]
         )
 
-    def completion_ratios(self) -> dict[str, Ratio]:
-        pairs = ((f"{variant}_stream", f"{variant}_graph") for variant in self.variants)
-        return self.ratios(pairs, "host_single_us")
+    def of_case(self, record: CaseRecord) -> Self:
+        """With the case's modes, and without the verdicts and ratios that it has not earned."""
+        return replace(
+            self, unverified=record.unverified, unmatched=record.unmatched, modes=record.modes
+        )
+
+    def completion_ratios(self, *, main_only: bool = False) -> dict[str, Ratio]:
+        """Each mode of each variant against the modes that it is set against.
+
+        `main_only` keeps just each graph against the first of those.
+        """
+        pairs = (
+            (str(Series(variant, other)), str(Series(variant, mode.name)))
+            for variant in self.variants
+            for mode in self.modes
+            if mode.is_graph or not main_only
+            for other in mode.against[: 1 if main_only else None]
+        )
+        return self.ratios(
+            (pair for pair in pairs if set(pair) <= set(self.names)), "host_single_us"
+        )
 
     def against(
-        self, baseline: str, metric: str, floors: Collection[str] = FLOORS
+        self, baseline: str | None, metric: str, floors: Collection[str]
     ) -> dict[str, Ratio]:
         """The baseline over each other variant, in each mode."""
         others = [name for name in self.variants if name != baseline and name not in floors]
-        pairs = ((f"{baseline}_{mode}", f"{other}_{mode}") for other in others for mode in MODES)
+        pairs = (
+            (f"{baseline}_{mode.name}", f"{other}_{mode.name}")
+            for other in others
+            for mode in self.modes
+            if mode.is_graph or mode in USUAL_MODES
+        )
         return self.ratios(pairs, metric) if baseline in self.variants else {}
 
     def control(self, name: str) -> Control:
         found = ((metric, self._ratio(name, AA_CONTROL, metric)) for metric in _CONTROL_METRICS)
         return Control(name, {metric: ratio for metric, ratio in found if ratio})
 
-    def summarise(self, baseline: str, floors: Collection[str] = FLOORS) -> CaseTimings:
+    def summarise(self, record: CaseRecord) -> CaseTimings:
+        baseline, floors = record.baseline, record.floors
         timings = CaseTimings(
             samples=self.positions.size,
             timing_variants={name: self.spreads_of(name) for name in self.names},
@@ -103,20 +126,18 @@ class Samples:
             gated_ratios=self.against(baseline, "gated_us", floors),
             rounds=len(self.positions),
         )
-        # Whether the fastest really won rests on its ratio to the next, and ours face every other.
+        # Whether the fastest really won rests on its ratio to the next.
         ranked = [f"{variant}_graph" for variant in timings.ranking("gated_us", floors)]
         pairs = [(ranked[1], ranked[0])] if len(ranked) > 1 else []
-        if floors:
-            timings.gated_ratios |= self.against(COPY_FLOOR, "gated_us")
-            ours = [name for name in ranked if name.removesuffix("_graph") in OURS]
-            pairs += [(other, own) for own in ours for other in ranked if other != own]
-        else:
-            timings.paired_completion_ratios |= self.against(baseline, "host_single_us", floors)
+        for floor in floors:
+            if floor != EMPTY_FLOOR:
+                timings.gated_ratios |= self.against(floor, "gated_us", floors)
+        featured = [name for name in ranked if Series.parse(name).variant in record.featured]
+        pairs += [(other, own) for own in featured for other in ranked if other != own]
         timings.gated_ratios |= self.ratios(pairs, "gated_us")
-        for variant in self.variants:
-            if (native := f"{variant}_{NATIVE}") in self.names:
-                shares = (f"{variant}_stream", native), (native, f"{variant}_graph")
-                timings.paired_completion_ratios |= self.ratios(shares, "host_single_us")
+        # A family that features no kernel is about what a whole call costs.
+        if not record.featured:
+            timings.paired_completion_ratios |= self.against(baseline, "host_single_us", floors)
         return timings
 
     def to_csv(self) -> bytes:
@@ -143,7 +164,7 @@ class Samples:
         }
 
     def _ratio(self, above: str, below: str, metric: str) -> Ratio | None:
-        variants = {name.rpartition("_")[0] for name in (above, below) if name != AA_CONTROL}
+        variants = {Series.parse(name).variant for name in (above, below) if name != AA_CONTROL}
         if len(variants) > 1 and not variants.isdisjoint(self.unmatched):
             return None
         ratio = paired_ratio(self.of(above, metric), self.of(below, metric))

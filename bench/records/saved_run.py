@@ -1,14 +1,13 @@
 """A run as its readers see it: a summary, and the raw evidence if that came with it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, TypeVar
 
 from bench.counters.record import RECORD_FILE, decode_record, is_record
 from bench.errors import CheckError
-from bench.paths import RESULTS
+from bench.paths import CASES, RESULTS
 from bench.records import files
 from bench.records.summary import (
     SUMMARY_FILE,
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 REFERENCE = "reference"
 # In results/, it names each GPU whose runs are published.
 RECORDED_GPUS_FILE = "gpus.txt"
-_PUBLISHED_SUITES = ("", "-wide", "-chain", "-counters")
 MAX_EVIDENCE_BYTES, MAX_HASHED_BYTES = 2**30, 2**40
 
 _WHAT = "a run's summary"
@@ -114,13 +112,15 @@ class SavedRun:
         from bench.records.samples import Samples
 
         samples = self.parse(files.samples_file(case), Samples.from_csv)
-        record = self.summary.cases[case]
-        return replace(samples, unverified=record.unverified, unmatched=record.unmatched)
+        return samples.of_case(self.summary.cases[case])
 
     def trace(self, record: TraceRecord) -> "Trace":
         from bench.records.traces import Trace
 
-        return self.parse(files.trace_file(record.case, record.file), Trace.from_csv)
+        name = files.trace_file(record.case, record.file)
+        if not (graph := self.summary.cases[record.case].task_graphs.get(record.variant)):
+            raise self.fault(name, "is of a variant for which the run has no task graph")
+        return self.parse(name, lambda text: Trace.from_csv(text, graph))
 
     def parse(self, name: str, parser: Callable[[str], _Parsed]) -> _Parsed:
         path = self._existing(name)
@@ -162,6 +162,8 @@ def file_within(folder: Path, name: str) -> Path:
 
 def published_runs() -> list[SavedRun]:
     gpus = (RESULTS / RECORDED_GPUS_FILE).read_text("utf-8").split()
-    names = [*(f"{gpu}{suite}" for gpu in gpus for suite in _PUBLISHED_SUITES), REFERENCE]
+    # The study's suite is recorded under the GPU's name alone.
+    suffixes = ["", *sorted(f"-{file.stem}" for file in CASES.glob("*.toml")), "-counters"]
+    names = [*(f"{gpu}{suffix}" for gpu in gpus for suffix in suffixes), REFERENCE]
     folders = (RESULTS / name for name in names)
     return [SavedRun(folder) for folder in folders if any(folder.glob("*.json"))]

@@ -1,6 +1,6 @@
 """The schema of summary.json. The study's own record is a valid one, with fewer keys."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -9,9 +9,15 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from bench.errors import UsageError
+from bench.model.family import Config, Role, Variant
+from bench.model.modes import Mode
+from bench.model.registry import is_selected
+from bench.model.tasks import TaskGraph
+from bench.records import format1
+from bench.records.fields import Count, Name
 from bench.records.files import require_readable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUMMARY_FILE = "summary.json"
 MAX_SUMMARY_BYTES = 2**30
 MAX_REPEATS = 100_000  # rounds, or calls in a batch
@@ -22,30 +28,18 @@ METRICS = ("host_single_us", "host_enqueue_us", "host_batch_us", "event_interval
 EMPTY_SYNC = "empty_sync"
 # A second turn of the baseline's graph. Whatever it differs by is noise.
 AA_CONTROL = "aa_control"
-# The mode in which a Python callable's kernels are launched without Python.
-NATIVE = "native"
 # Stands in place of a variant beside the stages of a graph's life.
 LIFE = "life"
-COPY_FLOOR = "copy"
-FLOORS = (COPY_FLOOR, "empty")
-BASELINES = {"row": "staged", "dag": "separate", "chain": "native"}
-SOFTMAX_FAMILIES = ("row", "dag")
-OURS = ("tuned", "dataflow")
+COPY_FLOOR, EMPTY_FLOOR = FLOORS = "copy", "empty"
 
-# Safe as a file name, in a terminal and as a spreadsheet cell.
-Name = Annotated[str, Meta(pattern=r"^[^\W_][\w.-]{0,59}\Z")]
 _Pair = Annotated[str, Meta(pattern=r"^[^\W_][\w.-]*/[\w.-]+\Z")]
 _FileName = Annotated[str, Meta(pattern=r"^[^\W_][\w.-]{0,99}\Z")]
 Verdict = Literal["faster", "slower", "same", "undecided"]
 TraceSaving = Literal["small", "all", "none"]
-TypeName = Literal["fp32", "fp16", "bf16"]
-# The parameters of a tunable variant.
-Config = dict[str, int]
 _Repeats = Annotated[int, Meta(ge=1, le=MAX_REPEATS)]
 # Far beyond any timing, yet near enough to 1 that no ratio or logarithm of two overflows.
 _Positive = Annotated[float, Meta(ge=1e-9, le=1e12)]
 _Duration = Annotated[float, Meta(ge=0, le=1e12)]
-_Count = Annotated[int, Meta(ge=0, le=2**50)]
 _Document = TypeVar("_Document")
 
 
@@ -101,11 +95,11 @@ class GpuState(Struct):
 
 
 class CaseTimings(Struct):
-    samples: _Count
+    samples: Count
     timing_variants: dict[Name, dict[Name, Percentiles]]
     paired_completion_ratios: dict[_Pair, Ratio]
     gated_ratios: dict[_Pair, Ratio] = {}
-    rounds: _Count | None = None
+    rounds: Count | None = None
     stopped_by: Literal["rounds", "precision", "time"] | None = None
     batches: dict[Name, Batches] = {}
     missing_samples: dict[Name, str] = {}
@@ -113,7 +107,7 @@ class CaseTimings(Struct):
     gpu_before: GpuState | None = None
     gpu_after: GpuState | None = None
     # Numbered from 0, by reason.
-    throttled_rounds: dict[str, list[_Count]] = {}
+    throttled_rounds: dict[str, list[Count]] = {}
     sampling_ms: float | None = None
     control: Control | None = None
     # The stages in the life of a chain's graph.
@@ -170,35 +164,14 @@ class ChosenConfig(Struct):
     parameters: Config
 
 
-class ChainShape(Struct, frozen=True):
-    nodes: Annotated[int, Meta(ge=1, le=2**20)]
-    spin_ns: _Count
-    streams: Annotated[int, Meta(ge=1, le=2**10)]
+class Source(Struct, frozen=True, omit_defaults=True):
+    """A CUDA file that a variant was built from. The hash covers all that the file includes."""
 
-
-class Line(Struct):
-    """A call and a sync take `fixed_us + per_node_us * nodes`."""
-
-    fixed_us: float
-    per_node_us: float
-    # The largest distance of a median from the line, as a share of the median.
-    worst_miss: float
-
-
-class ChainFit(Struct):
-    """One variant over chains that differ only in their length."""
-
-    variant: Name
-    spin_ns: _Count
-    streams: _Count
-    cases: list[Name]
-    nodes: list[_Count]
-    stream: Line
-    graph: Line
-    # From where, within the measured lengths, the graph's line lies lower.
-    crossover_nodes: float | None
-    # The shortest measured length from which every verdict is "faster".
-    faster_from_nodes: int | None
+    # Its place in kernels/ or, of a user's file, its name.
+    file: str
+    sha256: str
+    options: tuple[str, ...] = ()
+    is_users: bool = False
 
 
 class CheckReport(Struct):
@@ -220,18 +193,20 @@ class Agreement(Struct):
     detail: str
 
 
-class CaseRecord(Struct):
-    """Only the softmax families have rows, elements, tiles and bytes."""
-
-    family: Literal["row", "dag", "chain", "user"]
-    rows: Annotated[int, Meta(ge=0, le=2**28)] = 0
-    elements: _Count = 0
-    tiles: _Count = 0
-    bytes_moved: _Count = 0
-    # Null where all rows have the same length.
-    row_lengths: list[_Count] | None = None
+class CaseRecord(format1.CaseKeys):
+    family: Name
+    baseline: Name | None = None
+    # Every variant that the case has, whether it was asked for or not.
+    roles: dict[Name, Role] = {}
+    # The variants that are set against every other.
+    featured: list[Name] = []
+    modes: list[Mode] = []
+    task_graphs: dict[Name, TaskGraph] = {}
+    sources: dict[Name, list[Source]] = {}
+    bytes_moved: Count = 0
+    # Of a user's workload: each input's and output's type and shape, as in float32[64, 128].
+    arrays: dict[Name, str] = {}
     own_input: bool = False
-    dtype: TypeName = "fp32"
     # For each variant that passed, its largest error as a share of the tolerance.
     passed: dict[Name, float] = {}
     skipped: dict[Name, str] = {}
@@ -240,15 +215,33 @@ class CaseRecord(Struct):
     configs: dict[Name, ChosenConfig] = {}
     # Variants whose stream mode is submitted by Python.
     through_python: list[Name] = []
-    chain: ChainShape | None = None
     assurances: dict[Name, CheckReport] = {}
     agreements: dict[Name, Agreement] = {}
 
     def __post_init__(self) -> None:
-        if (self.family in SOFTMAX_FAMILIES) != (self.rows > 0):
-            raise ValueError(f"a {self.family} case cannot have {self.rows} rows")
-        if (self.family == "chain") != (self.chain is not None):
-            raise ValueError("`chain` goes with the chain family, and no other")
+        self.require_keys_of(self.family)
+        if not self.modes:
+            described = format1.description(self.family, self.through_python)
+            self.roles, self.featured, self.modes, self.task_graphs = described
+            self.baseline = next(iter(self.roles), None)
+
+    def describe(self, variants: Sequence[Variant], modes: Sequence[Mode]) -> None:
+        self.baseline = variants[0].name
+        self.roles = {variant.name: variant.role for variant in variants}
+        self.featured = [variant.name for variant in variants if variant.is_featured]
+        self.modes, self.task_graphs = list(modes), {}
+
+    @property
+    def floors(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role == "floor"]
+
+    @property
+    def is_comparison(self) -> bool:
+        return self.family == format1.COMPARISON_FAMILY
+
+    def was_requested(self, variant: str, settings: "Settings") -> bool:
+        role = self.roles.get(variant, "contender")
+        return is_selected(variant, role, settings.variants, settings.peers)
 
     @property
     def unverified(self) -> list[str]:
@@ -261,19 +254,12 @@ class CaseRecord(Struct):
         return [name for name, each in outcomes if each.outcome in ("different", "unknown")]
 
 
-class TraceRecord(Struct):
+class TraceRecord(format1.TraceKeys):
     case: Name
     file: _FileName
     tasks: int
-    rows: int
-    tiles: int
-    b_before_last_a: int
-    c_before_last_a: int
-    c_before_last_b: int
     span_us: float | None
     observed_sms: list[int]
-    repeated_a: int = 0
-    repeated_b: int = 0
     timer_step_ns: int | None = None
     saved: bool = False
 
@@ -297,19 +283,20 @@ class Environment(Struct):
     gpu: str | None = None
     compute_capability: str | None = None
     sms: int | None = None
-    l2_bytes: _Count | None = None
-    memory_bytes: _Count | None = None
+    l2_bytes: Count | None = None
+    memory_bytes: Count | None = None
     driver: str | None = None
     # The host's processor, which sets the cost of a launch.
     cpu: str | None = None
     versions: dict[str, str] = {}
+    # Of the sources of all the finished cases.
     kernel_sha256: str | None = None
 
 
 class Settings(Struct):
     """Null rounds and batch are chosen by measuring; no variants means all."""
 
-    # Each case asked for, with a hash of its family, its row lengths and any input file's values.
+    # Each case asked for, with a hash of its shape and of any input that no seed gives.
     cases: dict[Name, str] = {}
     variants: list[Name] = []
     rounds: _Repeats | None = None
@@ -321,8 +308,9 @@ class Settings(Struct):
     cold: bool = False
 
 
-class Summary(Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
+class Summary(format1.SummaryKeys, kw_only=True):
+    # The study's record does not say. A new run does.
+    format_version: int = 1
     run_id: str
     origin: str | None = None
     emulated: bool = False
@@ -330,10 +318,14 @@ class Summary(Struct, kw_only=True):
     settings: Settings = field(default_factory=Settings)
     cases: dict[Name, CaseRecord] = {}
     timing_cases: dict[Name, CaseTimings]
-    graph_nodes: dict[Name, dict[Name, _Count]] = {}
+    graph_nodes: dict[Name, dict[Name, Count]] = {}
     traces: list[TraceRecord] = []
     saved_validation: Validation = field(default_factory=Validation)
-    chain_fits: list[ChainFit] = []
+
+    @property
+    def kernel_sources(self) -> set[Source]:
+        by_variant = (each for case in self.cases.values() for each in case.sources.values())
+        return {source for sources in by_variant for source in sources}
 
     @property
     def unfinished(self) -> list[str]:
@@ -341,7 +333,7 @@ class Summary(Struct, kw_only=True):
 
 
 class Versioned(Struct):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     def require_known(self, path: Path) -> None:
         if self.format_version > FORMAT_VERSION:

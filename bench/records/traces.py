@@ -1,139 +1,155 @@
-"""Task traces: decoding a kernel's stamps, checking their order, and counting overlap."""
+"""Task traces: decoding a kernel's stamps, and checking their order against a task graph."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from bench.errors import CheckError
-from bench.model.plan import Array
-from bench.records.ordering import Ordering
+from bench.model.plan import Array, Buffer, Tasks
+from bench.model.tasks import TaskGraph, TaskKind, Wait
 from bench.records.summary import TraceRecord
 
-KINDS = "ABC"
-COLUMNS = ("kind", "row", "tile", "start_ns", "end_ns", "sm", "worker", "visits")
-NO_TILE = -1
+# In place of the number of a task that is its whole group.
+NO_ITEM = -1
 
 # Mirrors `Stamp` in trace.cuh.
 _STAMP = np.dtype(
     [("start_ns", "i8"), ("end_ns", "i8"), ("sm", "u4"), ("worker", "u4"), ("visits", "u4")],
     align=True,
 )
-_LINE = np.dtype([("kind", "U2"), *((name, "i8") for name in COLUMNS[1:])])
+_STAMPED = ("start_ns", "end_ns", "sm", "worker", "visits")
+_LINE = np.dtype([("kind", "U61"), *((name, "i8") for name in ("group", "item", *_STAMPED))])
 
 
-def empty_stamps(tiles: int) -> Array:
-    return np.zeros(tiles * len(KINDS), _STAMP)
+def stamp_buffer(count: int) -> Buffer:
+    return Buffer.holding(np.zeros(count, _STAMP))
 
 
 @dataclass(frozen=True)
 class Trace:
-    """Stamps of A and C by tile, and of B by row."""
+    """By kind, each task's stamp and its group."""
 
-    a: Array
-    b: Array
-    c: Array
-    tile_rows: Array
-
-    @classmethod
-    def from_stamps(cls, stamps: Array, tile_rows: Array) -> Self:
-        a, b, c = stamps.reshape(-1, len(KINDS)).T
-        return cls(a, b[: tile_rows[-1] + 1], c, tile_rows)
+    graph: TaskGraph
+    stamps: Mapping[str, Array]
+    groups: Mapping[str, Array]
 
     @classmethod
-    def from_csv(cls, text: str) -> Self:
-        """Raises ValueError unless it has an A and a C for each tile, and a B for each row."""
+    def from_stamps(cls, stamps: Array, tasks: Tasks) -> Self:
+        by_kind = {kind.name: stamps[tasks.slots[kind.name]] for kind in tasks.graph.kinds}
+        return cls(tasks.graph, by_kind, tasks.groups)
+
+    @classmethod
+    def from_csv(cls, text: str, graph: TaskGraph) -> Self:
+        """Raises ValueError unless the tasks of every kind are numbered without a gap."""
         header, _, body = text.partition("\n")
-        if header != ",".join(COLUMNS) or not body.strip():
-            raise ValueError(f"it should have tasks under the header {','.join(COLUMNS)}")
+        if header != _header(graph) or not body.strip():
+            raise ValueError(f"it should have tasks under the header {_header(graph)}")
         lines = np.loadtxt(io.StringIO(body), _LINE, delimiter=",", comments=None, ndmin=1)
-        a, b, c = (
-            _numbered(lines[lines["kind"] == kind], kind, "row" if kind == "B" else "tile")
-            for kind in KINDS
-        )
-        if len(a) + len(b) + len(c) != len(lines):
-            raise ValueError("a task's kind is not A, B or C")
-        if not np.array_equal(a["row"], c["row"]):
-            raise ValueError("its A and C tasks cover different tiles")
-        if not np.array_equal(np.unique(a["row"]), b["row"]):
-            raise ValueError("its A and B tasks cover different rows")
-        a_stamps, b_stamps, c_stamps = (
-            tasks[list(COLUMNS[3:])].astype(_STAMP) for tasks in (a, b, c)
-        )
-        return cls(a_stamps, b_stamps, c_stamps, a["row"])
+        found = {kind.name: _numbered(lines, kind, graph) for kind in graph.kinds}
+        if sum(map(len, found.values())) != len(lines):
+            raise ValueError("a task's kind is not in the run's task graph")
+        if not 0 <= lines["group"].min() <= lines["group"].max() < len(lines):
+            raise ValueError(f"a task's {graph.group} is impossible")
+        stamps = {kind: each[list(_STAMPED)].astype(_STAMP) for kind, each in found.items()}
+        return cls(graph, stamps, {kind: each["group"].copy() for kind, each in found.items()})
 
-    def check(self, ordering: Ordering) -> None:
-        a, b, c = self.a, self.b, self.c
-        for kind, tasks in zip(KINDS, (a, b, c), strict=True):
-            _require(tasks["visits"] >= 1, kind, "never ran")
-            if kind == "C" or ordering is not Ordering.REPEATABLE:
-                _require(tasks["visits"] == 1, kind, "ran more than once")
-            _require(tasks["start_ns"] <= tasks["end_ns"], kind, "ended before it started")
-        # The timer moves in steps, so equal stamps are in order.
-        _require(a["end_ns"] <= b["start_ns"][self.tile_rows], "A", "ended after its row's B began")
-        _require(
-            b["end_ns"][self.tile_rows] <= c["start_ns"], "C", "began before its row's B ended"
-        )
-        if ordering is Ordering.PHASES:
-            _require(a["end_ns"].max() <= b["start_ns"], "B", "began before the last A ended")
-            _require(b["end_ns"].max() <= c["start_ns"], "C", "began before the last B ended")
+    def check(self) -> None:
+        for kind in self.graph.kinds:
+            tasks = self.stamps[kind.name]
+            self._require(tasks["visits"] >= 1, kind, "never ran")
+            if not kind.may_repeat:
+                self._require(tasks["visits"] == 1, kind, "ran more than once")
+            self._require(tasks["start_ns"] <= tasks["end_ns"], kind, "ended before it started")
+        for kind in self.graph.kinds:
+            for wait in kind.waits:
+                whose = "the last" if wait.offset is None else f"its {self.graph.group}'s"
+                whose = f"an earlier {self.graph.group}'s" if wait.offset else whose
+                # The timer moves in steps, so equal stamps are in order.
+                in_order = self._ready_ns(kind, wait) <= self.stamps[kind.name]["start_ns"]
+                self._require(in_order, kind, f"began before {whose} {wait.kind} ended")
 
-    def record(self, case: str, file: str, *, emulated: bool, saved: bool) -> TraceRecord:
-        a, b, c = self.a, self.b, self.c
+    def early(self, kind: str, before: str) -> int:
+        """How many tasks of a kind start before the last task of another has ended."""
+        return int(np.sum(self.stamps[kind]["start_ns"] < self.stamps[before]["end_ns"].max()))
+
+    def record(
+        self, case: str, file: str, facts: Mapping[str, int], *, emulated: bool, saved: bool
+    ) -> TraceRecord:
         tasks = self._relative_tasks()
         step = np.gcd.reduce(np.concatenate([tasks["start_ns"], tasks["end_ns"]]))
         return TraceRecord(
             case=case,
             file=file,
             tasks=len(tasks),
-            rows=len(b),
-            tiles=len(a),
-            b_before_last_a=int(np.sum(b["start_ns"] < a["end_ns"].max())),
-            c_before_last_a=int(np.sum(c["start_ns"] < a["end_ns"].max())),
-            c_before_last_b=int(np.sum(c["start_ns"] < b["end_ns"].max())),
             span_us=None if emulated else int(tasks["end_ns"].max()) / 1000,
             observed_sms=np.unique(tasks["sm"]).tolist(),
-            repeated_a=int(a["visits"].sum()) - len(a),
-            repeated_b=int(b["visits"].sum()) - len(b),
             timer_step_ns=None if emulated else int(step) or None,
             saved=saved,
+            **facts,
         )
 
     def columns(self) -> dict[str, Array]:
-        """Every task: the A's, the B's, then the C's. Times count from the first start."""
-        tasks, rows, tiles = self._relative_tasks(), len(self.b), len(self.a)
+        """Every task, a kind at a time. Times count from the first start."""
+        kinds, tasks = self.graph.kinds, self._relative_tasks()
+        counts = [len(self.stamps[kind.name]) for kind in kinds]
+        items = (
+            np.full(count, NO_ITEM) if kind.is_whole_group else np.arange(count)
+            for kind, count in zip(kinds, counts, strict=True)
+        )
         return {
-            "kind": np.repeat(list(KINDS), [tiles, rows, tiles]),
-            "row": np.concatenate([self.tile_rows, np.arange(rows), self.tile_rows]),
-            "tile": np.concatenate([np.arange(tiles), np.full(rows, NO_TILE), np.arange(tiles)]),
-        } | {name: tasks[name] for name in COLUMNS[3:]}
+            "kind": np.repeat([kind.name for kind in kinds], counts),
+            "group": np.concatenate([self.groups[kind.name] for kind in kinds]),
+            "item": np.concatenate(list(items)),
+        } | {name: tasks[name] for name in _STAMPED}
 
     def to_csv(self) -> bytes:
-        columns = self.columns().values()
-        lines = [COLUMNS, *zip(*(column.tolist() for column in columns), strict=True)]
-        return "".join(",".join(map(str, line)) + "\n" for line in lines).encode()
+        lines = zip(*(column.tolist() for column in self.columns().values()), strict=True)
+        body = "".join(",".join(map(str, line)) + "\n" for line in lines)
+        return f"{_header(self.graph)}\n{body}".encode()
+
+    def _ready_ns(self, kind: TaskKind, wait: Wait) -> Array:
+        """For each task of the kind, when the last of those that it waits for ended."""
+        ends, their_groups = self.stamps[wait.kind]["end_ns"], self.groups[wait.kind]
+        if wait.offset is None:
+            return np.asarray(ends.max())
+        # The last place stands for every group that there is not.
+        by_group = np.full(their_groups.max() + 2, np.iinfo(np.int64).min)
+        np.maximum.at(by_group, their_groups, ends)
+        ready: Array = by_group[
+            np.clip(self.groups[kind.name] + wait.offset, -1, len(by_group) - 1)
+        ]
+        return ready
 
     def _relative_tasks(self) -> Array:
-        tasks = np.concatenate([self.a, self.b, self.c])
+        tasks = np.concatenate([self.stamps[kind.name] for kind in self.graph.kinds])
         first_start = tasks["start_ns"].min()
         tasks["start_ns"] -= first_start
         tasks["end_ns"] -= first_start
         return tasks
 
+    def _require(self, holds: Array, kind: TaskKind, fault: str) -> None:
+        if not holds.all():
+            raise CheckError(f"in the trace, {_task(self.graph, kind, holds.argmin())} {fault}")
 
-def _numbered(tasks: Array, kind: str, unit: str) -> Array:
-    ordered: Array = tasks[np.argsort(tasks[unit], kind="stable")]
-    in_place = ordered[unit] == np.arange(len(ordered))
+
+def _header(graph: TaskGraph) -> str:
+    return ",".join(("kind", graph.group, graph.item, *_STAMPED))
+
+
+def _task(graph: TaskGraph, kind: TaskKind, number: object) -> str:
+    return f"task {kind.name} of {graph.group if kind.is_whole_group else graph.item} {number}"
+
+
+def _numbered(lines: Array, kind: TaskKind, graph: TaskGraph) -> Array:
+    tasks, column = lines[lines["kind"] == kind.name], "group" if kind.is_whole_group else "item"
+    ordered: Array = tasks[np.argsort(tasks[column], kind="stable")]
+    in_place = ordered[column] == np.arange(len(ordered))
     if not len(ordered) or not in_place.all():
         first = int(in_place.argmin()) if len(ordered) else 0
-        if len(ordered) and ordered[unit][first] < first:
-            raise ValueError(f"task {kind} of {unit} {ordered[unit][first]} is out of place")
-        raise ValueError(f"task {kind} of {unit} {first} is missing")
+        if len(ordered) and ordered[column][first] < first:
+            raise ValueError(f"{_task(graph, kind, ordered[column][first])} is out of place")
+        raise ValueError(f"{_task(graph, kind, first)} is missing")
     return ordered
-
-
-def _require(holds: Array, kind: str, fault: str) -> None:
-    if not holds.all():
-        unit = "row" if kind == "B" else "tile"
-        raise CheckError(f"in the trace, task {kind} of {unit} {holds.argmin()} {fault}")

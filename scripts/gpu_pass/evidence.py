@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from bench.devices.sources import folder_hash
 from bench.errors import CheckError, UsageError
 from bench.paths import KERNELS, RESULTS
 from bench.publish.verify.audit import verify_evidence
-from bench.records.kernel_hash import source_hash
 from bench.records.saved_run import REFERENCE, SavedRun
 from bench.records.summary import Environment, read_versioned
 from gpu_pass.archive import Outcome, unpack
@@ -36,7 +36,7 @@ def checked_evidence(
     steps: dict[str, tuple[Path, Path, Outcome]] = {}
     for number, archive in enumerate(archives):
         contents = unpack(archive, folder := scratch / str(number))
-        if contents.kernel_sha256 != source_hash(KERNELS):
+        if contents.kernel_sha256 != folder_hash(KERNELS):
             raise CheckError(
                 f"{archive} was made with other kernels than this checkout's. Check out the "
                 "commit that made it, or run scripts/gpu-pass again."

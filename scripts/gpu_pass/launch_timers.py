@@ -52,19 +52,19 @@ def _time_in_this_process(library: str) -> Times:
     import numpy as np
 
     from bench.devices.selection import open_real_gpu
-    from bench.families.softmax.cases import Case
-    from bench.families.softmax.layout import Layout
-    from bench.families.softmax.variants import BY_NAME
+    from bench.families.floors import EMPTY
     from bench.measure.case_run import run_case
+    from bench.model.plan import EMPTY_PLAN
+    from bench.model.registry import named_case
 
-    device, empty = open_real_gpu("0", "launch-cost"), BY_NAME["empty"]
+    device, case = open_real_gpu("0", "launch-cost"), named_case(_CASE)
+    assert case
     medians = (ctypes.c_double * len(WAYS))()
     if ctypes.CDLL(library).launch_costs(ROUNDS, BATCH, medians):
         raise MachineError("The C++ code failed inside our process.")
     times = {f"inside {way}": median for way, median in zip(WAYS, medians, strict=True)}
 
-    layout = Layout(Case("launch", "row", rows=1, lengths=128), seed=0)
-    program = device.load(empty.plan(layout, device))
+    program = device.load(EMPTY_PLAN)
     for mode, calls in program.calls.items():
         batch, samples = np.tile(calls, (BATCH, 1)), []
         for _ in range(ROUNDS):
@@ -73,7 +73,7 @@ def _time_in_this_process(library: str) -> Times:
         times[f"loop {mode}"] = statistics.median(samples)
     device.release()
 
-    timings = run_case(layout, [empty], device, Settings(rounds=21, batch=BATCH)).timings
+    timings = run_case(case, [EMPTY], device, Settings(rounds=21, batch=BATCH)).timings
     assert timings  # only the emulator gives none
     return times | _enqueue_times("rounds", timings)
 

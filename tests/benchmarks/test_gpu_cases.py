@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from bench.families.softmax.cases import case_from_name
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import select_variants
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import study_cases
 from bench.measure.case_run import run_case
 from bench.model.modes import MODES
+from bench.model.registry import select_variants
 from bench.publish.benchmark_feed import ReplayClock
 from bench.records.files import samples_file
 from bench.records.samples import Samples
@@ -32,7 +32,7 @@ def pytest_generate_tests(metafunc):
             pytest.exit(f"{path} has no raw samples: it is emulated, or a bare summary.", 2)
     else:
         variants = {
-            case.name: [variant.name for variant in select_variants(case.family, [])]
+            case.name: [variant.name for variant in select_variants(case, [])]
             for case in study_cases()
         }
     # The metric is part of the name, so that --benchmark-compare never pairs two different ones.
@@ -66,8 +66,8 @@ def outcome(request):
     @cache
     def measured(name):
         gpu, case, settings = request.getfixturevalue("gpu"), case_from_name(name), Settings()
-        variants = select_variants(case.family, [])
-        result = run_case(Layout(case, settings.seed), variants, gpu, settings)
+        variants = select_variants(case, [])
+        result = run_case(SoftmaxProblem(case, settings.seed), variants, gpu, settings)
         samples = Samples.from_csv(result.files[samples_file(name)].decode())
         return result.record, samples, gpu.environment().gpu
 

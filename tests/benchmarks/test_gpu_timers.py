@@ -8,11 +8,11 @@ import time
 
 import numpy as np
 import pytest
+from bench.measure.chain_run import run_chain
 
 import bench
 from bench.families.chain.cases import chain_from_name
-from bench.families.softmax.variants import select_variants
-from bench.measure.chain_run import run_chain
+from bench.model.registry import select_variants
 from bench.records.statistics import half_width
 from bench.records.summary import Settings
 

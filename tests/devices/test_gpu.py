@@ -4,16 +4,16 @@ import json
 
 import numpy as np
 import pytest
-from helpers import matrix, packed, run
+from helpers import BY_NAME, matrix, packed, run
 
 from bench.devices.selection import open_device
 from bench.families.softmax.cases import Case, case_from_name
 from bench.families.softmax.checks import check_softmax, same_bits
 from bench.families.softmax.dataflow import PATIENCE
 from bench.families.softmax.inputs import fixture_input
-from bench.families.softmax.layout import Layout
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.reference import Reference
-from bench.families.softmax.variants import BY_NAME, select_variants
+from bench.model.registry import select_variants
 from bench.records.summary import METRICS
 
 pytestmark = pytest.mark.gpu
@@ -77,10 +77,10 @@ def test_buffers_past_2_to_the_31_elements(gpu, family):
     from cuda.bindings import driver
 
     cols, last_rows = 4093, 4
-    layout = Layout(Case("huge", family, 2**31 // cols + 1 + last_rows, cols, "fp16"), 0)
+    layout = SoftmaxProblem(Case("huge", family, 2**31 // cols + 1 + last_rows, cols, "fp16"), 0)
     if gpu.memory.free_bytes() < 10 * layout.elements:
         pytest.skip("needs 20 GiB of free GPU memory")
-    tail = Layout(matrix(last_rows, cols, dtype="fp16"), 0)
+    tail = SoftmaxProblem(matrix(last_rows, cols, dtype="fp16"), 0)
     values = fixture_input(tail, 2, 0)
     offset, output = layout.input.nbytes - values.nbytes, np.empty_like(values)
     driver.cuMemcpyHtoD(gpu.memory.address_of(layout.input) + offset, values, values.nbytes)
@@ -121,7 +121,7 @@ def test_dataflow_gives_the_same_bits_as_its_input_alternates(gpu, case, patienc
     """With no patience, stand-ins race the owners in every launch."""
     from bench.devices.cuda.calls import submit
 
-    layout = Layout(case, 0)
+    layout = SoftmaxProblem(case, 0)
     program = gpu.load(BY_NAME["dataflow"].plan(layout, gpu, patience=patience))
     inputs = [fixture_input(layout, fixture, 0) for fixture in (2, 3)]
     first_outputs = {}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import H100, matrix, scipy_softmax
+from helpers import BY_NAME, H100, matrix, scipy_softmax
 from standin import Script, installed_driver
 
 from bench.devices.emulator.device import Emulator
@@ -10,11 +10,10 @@ from bench.errors import CheckError, UnsupportedError
 from bench.families.softmax.checks import same_bits
 from bench.families.softmax.dataflow import PATIENCE
 from bench.families.softmax.inputs import fixture_input
-from bench.families.softmax.layout import Layout
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.split_rows import split_rows
-from bench.families.softmax.variants import BY_NAME
-from bench.measure.output_check import Contender, OutputCheck
-from bench.model.modes import MODES
+from bench.measure.output_check import LoadedVariant, OutputCheck
+from bench.model.modes import USUAL_MODES
 from bench.records.summary import Validation
 
 TUNED, HINTS = BY_NAME["tuned"], {"ld_cs": 0, "st_cs": 1}
@@ -23,10 +22,10 @@ LARGE_CLUSTER = {"lanes": 1024, "threads": 64}
 
 def prove(device, layout, plan):
     """On two inputs in turn, so that state left by one launch would spoil the next."""
-    contender, counts = Contender(TUNED, device.load(plan)), Validation()
+    contender, counts = LoadedVariant(TUNED, device.load(plan)), Validation()
     for fixture in (2, 3, 2):
         values = fixture_input(layout, fixture, 0)
-        OutputCheck(device, layout, fixture, values, counts).check(contender, MODES)
+        OutputCheck(device, layout, fixture, values, counts).check(contender, USUAL_MODES)
     output = device.memory.read(layout.output)
     device.release()
     assert counts.output_checks == 6
@@ -34,7 +33,7 @@ def prove(device, layout, plan):
 
 
 def kinds_of_candidate(case):
-    layout, kinds = Layout(case, 0), set()
+    layout, kinds = SoftmaxProblem(case, 0), set()
     for config in TUNED.configs(layout, H100):
         (launch,) = TUNED.plan(layout, H100, config).launches
         is_capped = launch.kernel.name == "tuned" and "blocks_per_sm" in config
@@ -70,7 +69,7 @@ def test_each_shape_that_misses_the_copy_has_a_candidate_for_its_cause():
 def test_a_candidate_is_right(device, case, shape):
     if shape is LARGE_CLUSTER and device.architecture != 90:
         pytest.skip("needs sm_90")
-    layout = Layout(case, 0)
+    layout = SoftmaxProblem(case, 0)
     prove(device, layout, TUNED.plan(layout, device, shape | HINTS))
 
 
@@ -81,7 +80,7 @@ def test_a_candidate_keeps_masks(device, shape):
     cols = 9001 if "part" in shape else 1001
     values = np.random.default_rng(1).normal(-500, 4, (3, cols)).astype(np.float32)
     values[0, ::3] = values[1, :-1] = values[2, cols // 4 :] = -np.inf
-    layout = Layout(matrix(3, cols), 0)
+    layout = SoftmaxProblem(matrix(3, cols), 0)
     device.memory.write(layout.input, values.ravel())
     device.load(TUNED.plan(layout, device, shape | HINTS)).run("graph")
     output = device.memory.read(layout.output)
@@ -90,13 +89,13 @@ def test_a_candidate_keeps_masks(device, shape):
 
 
 def test_split_rows_gives_the_same_bits_when_every_block_stands_in(device):
-    layout, config = Layout(matrix(2, 20_001), 0), {"part": 2048, "threads": 128} | HINTS
+    layout, config = SoftmaxProblem(matrix(2, 20_001), 0), {"part": 2048, "threads": 128} | HINTS
     plans = (split_rows(layout, device, config, patience) for patience in (PATIENCE, 0))
     assert same_bits(*(prove(device, layout, plan) for plan in plans))
 
 
 def test_split_rows_finishes_however_few_blocks_are_resident():
-    layout, outputs = Layout(matrix(2, 20_001), 0), []
+    layout, outputs = SoftmaxProblem(matrix(2, 20_001), 0), []
     for resident in (1, 3, 64):
         device = Emulator(sms=132, seed=resident, resident=resident)
         plan = TUNED.plan(layout, device, {"part": 2048, "threads": 128} | HINTS)
@@ -115,19 +114,19 @@ def test_split_rows_finishes_however_few_blocks_are_resident():
 )
 def test_a_missing_barrier_or_a_stale_parity_is_caught(plant, file, right, shape):
     device = Emulator(plant(file, right, "//"))
-    layout = Layout(matrix(9, 1001) if shape else matrix(1, 9001), 0)
+    layout = SoftmaxProblem(matrix(9, 1001) if shape else matrix(1, 9001), 0)
     config = (shape or {"part": 1024}) | {"threads": 128} | HINTS
     with pytest.raises(CheckError):
         prove(device, layout, TUNED.plan(layout, device, config))
 
 
 def test_a_large_cluster_is_allowed_before_it_is_launched(scripted):
-    device, layout = scripted(Script()), Layout(matrix(1, 9001), 0)
+    device, layout = scripted(Script()), SoftmaxProblem(matrix(1, 9001), 0)
     prove(device, layout, TUNED.plan(layout, device, LARGE_CLUSTER | HINTS))
     assert installed_driver().stream_launches[-1].kernel.cluster == 16
 
 
 def test_a_gpu_without_large_clusters_skips_them(scripted):
-    device, layout = scripted(Script(largest_cluster=8)), Layout(matrix(1, 9001), 0)
+    device, layout = scripted(Script(largest_cluster=8)), SoftmaxProblem(matrix(1, 9001), 0)
     with pytest.raises(UnsupportedError, match="16"):
         device.load(TUNED.plan(layout, device, LARGE_CLUSTER | HINTS))

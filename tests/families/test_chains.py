@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from bench.measure.chain_run import run_chain
 from bench.records.kernel_hash import kernel_hash
 from helpers import assert_manifest_matches, edit_json, flat, reseal
 from pytest import approx  # noqa: PT013
@@ -13,10 +14,10 @@ from bench.devices.emulator.device import Emulator
 from bench.errors import CheckError
 from bench.families.chain.cases import chain_from_name
 from bench.families.chain.plans import Links
-from bench.families.softmax.variants import select_variants
-from bench.measure.chain_run import run_chain
+from bench.model.registry import select_variants
 from bench.paths import KERNELS
-from bench.records.summary import ChainShape, Settings
+from bench.records.format1 import ChainShape
+from bench.records.summary import Settings
 
 
 def run(name, device, *variants, **settings):

@@ -8,12 +8,12 @@ from bench.errors import CheckError
 from bench.families.softmax.cases import case_from_name
 from bench.families.softmax.checks import check_close, check_softmax
 from bench.families.softmax.inputs import fixture_input
-from bench.families.softmax.layout import Layout
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.reference import Reference
 
 
 def reference_for(case, values=None):
-    layout = Layout(case, 0)
+    layout = SoftmaxProblem(case, 0)
     return Reference(layout, fixture_input(layout, 2, 0) if values is None else values)
 
 
@@ -63,7 +63,7 @@ def test_faults_within_the_elementwise_tolerance_are_caught(where, change, messa
 
 
 def test_rows_take_turns_as_in_the_study():
-    layout = Layout(matrix(8, 500), 0)
+    layout = SoftmaxProblem(matrix(8, 500), 0)
     timed, changed = (fixture_input(layout, fixture, 0).reshape(8, -1) for fixture in (2, 3))
     dominant, plain, constant, offset = timed[:4]
     assert dominant[0] >= dominant[1:].max() + 8
@@ -76,7 +76,7 @@ def test_rows_take_turns_as_in_the_study():
 
 def test_balanced_and_ragged_do_the_same_work():
     balanced, ragged, other = (
-        Layout(case_from_name(f"dag-128-0-{name}"), seed)
+        SoftmaxProblem(case_from_name(f"dag-128-0-{name}"), seed)
         for name, seed in (("balanced", 0), ("ragged", 0), ("ragged", 1))
     )
     assert (balanced.elements, balanced.tiles) == (ragged.elements, ragged.tiles) == (2**20, 1024)
@@ -86,5 +86,5 @@ def test_balanced_and_ragged_do_the_same_work():
 
 @pytest.mark.parametrize("rows", [1, 7, 9])
 def test_a_ragged_group_can_be_cut_short(rows):
-    layout = Layout(case_from_name(f"dag-{rows}-0-ragged"), 5)
+    layout = SoftmaxProblem(case_from_name(f"dag-{rows}-0-ragged"), 5)
     assert layout.row_lengths.sum() == layout.elements

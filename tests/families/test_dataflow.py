@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
-from helpers import packed, run
+from helpers import BY_NAME, packed, run
 
 from bench.devices.emulator.device import Emulator
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import BY_NAME
+from bench.families.softmax.problem import SoftmaxProblem
 
 
 def jobs_of(case, device):
-    return BY_NAME["dataflow"].plan(Layout(case, 0), device).launches[0].arguments[2].initial
+    return (
+        BY_NAME["dataflow"].plan(SoftmaxProblem(case, 0), device).launches[0].arguments[2].initial
+    )
 
 
 @pytest.mark.parametrize("resident", [1, 2, 4])

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import matrix, packed
+from helpers import BY_NAME, matrix, packed
 
 from bench.devices.emulator.device import Emulator
 from bench.families.softmax.checks import check_softmax
-from bench.families.softmax.device_check import screen_launch
+from bench.families.softmax.device_check import check_launch
 from bench.families.softmax.inputs import fixture_input
-from bench.families.softmax.layout import Layout
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.reference import Reference
-from bench.families.softmax.variants import BY_NAME
 from bench.model.plan import Buffer, Plan
 
 GPU_LAUNCHES, EMULATED_LAUNCHES = 100_000, 4
@@ -21,7 +20,7 @@ SPLIT = {"part": 1024, "threads": 64, "ld_cs": 0, "st_cs": 1}
 
 def ever_differs(device, case, config, is_busy):
     """Two inputs take turns, so that a stale partial shows. The device compares every output."""
-    layout, is_emulated = Layout(case, 0), isinstance(device, Emulator)
+    layout, is_emulated = SoftmaxProblem(case, 0), isinstance(device, Emulator)
     variant = BY_NAME["tuned" if config else "dataflow"]
     (softmax,) = variant.plan(layout, device, config).launches
     differs, steps = Buffer.holding(np.zeros(1, np.uint32)), []
@@ -31,9 +30,9 @@ def ever_differs(device, case, config, is_busy):
         device.load(Plan((launch,))).run("graph")
         first = device.memory.read(layout.output)
         check_softmax(first, Reference(layout, values))
-        steps += [launch, screen_launch(layout, Buffer.holding(first), 0, 0, differs, device.sms)]
+        steps += [launch, check_launch(layout, Buffer.holding(first), 0, 0, differs, device.sms)]
     if is_busy:
-        other = Layout(matrix(8 if is_emulated else 16_384, 1024), 0)
+        other = SoftmaxProblem(matrix(8 if is_emulated else 16_384, 1024), 0)
         steps += [replace(each, stream=1) for each in BY_NAME["copy"].plan(other, device).launches]
     program = device.load(Plan(tuple(steps)))
     for turn in range((EMULATED_LAUNCHES if is_emulated else GPU_LAUNCHES) // 2):

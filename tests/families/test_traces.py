@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from bench.records.ordering import Ordering
 
 from bench.errors import CheckError
-from bench.records.ordering import Ordering
 from bench.records.traces import Trace, empty_stamps
 
 EPOCH = 1_700_000_000_000_000_000

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.devices.emulator.device import Emulator
-from bench.families.softmax.layout import Layout
+from bench.families.softmax.problem import SoftmaxProblem
 
 OWN_VARIANTS = {"row": {"staged", "tuned"}, "dag": {"separate", "phased", "dag", "dataflow"}}
 OWN_VARIANTS["dag"] |= {"pipelined", "rowwise"}
@@ -27,7 +27,7 @@ def assert_matches_scipy(case, device, *variants, seed=0):
     result = run(case, device, *variants, keep_arrays=True, seed=seed)
     assert result.record.failed == {}
     outputs = kept_arrays(result)
-    expected = scipy_softmax(outputs.pop("input"), Layout(case, seed).row_lengths)
+    expected = scipy_softmax(outputs.pop("input"), SoftmaxProblem(case, seed).row_lengths)
     assert outputs.keys() >= (set(variants) or OWN_VARIANTS[case.family])
     for name, output in outputs.items():
         relative, absolute = np.add(ROUNDING[case.dtype], (2e-5, 1e-7))

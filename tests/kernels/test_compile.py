@@ -9,27 +9,27 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import H100, matrix, packed
+from helpers import BY_NAME, H100, matrix, packed
 
 from bench.devices.cuda.device import flush_launch
 from bench.devices.cuda.nvrtc import compile_module, cubin_path
 from bench.devices.cuda.timed_stream import GATE, gate_launch
 from bench.errors import MachineError, UnsupportedError
 from bench.families.chain.plans import Links
-from bench.families.softmax.device_check import screen_launch
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import BY_NAME, select_variants
+from bench.families.softmax.device_check import check_launch
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import shipped_cases
 from bench.model.plan import pack_arguments
+from bench.model.registry import select_variants
 from bench.paths import KERNELS
-from bench.records.summary import ChainShape
+from bench.records.format1 import ChainShape
 
 build = cache(compile_module)
 
 
 def every_launch(capacity=H100):
-    half = Layout(matrix(7, 781, dtype="fp16"), 0)
-    launches = [gate_launch(0), screen_launch(half, half.input, 0, 0, half.output, sms=1)]
+    half = SoftmaxProblem(matrix(7, 781, dtype="fp16"), 0)
+    launches = [gate_launch(0), check_launch(half, half.input, 0, 0, half.output, sms=1)]
     launches.append(flush_launch(capacity.l2_bytes))
     for variant in select_variants("chain", []):
         with suppress(UnsupportedError):
@@ -38,10 +38,10 @@ def every_launch(capacity=H100):
         *(matrix(7, 781, dtype=dtype) for dtype in ("fp32", "fp16", "bf16")),
         *(matrix(4096, 128), matrix(5, 32768), packed(8192), packed(1, 300_001, dtype="bf16")),
     ):
-        for variant in select_variants(case.family, []):
+        for variant in select_variants(case, []):
             for options in ({}, {"traced": True}) if variant.ordering else ({},):
                 with suppress(UnsupportedError):
-                    launches += variant.plan(Layout(case, 0), capacity, **options).launches
+                    launches += variant.plan(SoftmaxProblem(case, 0), capacity, **options).launches
     return [*launches, *candidate_launches(capacity)]
 
 
@@ -49,7 +49,7 @@ def candidate_launches(capacity=H100):
     """One of each kind that no default reaches."""
     kinds = {}
     for case in (matrix(1, 262_144), matrix(8, 128_255, dtype="bf16"), matrix(999, 33)):
-        layout = Layout(case, 0)
+        layout = SoftmaxProblem(case, 0)
         for config in BY_NAME["tuned"].configs(layout, capacity):
             (launch,) = BY_NAME["tuned"].plan(layout, capacity, config).launches
             if launch.kernel.name.endswith("_rows") or launch.kernel.cluster == 16:
@@ -63,7 +63,7 @@ def our_launches():
     softmaxes = [case for case in shipped_cases() if case.family != "chain"]
     for case in (*softmaxes, *shapes, packed(1, 70001), packed(4, 2**24)):
         variant = BY_NAME["tuned" if case.family == "row" else "dataflow"]
-        yield from variant.plan(Layout(case, 0), H100).launches
+        yield from variant.plan(SoftmaxProblem(case, 0), H100).launches
     yield from candidate_launches()
 
 
@@ -129,7 +129,7 @@ def test_the_flush_loads_all_16_bytes_and_a_link_loads_nothing():
 
 
 def test_a_changed_header_is_rebuilt(plant):
-    module = BY_NAME["fused"].plan(Layout(matrix(1, 8), 0), H100).launches[0].kernel.module
+    module = BY_NAME["fused"].plan(SoftmaxProblem(matrix(1, 8), 0), H100).launches[0].kernel.module
     changed = plant("reduce.cuh", "return a + b;", "return a - b;")
     assert cubin_path(module, 90).read_bytes() != cubin_path(module, 90, changed).read_bytes()
 

@@ -9,9 +9,9 @@ from test_compile import build
 
 from bench.devices.cuda.nvrtc import nvrtc_version
 from bench.errors import UnsupportedError
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import select_variants
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import select_cases
+from bench.model.registry import select_variants
 
 # Of the kernels that results/h100 and results/h100-wide timed, as each NVRTC builds them for sm_90.
 # Change these only together with a new record.
@@ -21,8 +21,8 @@ RECORDED = {"13.0": "a80989b008cd422b", "13.5": "2de95310d2fbb555"}
 def default_launches_digest():
     digest = hashlib.sha256()
     for case in select_cases(["study", "wide"]):
-        layout = Layout(case, 0)
-        for variant in select_variants(case.family, []):
+        layout = SoftmaxProblem(case, 0)
+        for variant in select_variants(case, []):
             with suppress(UnsupportedError):
                 for launch in variant.plan(layout, H100).launches:
                     digest.update(build(launch.kernel.module, 90).cubin)

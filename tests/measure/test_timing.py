@@ -7,14 +7,13 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import assert_manifest_matches, packed, run
+from helpers import BY_NAME, assert_manifest_matches, packed, run
 from pytest import approx  # noqa: PT013
 from standin import Script, installed_driver
 
 from bench.devices.cuda.calls import submit
 from bench.families.softmax.cases import case_from_name
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import BY_NAME
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.batches import MAX_GATED_LAUNCHES
 from bench.records.summary import METRICS, Batches
 
@@ -145,7 +144,7 @@ def peer_that_launches_tuned(device, case, before_launch):
     """Stands in for PyTorch: a Python function that launches a kernel on the device's buffers."""
 
     def softmax_callable(step, memory, stream):
-        layout = Layout(case_from_name(case), 0)
+        layout = SoftmaxProblem(case_from_name(case), 0)
         layout.input, layout.output = step.input, step.output
         calls = device.load(BY_NAME["tuned"].plan(layout, device)).calls["stream"]
         return lambda: (before_launch(), submit(calls, 1))

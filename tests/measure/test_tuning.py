@@ -4,20 +4,20 @@ import json
 
 import pytest
 from fakes import toy
-from helpers import H100, matrix, packed, run, scipy_softmax
+from helpers import BY_NAME, H100, matrix, packed, run, scipy_softmax
 from standin import Script, installed_driver
 
 from bench.devices.cuda.device import CudaDevice
 from bench.devices.cuda.nvrtc import compile_module, cubin_path
 from bench.devices.emulator.device import Emulator
 from bench.families.softmax.inputs import fixture_input
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.variants import BY_NAME, select_tunable
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import shipped_cases
-from bench.measure.output_check import OutputCheck, load_contender
+from bench.measure.output_check import OutputCheck, load_variant
 from bench.measure.tuning import search as tuning
-from bench.model.modes import MODES
+from bench.model.modes import USUAL_MODES
 from bench.model.plan import Launch, Module
+from bench.model.registry import select_tunable
 from bench.paths import cache_folder
 from bench.records.summary import Validation
 
@@ -37,15 +37,15 @@ PLANTED = {"LANES": 4, "THREADS": 64}
     ],
 )
 def test_every_candidate_compiles_and_is_right(device, name, case):
-    layout, variant = Layout(case, 0), BY_NAME[name]
+    layout, variant = SoftmaxProblem(case, 0), BY_NAME[name]
     if name == "pipelined_pdl" and device.architecture < 90:
         pytest.skip("needs sm_90")
     proof = OutputCheck(device, layout, 2, fixture_input(layout, 2, 0), counts := Validation())
     configs = variant.configs(layout, device)
     for config in configs:
-        contender = load_contender(variant, layout, device, config)
+        contender = load_variant(variant, layout, device, config)
         proof.outputs.clear()  # configurations sum in different orders
-        proof.check(contender, MODES)
+        proof.check(contender, USUAL_MODES)
         if isinstance(device, Emulator):
             for launch in contender.program.plan.launches:
                 assert "warning" not in compile_module(launch.kernel.module, 90).log
@@ -55,8 +55,8 @@ def test_every_candidate_compiles_and_is_right(device, name, case):
 
 def test_every_shipped_case_has_distinct_candidates_that_a_gpu_can_launch():
     for case in (case for case in shipped_cases() if case.family != "chain"):
-        layout = Layout(case, 0)
-        for variant in select_tunable(case.family, [], peers=False):
+        layout = SoftmaxProblem(case, 0)
+        for variant in select_tunable(case, [], peers=False):
             configs = variant.configs(layout, H100) if variant.configs else []
             assert len({str(config) for config in configs}) == len(configs)
             for config in configs:

@@ -17,7 +17,7 @@ from bench.publish.article.bound import BoundValues, CitedRuns
 from bench.publish.article.scan import Article
 from bench.records.saved_run import SavedRun
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 CASE, METRIC = "row-1-128-balanced", "host_single_us"
 STREAM = f"<!-- {CASE} staged_stream {METRIC} -->"
 PAIR = f"<!-- {CASE} staged_stream/staged_graph {METRIC} -->"

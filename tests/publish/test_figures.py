@@ -13,7 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 
-from bench.families.softmax.variants import select_variants
+from bench.model.registry import select_variants
 from bench.paths import RESULTS
 from bench.publish.figures.catalogue import Catalogue
 from bench.publish.figures.page_layout import house_style

@@ -6,13 +6,13 @@ import subprocess
 import tarfile
 
 import pytest
+from bench.records.kernel_hash import kernel_hash, source_hash
 from gpu_pass.archive import Contents, Outcome, pack
 from gpu_pass.evidence import record_name
 from helpers import ROOT, checkout_copy, edit_json, reseal, script
 
 from bench.errors import UsageError
 from bench.paths import KERNELS, RESULTS
-from bench.records.kernel_hash import kernel_hash, source_hash
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ from bench.devices.cuda.timed_stream import TimedStream
 from bench.errors import UnsupportedError
 from bench.model.modes import GRAPH, STREAM, USUAL_MODES, Mode
 from bench.model.plan import (
+    EMPTY_PLAN,
     HOPPER,
     PORTABLE_CLUSTER,
     Array,
@@ -40,7 +41,6 @@ from bench.model.plan import (
 )
 from bench.records.summary import Environment, GpuState, KernelResources, Setup
 
-_EMPTY = Kernel(Module.of("harness/empty.cu"), "empty", 32)
 _FLUSH_THREADS = 256
 # Replacement is not strictly by age, so reading L2's size once would leave old lines behind.
 _FLUSH_TIMES_L2 = 4
@@ -102,7 +102,7 @@ class CudaDevice:
         self.stream = TimedStream(origin, partial(self._launch_call, stream=origin), clock)
         self.instruments = self.stream.instruments
         # A process's first graph pays one-off costs, which belong to no variant.
-        self.load(Plan((Launch(_EMPTY, 1),)))
+        self.load(EMPTY_PLAN)
         self.release()
 
     def environment(self) -> Environment:

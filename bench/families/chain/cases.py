@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from bench.errors import UsageError
-from bench.records.summary import ChainShape
+from bench.records.format1 import ChainShape
 
 MAX_NODES, MAX_SPIN_NS, MAX_STREAMS = 1024, 1_000_000, 8
 CHAIN_FORM = "chain-NODES-NANOS-{line,fork2,...,fork8}"
@@ -18,6 +18,7 @@ class Chain:
     """Link i runs on stream i % streams, and so after link i - streams."""
 
     family: ClassVar[Literal["chain"]] = "chain"
+    bytes_moved: ClassVar[int] = 0
     name: str
     shape: ChainShape
 

@@ -10,8 +10,9 @@ from bench.families.chain.tables import series_name
 from bench.model.modes import MODES
 from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source, log_ticks, set_ticks
 from bench.publish.figures.panels import key
-from bench.publish.figures.style import FAINT, INK, STAGE_LOOKS, colour
-from bench.records.summary import CaseTimings, ChainFit, Summary
+from bench.publish.figures.style import FAINT, INK, STAGE_LOOKS, looks
+from bench.records.format1 import ChainFit
+from bench.records.summary import CaseTimings, Summary
 
 _ACROSS, _LABELS, _HEAD, _PLOT, _FOOT = 3, 0.5, 0.46, 1.45, 0.45
 _WIDTH = INNER_WIDTH / _ACROSS
@@ -42,7 +43,10 @@ def launch_cost_figure(
         heading = f"{fit.variant}: {series_name(fit.spin_ns, fit.streams)}"
         axes = _panel(layout, *place, heading, ", ".join(formulas))
         nodes, times = fit.nodes, []
-        smooth, tint = np.geomspace(nodes[0], nodes[-1], 60), colour(fit.variant)
+        smooth, tint = (
+            np.geomspace(nodes[0], nodes[-1], 60),
+            looks(summary.cases.get(fit.cases[0]), fit.variant)[0],
+        )
         for (mode, line), face, dashes in zip(
             lines.items(), ("white", tint), ("--", "-"), strict=True
         ):

@@ -6,7 +6,8 @@ from itertools import takewhile
 import numpy as np
 
 from bench.model.modes import MODES
-from bench.records.summary import FLOORS, CaseTimings, ChainFit, Line, Summary
+from bench.records.format1 import ChainFit, Line
+from bench.records.summary import FLOORS, CaseTimings, Summary
 
 FITTED_METRIC = "host_single_us"
 

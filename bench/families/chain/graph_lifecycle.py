@@ -13,19 +13,19 @@ from bench.devices.cuda.driver import checked, entry_point, native_calls
 from bench.devices.cuda.graphs import Graph
 from bench.devices.cuda.launching import Row
 from bench.errors import CheckError
-from bench.families.chain import plans as chains
+from bench.families.chain import plans
 from bench.families.chain.lifecycle_samples import STAGES, LifecycleSamples
 from bench.measure.loop import time_call_and_sync, time_gated
 from bench.measure.stopping import BUDGET_NS, MIN_ROUNDS
 from bench.model.plan import Array
+from bench.records.format1 import ChainShape
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL
-from bench.records.summary import ChainShape
 
 
-def time_lives(device: CudaDevice, shape: ChainShape, count: int | None) -> LifecycleSamples:
+def time_lifecycle(device: CudaDevice, shape: ChainShape, count: int | None) -> LifecycleSamples:
     lives: list[Array] = []
     with native_calls():
-        life = _Life(device, shape)
+        life = _Lifecycle(device, shape)
         life.live(proving=True)  # the checks would disturb the timings, so these are dropped
         deadline = now_ns(device.instruments) + BUDGET_NS
         while len(lives) < (count or MIN_ROUNDS):
@@ -36,14 +36,14 @@ def time_lives(device: CudaDevice, shape: ChainShape, count: int | None) -> Life
     return LifecycleSamples(np.array(lives).round(4))
 
 
-class _Life:
+class _Lifecycle:
     """An update moves kernels from the old links' buffer to the new links', where it shows."""
 
     def __init__(self, device: CudaDevice, shape: ChainShape) -> None:
         self._memory, self._stream = device.memory, device.stream
-        self._old, self._new = chains.Links(shape), chains.Links(shape)
+        self._old, self._new = plans.Links(shape), plans.Links(shape)
         self._old_rows, self._new_rows = (
-            device.rows_of(chains.native(links, device)) for links in (self._old, self._new)
+            device.rows_of(plans.native(links, device)) for links in (self._old, self._new)
         )
         self._times = dict.fromkeys(STAGES, 0.0)
 
@@ -105,7 +105,7 @@ class _Life:
         for spans in both:
             self._memory.reset(spans)
         microseconds = self._stream.time(self._stream.graph_launch(executable), then_sync=True)
-        absent = [len(chains.unwritten(self._memory.read(spans))) for spans in both]
+        absent = [len(plans.unwritten(self._memory.read(spans))) for spans in both]
         if proving and absent != [moved, self._new.shape.nodes - moved]:
             raise CheckError(f"an update of {moved:,} of the graph's kernels did not take")
         return microseconds

@@ -3,9 +3,8 @@
 import numpy as np
 
 from bench.errors import CheckError, UnsupportedError
-from bench.families.softmax.configs import HOPPER
-from bench.model.plan import Array, Buffer, Capacity, Kernel, Launch, Module, Plan
-from bench.records.summary import ChainShape
+from bench.model.plan import HOPPER, Array, Buffer, Capacity, Kernel, Launch, Module, Plan
+from bench.records.format1 import ChainShape
 
 _UNWRITTEN = np.iinfo(np.uint64).max  # the poison
 
@@ -33,7 +32,7 @@ def unwritten(spans: Array) -> Array:
 
 def native(links: Links, capacity: Capacity, dependent: bool = False) -> Plan:
     shape = links.shape
-    kernel = Kernel(Module.of("chain.cu", DEPENDENT_LAUNCH=dependent), "chain", 1)
+    kernel = Kernel(Module.of("chain/chain.cu", DEPENDENT_LAUNCH=dependent), "chain", 1)
     launches = (
         Launch(
             kernel,

@@ -6,7 +6,8 @@ from bench.formatting import MISSING, counted, duration, judged, microseconds, p
 from bench.model.modes import MODES
 from bench.publish.case_view import CaseView
 from bench.publish.document import Block, Heading, Note, Table, table
-from bench.records.summary import CaseTimings, ChainFit, Durations
+from bench.records.format1 import ChainFit
+from bench.records.summary import CaseTimings, Durations
 
 _FIT_KEY = Note(
     "A call and a sync take fixed + nodes x per node, in µs. miss: the median farthest from its "

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from bench.errors import UsageError
-from bench.records.summary import TypeName
+from bench.families.sizes import ceil_div
+from bench.records.format1 import TypeName
+from bench.records.summary import CaseRecord
 
 Family = Literal["row", "dag"]
 # One width for all rows, each row's length, or the name of a layout that the seed shuffles.
@@ -59,6 +61,17 @@ class Case:
         """The least that a softmax can move: each element read once and written once."""
         return 2 * self.elements * (4 if self.dtype == "fp32" else 2)
 
+    def record(self) -> CaseRecord:
+        """All that needs no seed."""
+        return CaseRecord(
+            self.family,
+            rows=self.rows,
+            elements=self.elements,
+            bytes_moved=self.bytes_moved,
+            dtype=self.dtype,
+            own_input=self.input is not None,
+        )
+
     def _longest_row(self) -> int:
         if isinstance(self.lengths, str):
             return RAGGED_LONG_ROW if self.lengths == "ragged" else TILE * self.rows
@@ -70,10 +83,6 @@ class Case:
                 f"Case {self.name} is too large: it has {count:,} {what}, "
                 f"and the limit is {limit:,}."
             )
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def zipf_lengths(rows: int) -> list[int]:

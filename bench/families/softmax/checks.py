@@ -7,12 +7,43 @@ import numpy as np
 from bench.errors import CheckError, UnsupportedError
 from bench.families.softmax.elements import Tolerance
 from bench.families.softmax.reference import Reference
-from bench.families.softmax.variants import Variant
-from bench.model.plan import Array
+from bench.model.family import Variant
+from bench.model.plan import Array, Memory, Plan
+from bench.model.problem import Checker
 
 # Small enough for the float64 temporaries to stay in the CPU's cache.
 _CHUNK = 1 << 15
 _FP32 = Tolerance()
+# These run the same code on each task.
+_SAME_BITS_AS = {"phased": "separate", "dag": "separate"}
+# On some shapes cuDNN keeps exponentials in the output type. In fp16 and bf16 the second rounding
+# can exceed the tolerance, which rules it out of that case but is no fault of the run.
+MAY_ROUND_TWICE = ("cudnn",)
+
+
+class SoftmaxChecker(Checker):
+    """Also holds each variant to the same bits in every mode, traced or not."""
+
+    def __init__(self, reference: Reference) -> None:
+        self._reference, self.expected = reference, {"output": reference.softmax}
+        self._passed: dict[str, tuple[Array, float]] = {}
+
+    def check(self, variant: Variant, plan: Plan, memory: Memory) -> float:
+        output = memory.read(self._reference.layout.output)
+        twin = variant.name if variant.name in self._passed else _SAME_BITS_AS.get(variant.name)
+        first = self._passed.get(twin or "")
+        self._passed.pop(variant.name, None)  # so that no other is held to a variant that fails
+        # Bits that have passed once need no second comparison with float64.
+        if not (first and same_bits(output, first[0])):
+            error = check_softmax_of(variant, output, self._reference)
+            if first:
+                raise CheckError(f"the output is not bit-identical to the first output of {twin}")
+            first = output, error
+        for each in plan.intermediates:
+            values = each.decode(memory.read(each.buffer))
+            check_close(each.name, values, getattr(self._reference, each.name))
+        self._passed[variant.name] = first
+        return first[1]
 
 
 def check_close(
@@ -62,17 +93,12 @@ def check_softmax_of(variant: Variant, output: Array, reference: Reference) -> f
         return check_softmax(output, reference)
     except CheckError as fault:
         once = reference.layout.element.tolerance
-        if not variant.may_round_twice or once == _FP32:
+        if variant.name not in MAY_ROUND_TWICE or once == _FP32:
             raise
         twice = Tolerance(2 * once.rounding, 2 * once.underflow)
         values = output.astype(np.float32)
         check_close("the output", values, reference.softmax, twice, reference.layout.locate)
         raise UnsupportedError(f"it misses the tolerance of one rounding, as {fault}") from fault
-
-
-def check_copy(output: Array, values: Array) -> None:
-    if not same_bits(output, values):
-        raise CheckError("the output is not a copy of the input")
 
 
 def same_bits(first: Array, second: Array) -> bool:

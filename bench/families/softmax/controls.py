@@ -3,18 +3,21 @@
 import numpy as np
 
 from bench.errors import UnsupportedError
-from bench.families.softmax.cases import TILE, ceil_div
-from bench.families.softmax.configs import HOPPER, hint_defines, team_kernel, with_hints
-from bench.families.softmax.layout import Layout
-from bench.model.plan import Buffer, Capacity, Intermediate, Kernel, Launch, Plan, Start
-from bench.records.summary import Config
+from bench.families.cache_hints import hint_defines, with_hints
+from bench.families.sizes import ceil_div
+from bench.families.softmax.cases import TILE
+from bench.families.softmax.configs import team_kernel
+from bench.families.softmax.problem import SoftmaxProblem
+from bench.model.family import Config
+from bench.model.plan import HOPPER, Buffer, Capacity, Intermediate, Kernel, Launch, Plan, Start
+from bench.records.format1 import IN_PHASES
 
 # Past this many tiles in a row, a whole block merges it.
 _TILES_FOR_A_WARP = 256
 
 
 def pipelined(
-    layout: Layout,
+    layout: SoftmaxProblem,
     capacity: Capacity,
     config: Config,
     traced: bool = False,
@@ -44,7 +47,9 @@ def pipelined(
         kernel("pipelined_c", **hint_defines(config)),
     )
     of_tile, of_row = (Buffer.empty(np.float32, 2 * count) for count in (layout.tiles, layout.rows))
-    x, y, table, stamps = layout.input, layout.output, layout.tile_table, layout.stamps(traced)
+    x, y, table = layout.input, layout.output, layout.tile_table
+    tasks = layout.tasks(IN_PHASES, traced)
+    stamps = tasks.stamps if tasks else None
     tiles, rows = np.int32(layout.tiles), np.int32(layout.rows)
     tile_blocks = ceil_div(32 * layout.tiles, threads)
     row_blocks = ceil_div(lanes * layout.rows, threads)
@@ -62,17 +67,19 @@ def pipelined(
             Intermediate("row_max", of_row, lambda pairs: pairs[0::2]),
             Intermediate("row_sum", of_row, lambda pairs: pairs[1::2]),
         ),
-        stamps=stamps,
+        tasks=tasks,
     )
 
 
-def pipelined_pdl(layout: Layout, capacity: Capacity, config: Config, traced: bool = False) -> Plan:
+def pipelined_pdl(
+    layout: SoftmaxProblem, capacity: Capacity, config: Config, traced: bool = False
+) -> Plan:
     if capacity.architecture < HOPPER:
         raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
     return pipelined(layout, capacity, config, traced, dependent=True)
 
 
-def pipelined_configs(layout: Layout, capacity: Capacity) -> list[Config]:
+def pipelined_configs(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
     # B is the slow one where it has very long rows to merge, or very many.
     has_much_to_merge = layout.row_tiles.max() > _TILES_FOR_A_WARP or layout.rows > 8192
     default = 256 if has_much_to_merge else 128
@@ -80,7 +87,7 @@ def pipelined_configs(layout: Layout, capacity: Capacity) -> list[Config]:
     return with_hints(shapes, layout, capacity, rereads=True)
 
 
-def rowwise(layout: Layout, capacity: Capacity, config: Config) -> Plan:
+def rowwise(layout: SoftmaxProblem, capacity: Capacity, config: Config) -> Plan:
     kernel = team_kernel(
         "rowwise",
         layout,
@@ -92,10 +99,10 @@ def rowwise(layout: Layout, capacity: Capacity, config: Config) -> Plan:
     )
     row_starts = Buffer.holding(np.append(layout.row_starts, layout.elements))
     arguments = (layout.input, layout.output, row_starts)
-    return Plan((Launch(kernel, layout.rows * kernel.cluster, arguments),))
+    return Plan((Launch(kernel, layout.rows * kernel.cluster_blocks, arguments),))
 
 
-def rowwise_configs(layout: Layout, capacity: Capacity) -> list[Config]:
+def rowwise_configs(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
     # Blocks in a cluster, threads in a block, values in a thread.
     teams = [(1, 256, 32), (1, 128, 32), (1, 512, 16), (1, 512, 32), (1, 1024, 32)]
     longest = layout.row_lengths.max()

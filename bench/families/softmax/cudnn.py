@@ -6,10 +6,10 @@ from functools import cache
 
 from cuda import pathfinder
 
-from bench.devices.base import Memory
 from bench.devices.cuda.calls import function_address
 from bench.errors import UnsupportedError
-from bench.model.plan import LibrarySoftmax
+from bench.families.softmax.layout import Layout
+from bench.model.plan import Memory
 from bench.redaction import without_this_machine
 
 INSTALL_HINT = "install the extra cudnn-cu13, or cudnn-cu12 beside cu12"
@@ -41,7 +41,7 @@ def versions() -> dict[str, str]:
 
 
 def softmax_call(
-    step: LibrarySoftmax, memory: Memory, stream: int, cleanup: ExitStack
+    layout: Layout, memory: Memory, stream: int, cleanup: ExitStack
 ) -> tuple[int, ...]:
     library = _library()
     if isinstance(library, str):
@@ -57,13 +57,15 @@ def softmax_call(
     check(library.cudnnSetStream(handle, ctypes.c_void_p(stream)))
     check(library.cudnnCreateTensorDescriptor(ctypes.byref(tensor)))
     cleanup.callback(library.cudnnDestroyTensorDescriptor, tensor)
-    data_type = _DATA_TYPES[step.input.dtype.name]
-    check(library.cudnnSetTensor4dDescriptor(tensor, _NCHW, data_type, step.rows, step.cols, 1, 1))
+    data_type = _DATA_TYPES[layout.input.dtype.name]
+    check(
+        library.cudnnSetTensor4dDescriptor(tensor, _NCHW, data_type, layout.rows, layout.cols, 1, 1)
+    )
 
     arguments = (
         *(handle.value or 0, _ACCURATE, _INSTANCE),
-        *(ctypes.addressof(_ONE), tensor.value or 0, memory.address_of(step.input)),
-        *(ctypes.addressof(_ZERO), tensor.value or 0, memory.address_of(step.output)),
+        *(ctypes.addressof(_ONE), tensor.value or 0, memory.address_of(layout.input)),
+        *(ctypes.addressof(_ZERO), tensor.value or 0, memory.address_of(layout.output)),
     )
     # A shape that cuDNN refuses is a reason to skip it, not a fault of the GPU.
     check(library.cudnnSoftmaxForward(*map(ctypes.c_void_p, arguments)))

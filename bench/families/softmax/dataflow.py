@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from bench.families.softmax.cases import TILE, ceil_div
-from bench.families.softmax.configs import fits_in_l2, hint_defines, with_hints
-from bench.families.softmax.layout import Layout, starts_of
+from bench.families.cache_hints import fits_in_l2, hint_defines, with_hints
+from bench.families.sizes import ceil_div
+from bench.families.softmax.cases import TILE
+from bench.families.softmax.layout import starts_of
+from bench.families.softmax.problem import SoftmaxProblem
+from bench.model.family import Config
 from bench.model.plan import Array, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
-from bench.records.summary import Config
+from bench.records.format1 import REPEATABLE
 
 # The most words that a warp merges for its B: two a lane, which it can poll at once.
 _FAN_IN = 64
@@ -35,7 +38,7 @@ PATIENCE = 100
 
 
 def dataflow(
-    layout: Layout,
+    layout: SoftmaxProblem,
     capacity: Capacity,
     config: Config,
     traced: bool = False,
@@ -58,7 +61,8 @@ def dataflow(
     )
     kernel = Kernel(module, "dataflow", 32 * warps)
     tile_words, group_words = (Buffer.holding(np.zeros(layout.tiles, np.uint64)) for _ in range(2))
-    stamps = layout.stamps(traced)
+    tasks = layout.tasks(REPEATABLE, traced)
+    stamps = tasks.stamps if tasks else None
     arguments = (layout.input, layout.output, Buffer.holding(jobs), np.int32(len(jobs)))
     launch = Launch(
         kernel, ceil_div(len(jobs), warps), (*arguments, tile_words, group_words, stamps)
@@ -67,14 +71,14 @@ def dataflow(
         Intermediate("tile_max", tile_words, lambda words: words.view(np.float32)[0::2]),
         Intermediate("tile_sum", tile_words, lambda words: np.abs(words.view(np.float32)[1::2])),
     )
-    return Plan((launch,), intermediates, stamps)
+    return Plan((launch,), intermediates, tasks)
 
 
-def dataflow_configs(layout: Layout, capacity: Capacity) -> list[Config]:
+def dataflow_configs(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
     return with_hints(dataflow_shapes(layout, capacity), layout, capacity)
 
 
-def dataflow_shapes(layout: Layout, capacity: Capacity) -> list[Config]:
+def dataflow_shapes(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
     """Large blocks poll less and hold more rows whole; small ones spread short work better.
 
     32 warps an SM fit every GPU, and leave a thread 64 registers, half of them for its tile.
@@ -86,7 +90,7 @@ def dataflow_shapes(layout: Layout, capacity: Capacity) -> list[Config]:
     return [{"warps": warps, "blocks_per_sm": count} for warps, count in blocks]
 
 
-def _schedule(layout: Layout, holdable: int, warps: int) -> Array:
+def _schedule(layout: SoftmaxProblem, holdable: int, warps: int) -> Array:
     """A row's last `holdable` tiles wait in registers; any before them get a second job.
 
     Those second jobs go backwards, to start with the tiles likeliest to be still in L2.

@@ -8,9 +8,7 @@ import numpy as np
 from bench.errors import UsageError
 from bench.families.softmax.layout import Layout
 from bench.model.plan import Array
-
-# Numbered as in the study, so that trace files have the same names as its.
-TIMED_FIXTURE, CHANGED_FIXTURE = 2, 3
+from bench.model.problem import TIMED_FIXTURE
 
 _CONSTANT, _OFFSET, _DOMINANT, _PLAIN = range(4)
 

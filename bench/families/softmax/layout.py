@@ -1,6 +1,5 @@
 """Where a case's rows and tiles lie in its packed array."""
 
-import hashlib
 from functools import cached_property
 
 import numpy as np
@@ -14,8 +13,9 @@ from bench.families.softmax.cases import (
     zipf_lengths,
 )
 from bench.families.softmax.elements import element_type
-from bench.model.plan import Array, Buffer, Module
-from bench.records.traces import empty_stamps
+from bench.model.plan import Array, Buffer, Module, Tasks
+from bench.model.tasks import TaskGraph
+from bench.records.traces import stamp_buffer
 
 # Mirrors `Tile` in tile.cuh.
 _TILE = np.dtype([("start", "i8"), ("length", "i4"), ("row", "i4")])
@@ -44,12 +44,6 @@ class Layout:
         return self.elements // self.rows
 
     @cached_property
-    def sha256(self) -> str:
-        """Equal for two cases exactly when kernels see the same shape and type."""
-        kind = f"{self.case.family} {self.case.dtype}".encode()
-        return hashlib.sha256(kind + self.row_lengths.tobytes()).hexdigest()
-
-    @cached_property
     def tile_rows(self) -> Array:
         return np.repeat(np.arange(self.rows), self.row_tiles)
 
@@ -75,11 +69,17 @@ class Layout:
         """Each row's first tile, then the tile count."""
         return Buffer.holding(np.append(self.first_tiles, self.tiles).astype(np.int32))
 
-    def stamps(self, traced: bool) -> Buffer | None:
-        return Buffer.holding(empty_stamps(self.tiles)) if traced else None
+    def tasks(self, graph: TaskGraph, traced: bool) -> Tasks | None:
+        """Each tile has three stamps, as in task_stamps.cuh. Row r's B takes that of tile r."""
+        if not traced:
+            return None
+        groups = {"A": self.tile_rows, "B": np.arange(self.rows), "C": self.tile_rows}
+        slots = {kind: 3 * np.arange(len(groups[kind])) + at for at, kind in enumerate(groups)}
+        return Tasks(graph, stamp_buffer(3 * self.tiles), groups, slots)
 
     def module(self, file: str, **defines: int) -> Module:
-        return Module.of(file, ELEMENT=self.element.code, **defines)
+        # Without contraction, the same source gives the same bits wherever it is inlined.
+        return Module.of(f"softmax/{file}", "--fmad=false", ELEMENT=self.element.code, **defines)
 
     def locate(self, element: int) -> str:
         row = int(np.searchsorted(self.row_starts, element, side="right")) - 1

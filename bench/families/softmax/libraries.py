@@ -1,10 +1,12 @@
 """Plans for other people's softmax: cuDNN, and the peers PyTorch and Triton."""
 
+from contextlib import ExitStack
+
 from bench.errors import UnsupportedError
-from bench.families.softmax.cases import ceil_div
+from bench.families.sizes import ceil_div
 from bench.families.softmax.layout import Layout
-from bench.model.plan import Capacity, Library, LibrarySoftmax, Plan
-from bench.records.summary import Config
+from bench.model.family import Config
+from bench.model.plan import BoundCall, Capacity, LibraryCall, Memory, Plan
 
 # The most elements that one Triton program holds. It loops over a wider row, and reads it twice.
 _WIDEST_HELD = 32768
@@ -35,6 +37,13 @@ def triton_configs(layout: Layout, capacity: Capacity) -> list[Config]:
     return [{"rows": rows, "span": span, "warps": count} for count in dict.fromkeys(warps)]
 
 
-def _plan(library: Library, layout: Layout, config: Config) -> Plan:
-    step = LibrarySoftmax(library, layout.input, layout.output, layout.rows, layout.cols, config)
-    return Plan((step,))
+def _plan(library: str, layout: Layout, config: Config) -> Plan:
+    def bind(memory: Memory, stream: int, cleanup: ExitStack) -> BoundCall:
+        # These need the CUDA packages, and only a GPU binds a call.
+        from bench.families.softmax import cudnn, peers
+
+        if library == "cudnn":
+            return cudnn.softmax_call(layout, memory, stream, cleanup)
+        return peers.softmax_callable(library, layout, config, memory, stream)
+
+    return Plan((LibraryCall(bind),))

@@ -8,9 +8,10 @@ from importlib.metadata import PackageNotFoundError, version
 from types import SimpleNamespace
 from typing import Any
 
-from bench.devices.base import Memory
 from bench.errors import UnsupportedError
-from bench.model.plan import Buffer, LibrarySoftmax
+from bench.families.softmax.layout import Layout
+from bench.model.family import Config
+from bench.model.plan import Buffer, Memory
 from bench.redaction import without_this_machine
 
 
@@ -22,7 +23,9 @@ def versions() -> dict[str, str]:
     return found
 
 
-def softmax_callable(step: LibrarySoftmax, memory: Memory, stream: int) -> Callable[[], object]:
+def softmax_callable(
+    library: str, layout: Layout, config: Config, memory: Memory, stream: int
+) -> Callable[[], object]:
     torch = _import("torch")
     if not torch.cuda.is_available():
         raise UnsupportedError("the installed PyTorch cannot use this GPU")
@@ -31,17 +34,17 @@ def softmax_callable(step: LibrarySoftmax, memory: Memory, stream: int) -> Calla
         data = (memory.address_of(buffer), False)
         interface = {"shape": (buffer.nbytes,), "typestr": "|u1", "data": data, "version": 2}
         raw = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
-        return raw.view(getattr(torch, buffer.dtype.name)).view(step.rows, step.cols)
+        return raw.view(getattr(torch, buffer.dtype.name)).view(layout.rows, layout.cols)
 
-    x, y = tensor(step.input), tensor(step.output)
+    x, y = tensor(layout.input), tensor(layout.output)
     # Set once, so that no call pays for a context manager. Triton launches there too.
     torch.cuda.set_stream(torch.cuda.ExternalStream(stream, x.device))
     launch: Callable[[], object] = partial(torch.softmax, x, 1, out=y)
-    if step.library == "triton":
+    if library == "triton":
         _import("triton")
         from bench.families.softmax.triton_softmax import launcher
 
-        launch = launcher(x, y, **step.config)
+        launch = launcher(x, y, **config)
     try:
         launch()
     except Exception as error:  # whatever a peer cannot compile or launch, it has not served

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench.families.softmax.cases import ceil_div
-from bench.families.softmax.configs import hint_defines
+from bench.families.cache_hints import hint_defines
+from bench.families.sizes import ceil_div
 from bench.families.softmax.layout import Layout
+from bench.model.family import Config
 from bench.model.plan import Kernel, Launch, Plan
-from bench.records.summary import Config
 
 # At 256 threads, this also keeps a block within the 48 KiB of static shared memory.
 _MOST_VALUES_A_THREAD = 40

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from bench.families.softmax.cases import TILE, ceil_div
+from bench.families.sizes import ceil_div
+from bench.families.softmax.cases import TILE
 from bench.families.softmax.layout import Layout
 from bench.families.softmax.study_rows import STUDY_THREADS
 from bench.model.plan import Argument, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
+from bench.model.tasks import TaskGraph
+from bench.records.format1 import AFTER_PRODUCERS, IN_PHASES
 
 _QUEUE_CURSORS = 3
 
@@ -13,10 +16,10 @@ _QUEUE_CURSORS = 3
 class _TiledSoftmax:
     """What the three variants share: a build of their file, and its `TiledSoftmax` argument."""
 
-    def __init__(self, file: str, layout: Layout, traced: bool) -> None:
+    def __init__(self, file: str, layout: Layout, graph: TaskGraph, traced: bool) -> None:
         self._layout = layout
         self._module = layout.module(file, THREADS=STUDY_THREADS, TILE=TILE, TRACED=traced)
-        self._stamps = layout.stamps(traced)
+        self._tasks = layout.tasks(graph, traced)
         self._intermediates = (
             Intermediate("tile_max", Buffer.empty(np.float32, layout.tiles)),
             Intermediate("tile_sum", Buffer.empty(np.float32, layout.tiles)),
@@ -30,7 +33,7 @@ class _TiledSoftmax:
             layout.tile_table,
             layout.first_tile_table,
             *(intermediate.buffer for intermediate in self._intermediates),
-            self._stamps,
+            self._tasks.stamps if self._tasks else None,
         )
 
     def kernel(self, name: str) -> Kernel:
@@ -40,11 +43,11 @@ class _TiledSoftmax:
         return min(capacity.blocks_per_sm(kernel) * capacity.sms, self._layout.tiles)
 
     def plan(self, *steps: Launch) -> Plan:
-        return Plan(steps, self._intermediates, self._stamps)
+        return Plan(steps, self._intermediates, self._tasks)
 
 
 def separate(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
-    work = _TiledSoftmax("separate.cu", layout, traced)
+    work = _TiledSoftmax("separate.cu", layout, IN_PHASES, traced)
     return work.plan(
         Launch(work.kernel("separate_a"), layout.tiles, (work.argument,)),
         Launch(work.kernel("separate_b"), layout.rows, (work.argument,)),
@@ -53,14 +56,14 @@ def separate(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
 
 
 def phased(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
-    work = _TiledSoftmax("phased.cu", layout, traced)
+    work = _TiledSoftmax("phased.cu", layout, IN_PHASES, traced)
     kernel = work.kernel("phased")
     arguments = (work.argument, Buffer.holding(np.zeros(1, np.uint32)), *work.counts)
     return work.plan(Launch(kernel, work.workers(kernel, capacity), arguments, "cooperative"))
 
 
 def dag(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
-    work = _TiledSoftmax("dag.cu", layout, traced)
+    work = _TiledSoftmax("dag.cu", layout, AFTER_PRODUCERS, traced)
     kernel = work.kernel("dag")
     slots = layout.rows + layout.tiles
     queue = tuple(Buffer.empty(np.uint32, size) for size in (_QUEUE_CURSORS, slots, layout.rows))

@@ -4,21 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench.families.softmax.cases import ceil_div
-from bench.families.softmax.configs import (
-    HOPPER,
-    fits_in_l2,
-    fits_in_registers,
-    hint_defines,
-    team_kernel,
-    with_hints,
-)
+from bench.families.cache_hints import fits_in_l2, hint_defines, with_hints
+from bench.families.sizes import ceil_div
+from bench.families.softmax.configs import fits_in_registers, team_kernel
 from bench.families.softmax.dataflow import dataflow, dataflow_shapes
-from bench.families.softmax.layout import Layout
+from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.shared_rows import shared_rows, shared_shapes
 from bench.families.softmax.split_rows import split_rows, split_shapes
-from bench.model.plan import PORTABLE_CLUSTER, Capacity, Launch, Plan
-from bench.records.summary import Config
+from bench.model.family import Config
+from bench.model.plan import HOPPER, PORTABLE_CLUSTER, Capacity, Launch, Plan
 
 # Half of the registers that a block can have.
 _VALUES_IN_A_BLOCK = 32768
@@ -26,7 +20,7 @@ _VALUES_IN_A_BLOCK = 32768
 _LARGE_BLOCK = 12288
 
 
-def tuned(layout: Layout, capacity: Capacity, config: Config) -> Plan:
+def tuned(layout: SoftmaxProblem, capacity: Capacity, config: Config) -> Plan:
     """A configuration's parameters say which of four kernels it is for."""
     if "warps" in config:
         return dataflow(layout, capacity, config)
@@ -50,7 +44,7 @@ def tuned(layout: Layout, capacity: Capacity, config: Config) -> Plan:
     return Plan((Launch(kernel, ceil_div(layout.rows * lanes, threads), arguments),))
 
 
-def tuned_configs(layout: Layout, capacity: Capacity) -> list[Config]:
+def tuned_configs(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
     teams = [
         _team(layout, values, cluster, narrow_block)
         for cluster in (_clusters(capacity) if layout.cols >= 4096 else (1,))
@@ -66,7 +60,7 @@ def tuned_configs(layout: Layout, capacity: Capacity) -> list[Config]:
     return with_hints(shapes, layout, capacity)
 
 
-def _preferred_teams(layout: Layout, capacity: Capacity) -> Iterator[Config | None]:
+def _preferred_teams(layout: SoftmaxProblem, capacity: Capacity) -> Iterator[Config | None]:
     """The default is the first of these that can hold a row. The rules fit an H100's rankings."""
     vectors, clusters = _vectors(layout), _clusters(capacity)
     if vectors <= 32:  # a vector a lane
@@ -84,7 +78,7 @@ def _preferred_teams(layout: Layout, capacity: Capacity) -> Iterator[Config | No
         yield _team(layout, 64, clusters[-1], 256)
 
 
-def _large_clusters(layout: Layout, capacity: Capacity) -> list[Config]:
+def _large_clusters(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
     """They take a long row to twice as many SMs, and halve what each block must hold."""
     cluster = 2 * PORTABLE_CLUSTER
     shortest = 8192 if layout.rows * cluster <= 2 * capacity.sms else _VALUES_IN_A_BLOCK
@@ -94,7 +88,7 @@ def _large_clusters(layout: Layout, capacity: Capacity) -> list[Config]:
     return list(filter(None, teams))
 
 
-def _teams_that_share_an_sm(layout: Layout, shapes: list[Config]) -> list[Config]:
+def _teams_that_share_an_sm(layout: SoftmaxProblem, shapes: list[Config]) -> list[Config]:
     """The largest blocks again, with registers capped so that one can cover another's wait."""
     return [
         shape | {"blocks_per_sm": 2}
@@ -109,12 +103,12 @@ def _clusters(capacity: Capacity) -> tuple[int, ...]:
     return (1, 2, 4, PORTABLE_CLUSTER) if capacity.architecture >= HOPPER else (1,)
 
 
-def _vectors(layout: Layout) -> int:
+def _vectors(layout: SoftmaxProblem) -> int:
     return max(1, layout.cols // layout.element.per_vector)
 
 
 def _team(
-    layout: Layout, values: int, cluster: int, narrow_block: int, max_threads: int = 1024
+    layout: SoftmaxProblem, values: int, cluster: int, narrow_block: int, max_threads: int = 1024
 ) -> Config | None:
     """Threads that hold about `values` values each, or None if they cannot hold a row."""
     vectors_a_lane = max(1, values // layout.element.per_vector)

@@ -62,7 +62,7 @@ class Elimination:
                 samples[index].append(self._sample(programs[index]))
 
     def _sample(self, program: Program) -> float:
-        calls = program.instantiate() if program.instantiate else program.calls["graph"]
+        calls = program.instantiate["graph"]()
         with native_calls():
             submit(calls, _WARM_LAUNCHES)  # uploads the instance, and leaves L2 as it likes it
             microseconds = time_gated(self._instruments, calls, self._batch)

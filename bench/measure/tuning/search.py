@@ -14,17 +14,14 @@ import numpy as np
 from bench.devices.base import Device, Program
 from bench.devices.cuda.calls import Instruments
 from bench.errors import UnsupportedError
-from bench.families.softmax.device_check import DeviceCheck
-from bench.families.softmax.inputs import TIMED_FIXTURE, fixture_input
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.reference import Reference
-from bench.families.softmax.variants import Variant
+from bench.measure.output_check import write_inputs
 from bench.measure.tuning.elimination import Elimination
 from bench.measure.tuning.winners import save_winner
+from bench.model.family import Config, Variant
 from bench.model.plan import Plan
+from bench.model.problem import TIMED_FIXTURE, Problem
 from bench.records.rankings import WRONG_OUTPUT, CaseTuning, Entry, Ranking
 from bench.records.statistics import DIFFERENT_BEYOND
-from bench.records.summary import Config
 
 # Past these, no candidate but a default starts compiling, or loading. Racing has the rest of 3 s.
 BUILD_SECONDS = 1.3
@@ -43,7 +40,7 @@ class _Candidate:
 
 
 def tune_case(
-    layout: Layout,
+    problem: Problem,
     variants: Sequence[Variant],
     device: Device,
     instruments: Instruments,
@@ -52,28 +49,28 @@ def tune_case(
     """Tunes the variants that have configurations. The others are raced against them."""
     started = time.perf_counter()
     deadlines_from = np.inf if exhaustive else started
-    fields = [_candidates(variant, layout, device) for variant in variants]
+    fields = [_candidates(variant, problem, device) for variant in variants]
     tunable = [field for field in fields if field[0].variant.configs]
     libraries = [field[0] for field in fields if not field[0].variant.configs]
     rankings = []
     try:
         # Variants take turns, so that a deadline costs each of them only its last candidates.
-        _prepare(list(filter(None, chain(*zip_longest(*fields)))), layout, device, deadlines_from)
+        _prepare(list(filter(None, chain(*zip_longest(*fields)))), problem, device, deadlines_from)
         prepared = time.perf_counter()
         for field in tunable:
             variant = field[0].variant
-            rivals = [each for each in libraries if each.variant.family == variant.family]
+            rivals = [] if variant.role == "floor" else libraries
             rankings.append(_rank(field, rivals, instruments))
             if winner := rankings[-1].winner:
-                save_winner(variant, layout, device, winner)
+                save_winner(variant, problem, device, winner)
     finally:
         device.release()
     seconds = (prepared - started, time.perf_counter() - prepared)
-    return CaseTuning(layout.case.name, rankings, *seconds)
+    return CaseTuning(problem.case.name, rankings, *seconds)
 
 
-def _candidates(variant: Variant, layout: Layout, device: Device) -> list[_Candidate]:
-    configs: list[Config] = variant.configs(layout, device) if variant.configs else [{}]
+def _candidates(variant: Variant, problem: Problem, device: Device) -> list[_Candidate]:
+    configs: list[Config] = variant.configs(problem, device) if variant.configs else [{}]
     return [
         _Candidate(variant, Entry(variant.name, config), is_default=config is configs[0])
         for config in configs
@@ -81,7 +78,7 @@ def _candidates(variant: Variant, layout: Layout, device: Device) -> list[_Candi
 
 
 def _prepare(
-    candidates: list[_Candidate], layout: Layout, device: Device, deadlines_from: float
+    candidates: list[_Candidate], problem: Problem, device: Device, deadlines_from: float
 ) -> None:
     """Gives each candidate a program that is fit to race, or the reason that it was dropped."""
 
@@ -95,7 +92,7 @@ def _prepare(
             candidate.entry.dropped = str(reason)
 
     def build(candidate: _Candidate) -> None:
-        candidate.plan = candidate.variant.plan(layout, device, candidate.entry.config)
+        candidate.plan = candidate.variant.plan(problem, device, candidate.entry.config)
         for launch in candidate.plan.launches:
             device.prebuild(launch.kernel.module)
 
@@ -105,22 +102,22 @@ def _prepare(
         program = device.load(candidate.plan)
         if any(used.local_bytes for used in program.resources):
             candidate.entry.dropped = "spills registers"
-        elif not screen.passes(program, candidate.variant):
+        elif not passes(candidate.variant, program):
             candidate.entry.dropped = WRONG_OUTPUT
         else:
             candidate.program = program
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         builds = pool.map(partial(attempt, build, BUILD_SECONDS), candidates)
-        values = fixture_input(layout, TIMED_FIXTURE, seed=0)
-        device.memory.write(layout.input, values)
-        screen = DeviceCheck(device, Reference(layout, values))
+        values = problem.fixture(TIMED_FIXTURE)
+        write_inputs(problem, device, values)
+        passes = problem.quick_check(device, values)
         list(builds)
     allowed = LOAD_SECONDS
     for candidate in candidates:
         before = time.perf_counter()
         attempt(admit, allowed, candidate)
-        if candidate.is_default and candidate.variant.is_peer:
+        if candidate.is_default and candidate.variant.role == "peer":
             allowed += time.perf_counter() - before  # importing PyTorch takes seconds, once
 
 

@@ -11,12 +11,13 @@ from bench.formatting import listed
 from bench.model.modes import MODES
 from bench.publish.article.units import Kind
 from bench.publish.case_view import CaseView
-from bench.records.summary import LIFE, METRICS, Durations, Line, Percentiles, Setup, Summary
+from bench.publish.family_views import all_views, views_of
+from bench.records.summary import LIFE, METRICS, Durations, Percentiles, Setup, Summary
 from bench.records.verification import Statistic
 
 BANDWIDTH, GRAPH_NODES = "bandwidth", "graph_nodes"
-_FITTED = ("fixed_us", "per_node_us")
-KNOWN_METRICS = (*METRICS, BANDWIDTH, GRAPH_NODES, *Setup.__struct_fields__, *_FITTED)
+_OF_FAMILIES = [metric for views in all_views() for metric in views.bound_metrics]
+KNOWN_METRICS = (*METRICS, BANDWIDTH, GRAPH_NODES, *Setup.__struct_fields__, *_OF_FAMILIES)
 STATISTICS: tuple[Statistic, ...] = get_args(Statistic)
 SYNTAX = "<!-- [RUN:]CASE VARIANT[/VARIANT] METRIC [STAT] -->"
 _MIRRORED: dict[Statistic, Statistic] = {"p10": "p90", "median": "median", "p90": "p10"}
@@ -142,20 +143,13 @@ class Measurements:
         variant = name.removesuffix("_graph")
         if stat != "median":
             raise UsageError(f"{metric} is one figure, and has no {stat}.")
-        if metric in _FITTED:
-            return float(getattr(self._line(case, name), metric))
+        if metric in _OF_FAMILIES:
+            return views_of(self._view(case).family).bound_value(self._summary, case, name, metric)
         if metric == GRAPH_NODES and variant in self._summary.graph_nodes.get(case, {}):
             return self._summary.graph_nodes[case][variant]
         if metric != GRAPH_NODES and (setup := self._view(case).timings.setup.get(variant)):
             return float(getattr(setup, metric))
         raise UsageError(f"The run has no {metric} for {name} on {case}.")
-
-    def _line(self, case: str, name: str) -> Line:
-        for fit in self._summary.chain_fits:
-            lines = {f"{fit.variant}_stream": fit.stream, f"{fit.variant}_graph": fit.graph}
-            if case in fit.cases and name in lines:
-                return lines[name]
-        raise UsageError(f"The run has no fit of {name} through {case}.")
 
     def _spread(self, case: str, name: str, metric: str) -> Percentiles:
         variants = self._view(case).timings.timing_variants

@@ -9,7 +9,7 @@ from bench.publish.diff.matching import TimedCase
 from bench.publish.diff.record import Difference
 from bench.publish.disturbances import disturbances
 from bench.publish.findings import cases_by_sampling_warning
-from bench.records.summary import SOFTMAX_FAMILIES, Summary
+from bench.records.summary import Source, Summary
 
 
 def conditions(summary: Summary) -> dict[str, str]:
@@ -38,20 +38,28 @@ def case_differences(old: TimedCase, new: TimedCase) -> Iterator[Difference]:
             if earlier and earlier.parameters != chosen.parameters:
                 spellings = spelled(earlier.parameters), spelled(chosen.parameters)
                 yield Difference(f"{variant} on {new.case}", *spellings)
+        for variant, sources in new.record.sources.items():
+            if old.record.sources.get(variant, sources) != sources:
+                pair = (_described(each.sources[variant]) for each in (old.record, new.record))
+                yield Difference(f"source of {variant}", *pair)
     before, after = (each.run.summary.graph_nodes.get(each.case, {}) for each in (old, new))
     for variant, nodes in after.items():
         if before.get(variant, nodes) != nodes:
             yield Difference(f"nodes of {variant} on {new.case}", str(before[variant]), str(nodes))
 
 
+def _described(sources: Sequence[Source]) -> str:
+    return ", ".join(" ".join([each.file, each.sha256[:8], *each.options]) for each in sources)
+
+
 def changed_input(old: TimedCase, new: TimedCase) -> tuple[str, str] | None:
-    """The old input and the new, in words. Only the softmax families record theirs."""
+    """The old input and the new, in words. Only work that moves bytes records one."""
     inputs = []
     for side in (old, new):
         settings = side.run.summary.settings
-        if side.record is None or side.record.family not in SOFTMAX_FAMILIES:
+        if side.record is None or not side.record.bytes_moved:
             return None
-        # The hash covers the row lengths and a file's values, but not those that a seed generates.
+        # The hash covers the shape and any given values, but not those that a seed generates.
         origin = "file" if side.record.own_input else f"seed {settings.seed}"
         inputs.append(f"{origin}, hash {settings.cases.get(side.case, '')[:12]}")
     return None if inputs[0] == inputs[1] else (inputs[0], inputs[1])

@@ -20,13 +20,12 @@ from bench.publish.diff.record import (
 )
 from bench.records import statistics
 from bench.records.saved_run import SavedRun
-from bench.records.summary import REGRESSION_THRESHOLD, Verdict
+from bench.records.summary import EMPTY_FLOOR, REGRESSION_THRESHOLD, Verdict
 
 # An undecided timing fails if its ratio exceeds the limit that its threshold sets by this factor.
 _SUSPECT_FACTOR = 1.5
 # From this many rounds on, two runs whose samples lie wholly apart seldom do so by chance.
 _MIN_ROUNDS_FOR_RANGE = 3
-_EMPTY_FLOOR = "empty"
 
 
 def compare_runs(
@@ -123,7 +122,7 @@ def _compare_case(diff: Diff, old: TimedCase, new: TimedCase) -> None:
 
 def _gpu_threshold(diff: Diff, case: TimedCase, name: str) -> float:
     """The empty kernel is all launch. Within one run on an H100 its time has drifted by 8%."""
-    is_empty = variant_of(name) == _EMPTY_FLOOR and not case.is_users
+    is_empty = variant_of(name) == EMPTY_FLOOR and not case.is_comparison
     return max(diff.threshold, diff.host_threshold or 0) if is_empty else diff.threshold
 
 

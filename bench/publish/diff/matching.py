@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
+from bench.model.modes import Series
 from bench.model.plan import Array
-from bench.publish.case_view import case_shape
+from bench.publish.case_view import case_record
 from bench.publish.diff.record import EVENT_INTERVAL, GATED, LAUNCH
-from bench.publish.requested import was_requested
 from bench.records import statistics
 from bench.records.files import samples_file
 from bench.records.samples import Samples
@@ -34,8 +34,8 @@ class TimedCase:
         }
 
     @property
-    def is_users(self) -> bool:
-        return self.record is not None and self.record.family == "user"
+    def is_comparison(self) -> bool:
+        return self.record is not None and self.record.is_comparison
 
     @property
     def unverified(self) -> list[str]:
@@ -73,7 +73,9 @@ class TimedCase:
         sizes = self.timings.batches.get(variant_of(name)) if self.timings else None
         if sizes is None:
             return None
-        return sizes.gated if name.endswith("_graph") else sizes.gated_stream or sizes.gated
+        modes = self.record.modes if self.record else ()
+        is_graph = any(mode.is_graph and mode.name == Series.parse(name).mode for mode in modes)
+        return sizes.gated if is_graph else sizes.gated_stream or sizes.gated
 
     def why_lost(self, name: str) -> str | None:
         """For a timing that this case lacks. None if it was not asked for, or failed its checks."""
@@ -83,10 +85,10 @@ class TimedCase:
         if variant in record.skipped:
             return f"skipped in the new run: {record.skipped[variant].rstrip('.')}"
         # `compare` times the callables that it is given, and their native mode only where it can.
-        if self.is_users:
+        if self.is_comparison:
             is_due = variant in record.assurances and name not in record.skipped
         else:
-            is_due = was_requested(variant, self.run.summary.settings)
+            is_due = record.was_requested(variant, self.run.summary.settings)
         return "the new run was asked for it, but has no timing" if is_due else None
 
     def why_left_out(self, name: str) -> str:
@@ -112,7 +114,7 @@ class TimedCase:
 
 
 def variant_of(name: str) -> str:
-    return name.rpartition("_")[0]
+    return Series.parse(name).variant
 
 
 def paired_cases(old: SavedRun, new: SavedRun) -> list[tuple[TimedCase, TimedCase]]:
@@ -125,9 +127,11 @@ def paired_cases(old: SavedRun, new: SavedRun) -> list[tuple[TimedCase, TimedCas
         renamed = (
             name
             for name, before in olds.items()
-            if name not in news and before.is_users and before.spreads.keys() & after.spreads.keys()
+            if name not in news
+            and before.is_comparison
+            and before.spreads.keys() & after.spreads.keys()
         )
-        match = next(renamed, case) if after.is_users and case not in olds else case
+        match = next(renamed, case) if after.is_comparison and case not in olds else case
         pairs.append((olds.pop(match) if match in olds else TimedCase(old, case, "old"), after))
     return pairs + [(before, TimedCase(new, case, "new")) for case, before in olds.items()]
 
@@ -145,13 +149,13 @@ def why_not_comparable(old: TimedCase, new: TimedCase) -> str | None:
     # A case from a file can keep its name and change its work. A seed only shuffles the rows.
     sizes = {_size(each.run.summary, each.case) for each in (old, new)} - {None}
     records = filter(None, (old.record, new.record))
-    layouts = {(record.chain, *sorted(record.row_lengths or ())) for record in records}
+    layouts = {(record.layout, *sorted(record.arrays.items())) for record in records}
     return "its shape or type differs" if len(sizes) > 1 or len(layouts) > 1 else None
 
 
-def _size(summary: Summary, case: str) -> tuple[str, int, int, str] | None:
-    shape = case_shape(summary, case)
-    return (shape.family, shape.rows, shape.elements, shape.dtype) if shape else None
+def _size(summary: Summary, case: str) -> tuple[object, ...] | None:
+    record = case_record(summary, case)
+    return (record.family, record.bytes_moved, *record.size) if record else None
 
 
 def gpu_metric(old: TimedCase, new: TimedCase) -> str:

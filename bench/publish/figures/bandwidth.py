@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from bench.formatting import listed, size
 from bench.publish.case_view import CaseView
+from bench.publish.family_views import views_of
 from bench.publish.figures.page_layout import (
     INNER_WIDTH,
     PageLayout,
@@ -16,30 +17,30 @@ from bench.publish.figures.page_layout import (
     set_ticks,
 )
 from bench.publish.figures.panels import Page, key
-from bench.publish.figures.style import FAINT, INK, colour, in_order, shape
-from bench.records.summary import COPY_FLOOR
+from bench.publish.figures.style import FAINT, INK, in_order, looks
 
 _HEIGHT, _AXIS_ROOM = 2.7, 0.55
 
 
 def bandwidth_figure(page: Page, l2_bytes: int | None) -> PageLayout:
     views = page.views
-    named = dict.fromkeys(variant for view in views for variant in view.ranking())
-    variants = in_order(named)
-    copies = _points(views, lambda view: view.gigabytes_per_second(COPY_FLOOR))
-    legend = [key(each, **_look(each)) for each in variants]
+    named = {variant: view.record for view in views[::-1] for variant in view.ranking()}
+    variants, floor_name = in_order(views[0].record, named), views[0].yardstick or "copy"
+    marks = {variant: _look(*looks(named[variant], variant)) for variant in variants}
+    copies = _points(views, lambda view: view.gigabytes_per_second(floor_name))
+    legend = [key(each, **marks[each]) for each in variants]
     legend += (
-        [key("copy, the floor", color=INK, linestyle="-", linewidth=1, marker=".")]
+        [key(f"{floor_name}, the floor", color=INK, linestyle="-", linewidth=1, marker=".")]
         if copies
         else []
     )
     legend += [key(f"L2, {size(l2_bytes)}", linestyle="--", linewidth=0.8)] if l2_bytes else []
     metrics = listed(dict.fromkeys(view.device_metric for view in views))
     note = (
-        f"One read and one write of every element, over the median {metrics} in graph mode. "
+        f"{views_of(views[0].family).bytes_note}, over the median {metrics} in graph mode. "
         "A mark is a case."
     )
-    note += "" if copies else " The run has no copy floor."
+    note += "" if copies else f" The run has no {floor_name} floor."
     note += "" if l2_bytes else " The size of L2 is not recorded."
     layout = PageLayout(page.title, note, page.source, _HEIGHT + 0.5, legend)
     width = INNER_WIDTH / (2 if copies else 1)
@@ -49,7 +50,7 @@ def bandwidth_figure(page: Page, l2_bytes: int | None) -> PageLayout:
     values = [rate for _, rate in copies]
     for variant in variants:
         points = _points(views, lambda view, variant=variant: view.gigabytes_per_second(variant))
-        values += _mark(rates, variant, points)
+        values += _mark(rates, marks[variant], points)
     rates.set_yscale("log")
     rates.set_ylim(min(values) / 1.4, max(values) * 1.4)
     set_ticks(rates.yaxis, log_ticks(*rates.get_ylim(), 9))
@@ -63,12 +64,12 @@ def bandwidth_figure(page: Page, l2_bytes: int | None) -> PageLayout:
         shares = _plot(layout, width, width, sizes, l2_bytes)
         values = [1.0]
         for variant in variants:
-            points = _points(views, lambda view, variant=variant: view.share_of_copy(variant))
-            values += _mark(shares, variant, points)
+            points = _points(views, lambda view, variant=variant: view.share_of_floor(variant))
+            values += _mark(shares, marks[variant], points)
         shares.axhline(1, color=INK, linewidth=1)
         shares.set_ylim(-0.03, 1.06 * max(values))
         set_ticks(shares.yaxis, linear_ticks(0, 1.06 * max(values), 6), "{:.0%}".format)
-        shares.set_ylabel("share of the copy's bandwidth")
+        shares.set_ylabel(f"share of the {floor_name}'s bandwidth")
     return layout
 
 
@@ -78,17 +79,17 @@ def _points(
     return [(view.bytes_moved, y) for view in views if view.bytes_moved and (y := value(view))]
 
 
-def _mark(axes: Axes, variant: str, points: list[tuple[int, float]]) -> list[float]:
+def _mark(axes: Axes, look: dict[str, Any], points: list[tuple[int, float]]) -> list[float]:
     sizes, values = [x for x, _ in points], [y for _, y in points]
-    axes.plot(sizes, values, linestyle="none", zorder=3, **_look(variant))
+    axes.plot(sizes, values, linestyle="none", zorder=3, **look)
     return values
 
 
-def _look(variant: str) -> dict[str, Any]:
+def _look(colour: str, shape: str) -> dict[str, Any]:
     """Hollow, so that variants which tie do not hide each other."""
     return {
-        "color": colour(variant),
-        "marker": shape(variant),
+        "color": colour,
+        "marker": shape,
         "markersize": 5,
         "fillstyle": "none",
     }

@@ -1,23 +1,17 @@
 """Which figures a run can give, and what it lacks for the others."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from math import ceil
-from typing import TypeVar
-
-from msgspec.structs import replace
 
 from bench.counters.figures import counter_figures
 from bench.counters.reading import explained
 from bench.errors import unknown
-from bench.families.chain.figures import can_draw_life, launch_cost_figure, life_figure
-from bench.families.chain.fits import fit_chains
-from bench.families.softmax.inputs import TIMED_FIXTURE
 from bench.formatting import listed
-from bench.model.plan import Mode
+from bench.model.problem import TIMED_FIXTURE
 from bench.publish.case_view import CaseView
 from bench.publish.disturbances import disturbances
+from bench.publish.family_views import paged, views_of
 from bench.publish.figures.bandwidth import bandwidth_figure
 from bench.publish.figures.breakdown import breakdown_figure
 from bench.publish.figures.completion import completion_figure
@@ -29,20 +23,18 @@ from bench.publish.figures.timelines import Lanes, Launch, timeline_figure
 from bench.publish.run_view import origin_of
 from bench.records.files import trace_file
 from bench.records.saved_run import SavedRun
-from bench.records.summary import BASELINES, SUMMARY_FILE
+from bench.records.summary import SUMMARY_FILE
 
-CASES_A_PAGE, SERIES_A_PAGE = 8, 4
-_Item = TypeVar("_Item")
+CASES_A_PAGE = 8
 _BY_CASE = {
     "completion": ("Completion time, stream and graph", completion_figure),
     "ratios": ("What a graph buys", ratio_figure),
     "breakdown": ("Where the time goes", breakdown_figure),
 }
-_LANES: dict[Lanes, str] = {"sm": "SM", "row": "row"}
 
 
 class Catalogue:
-    def __init__(self, run: SavedRun, patterns: Sequence[str] = (), mode: Mode = "graph") -> None:
+    def __init__(self, run: SavedRun, patterns: Sequence[str] = (), mode: str = "graph") -> None:
         self._run, self._summary, self._mode = run, run.summary, mode
         self._cases = _chosen(list(run.summary.cases | run.summary.timing_cases), patterns)
         self.left_out: list[str] = []
@@ -71,43 +63,22 @@ class Catalogue:
         if not families:
             why = "an emulated run has" if self._summary.emulated else "these cases have"
             self.left_out.append(f"Completion, ratios, breakdown and bandwidth: {why} no timings.")
-        fitted = yield from self._chain_drawings()
         for family, timed in families.items():
-            views = [view for view in timed if view.name not in fitted]
+            own = list(views_of(family).figures(self._summary, timed))
+            for figure in own:
+                drawn = partial(figure.draw, figure.title, self._source(figure.cases))
+                yield Drawing(figure.name, figure.title, [SUMMARY_FILE], drawn)
+            covered = {case for figure in own if figure.replaces_panels for case in figure.cases}
+            views = [view for view in timed if view.name not in covered]
             views.sort(key=lambda view: (view.bytes_moved or 0, view.name))
             for name, (title, draw) in _BY_CASE.items():
-                for suffix, part, shown in _paged(views, CASES_A_PAGE):
+                for suffix, part, shown in paged(views, CASES_A_PAGE):
                     source = self._source(view.name for view in shown)
                     page = Page(f"{title}: {family} cases{part}", source, shown)
                     stem = f"{name}-{family}{suffix}"
                     yield Drawing(stem, page.title, [SUMMARY_FILE], partial(draw, page))
-            if family not in ("chain", "user"):
+            if any(view.bytes_moved != 0 for view in views):
                 yield from self._bandwidth_drawing(family, views)
-
-    def _chain_drawings(self) -> Generator[Drawing, None, set[str]]:
-        """Returns the cases that they show, which need no panel each."""
-        summary, timed = self._summary, self._summary.timing_cases
-        chosen = replace(summary, timing_cases={c: timed[c] for c in self._cases if c in timed})
-        fits = fit_chains(chosen)
-        series = list(dict.fromkeys((fit.spin_ns, fit.streams) for fit in fits))
-        for suffix, part, shown in _paged(series, SERIES_A_PAGE):
-            title = f"Launch cost against length{part}"
-            own = [fit for fit in fits if (fit.spin_ns, fit.streams) in shown]
-            source = self._source(case for fit in own for case in fit.cases)
-            draw = partial(launch_cost_figure, title, source, summary, own)
-            yield Drawing(f"launch-cost{suffix}", title, [SUMMARY_FILE], draw)
-        with_lives = [
-            fit
-            for fit in fits
-            if fit.variant == BASELINES["chain"]
-            and all(can_draw_life(timed[case]) for case in fit.cases)
-        ]
-        for suffix, part, own in _paged(with_lives, 3 * SERIES_A_PAGE):
-            title = f"The life of a graph{part}"
-            source = self._source(case for fit in own for case in fit.cases)
-            draw = partial(life_figure, title, source, summary, own)
-            yield Drawing(f"graph-life{suffix}", title, [SUMMARY_FILE], draw)
-        return {case for fit in fits for case in fit.cases}
 
     def _bandwidth_drawing(self, family: str, views: list[CaseView]) -> Iterator[Drawing]:
         sized = [view for view in views if view.bytes_moved and view.ranking()]
@@ -144,19 +115,15 @@ class Catalogue:
         for case, launches in self.launches.items():
             inputs = [SUMMARY_FILE, *(trace_file(case, each.record.file) for each in launches)]
             source = self._source([case])
-            for lanes, noun in _LANES.items():
+            nouns: dict[Lanes, str] = {"sm": "SM"}
+            traces = [each.trace for each in launches]
+            if any(trace.graph.has_groups for trace in traces):
+                nouns["group"] = traces[0].graph.group
+            for lanes, noun in nouns.items():
                 kind = "Task order" if emulated else "Tasks"
                 title = f"{kind} by {noun}: {case}, {self._mode} mode"
                 draw = partial(timeline_figure, title, source, launches, lanes, emulated)
-                yield Drawing(f"timeline-{lanes}-{case}", title, inputs, draw)
-
-
-def _paged(items: list[_Item], each: int) -> Iterator[tuple[str, str, list[_Item]]]:
-    """Each page's suffix for its file's name, the same for its title, and its items."""
-    pages = ceil(len(items) / each)
-    for number in range(1, pages + 1):
-        suffix, part = (f"-{number}", f", {number} of {pages}") if pages > 1 else ("", "")
-        yield suffix, part, items[(number - 1) * each : number * each]
+                yield Drawing(f"timeline-{noun.lower()}-{case}", title, inputs, draw)
 
 
 def _chosen(cases: list[str], patterns: Sequence[str]) -> list[str]:

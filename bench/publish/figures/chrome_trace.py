@@ -9,7 +9,7 @@ from bench.model.plan import Array
 from bench.publish.figures.timelines import Launch
 from bench.publish.run_view import origin
 from bench.records.summary import Summary
-from bench.records.traces import NO_TILE
+from bench.records.traces import NO_ITEM
 
 # Viewers take ids of 0 for the system's own, and expect a thread's id to be unique in the trace.
 _THREADS_AN_SM = 10_000
@@ -17,7 +17,7 @@ _THREADS_AN_SM = 10_000
 
 def chrome_trace(launch: Launch, summary: Summary) -> bytes:
     """Each SM is a process. Slices of a thread must not overlap, so it has as many as needed."""
-    tasks = launch.trace.columns()
+    tasks, graph = launch.trace.columns(), launch.trace.graph
     slots = _slots(tasks)
     label = " (emulated: ordering only)" if summary.emulated else ""
     events: list[dict[str, object]] = [
@@ -37,10 +37,10 @@ def chrome_trace(launch: Launch, summary: Summary) -> bytes:
             **_track(sm, slot),
             "ts": start / 1000,
             "dur": (end - start) / 1000,
-            "args": {"row": row, "worker": worker, "visits": visits}
-            | ({} if tile == NO_TILE else {"tile": tile}),
+            "args": {graph.group: group, "worker": worker, "visits": visits}
+            | ({} if item == NO_ITEM else {graph.item: item}),
         }
-        for kind, row, tile, start, end, sm, worker, visits, slot in lines
+        for kind, group, item, start, end, sm, worker, visits, slot in lines
     ]
     about = {"run": origin(summary) + label, "case": launch.record.case, "file": launch.record.file}
     return msgspec.json.encode({"traceEvents": events, "displayTimeUnit": "ns", "otherData": about})

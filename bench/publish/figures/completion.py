@@ -11,7 +11,7 @@ from bench.model.modes import MODES
 from bench.model.plan import Array
 from bench.publish.figures.page_layout import PageLayout, log_ticks, plain, set_ticks
 from bench.publish.figures.panels import Page, key, panelled
-from bench.publish.figures.style import FAINT, colour
+from bench.publish.figures.style import FAINT
 
 _METRIC = "host_single_us"
 _OFFSETS = {"stream": -0.22, "graph": 0.22}
@@ -33,7 +33,12 @@ def completion_figure(page: Page) -> PageLayout:
     for panel in panels:
         view, axes = panel.view, panel.axes
         marks = [
-            (at + _OFFSETS[mode], spread, colour(variant), "white" if mode == "stream" else None)
+            (
+                at + _OFFSETS[mode],
+                spread,
+                panel.colour(variant),
+                "white" if mode == "stream" else None,
+            )
             for at, variant in enumerate(panel.variants)
             for mode in MODES
             if (spread := view.timings.timing_variants.get(f"{variant}_{mode}", {}).get(_METRIC))

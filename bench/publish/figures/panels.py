@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from bench.formatting import listed
 from bench.publish.case_view import CaseView
 from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source
-from bench.publish.figures.style import BAND, FAINT, in_order
+from bench.publish.figures.style import BAND, FAINT, in_order, looks
 
 _GUTTER, _LABELS = 0.22, 0.76
 _HEAD, _FOOT = 0.33, 0.42
@@ -47,7 +47,7 @@ class Panel:
         columns: dict[str, float],
     ) -> None:
         left, top, width = box
-        self.view, self.variants = view, in_order(view.timings.variants)
+        self.view, self.variants = view, in_order(view.record, view.timings.variants)
         self._layout, self._top, self._lane = layout, top + _HEAD, lane
         count = len(self.variants)
         plot_width = width - _LABELS - sum(columns.values())
@@ -72,6 +72,9 @@ class Panel:
             right += room
             self._columns.append((right, room - 0.04))
             layout.text(right, self._top - 0.08, header, room=room - 0.04, ha="right", color=FAINT)
+
+    def colour(self, variant: str) -> str:
+        return looks(self.view.record, variant)[0]
 
     def write(self, at: float, cells: Sequence[str], **options: Any) -> None:
         for (right, room), cell in zip(self._columns, cells, strict=True):

@@ -3,7 +3,7 @@
 from bench.formatting import MISSING, factor
 from bench.publish.figures.page_layout import PageLayout, linear_ticks, plain, set_ticks
 from bench.publish.figures.panels import Page, key, panelled
-from bench.publish.figures.style import INK, colour
+from bench.publish.figures.style import INK
 
 
 def ratio_figure(page: Page) -> PageLayout:
@@ -24,7 +24,7 @@ def ratio_figure(page: Page) -> PageLayout:
             gain = panel.view.graph_gain(variant)
             cells = [factor(gain.median), gain.verdict or MISSING] if gain else 2 * [MISSING]
             panel.write(at, cells[: len(columns)])
-            marks += [(at, gain, colour(variant))] if gain else []
+            marks += [(at, gain, panel.colour(variant))] if gain else []
         if not marks:
             continue
         lanes, ratios, colours = zip(*marks, strict=True)

@@ -4,6 +4,9 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
+from bench.model.registry import families
+from bench.records.summary import EMPTY_FLOOR, FLOORS, CaseRecord
+
 INK, FAINT, RULE, BAND = "#1a1a1a", "#595959", "#d4d4d4", "#f3f3f3"
 # Dark enough to read as small text on white.
 ALERT = "#b00020"
@@ -12,32 +15,32 @@ ALERT = "#b00020"
 # share a plot, so like roles share a colour. Shapes or labels tell variants apart without it.
 _ORANGE, _SKY, _GREEN, _BLUE = "#e69f00", "#56b4e9", "#009e73", "#0072b2"
 _VERMILION, _PURPLE, _INDIGO = "#d55e00", "#cc79a7", "#332288"
-_VARIANTS = {
-    "staged": (_ORANGE, "s"),
-    "fused": (_SKY, "D"),
-    "cudnn": (_GREEN, "^"),
-    "torch": (_VERMILION, "x"),
-    "triton": (_PURPLE, "+"),
-    "tuned": (_BLUE, "o"),
-    "separate": (_ORANGE, "s"),
-    "phased": (_SKY, "D"),
-    "dag": (_VERMILION, "x"),
-    "pipelined": (_GREEN, "^"),
-    "pipelined_pdl": (_INDIGO, "v"),
-    "rowwise": (_PURPLE, "+"),
-    "dataflow": (_BLUE, "o"),
-    "native": (_BLUE, "o"),
-    "native_pdl": (_INDIGO, "v"),
-    "cupy": (_VERMILION, "x"),
-    "copy": (INK, "_"),
-    "empty": ("#999999", "."),
+_LOOKS = {
+    "orange": (_ORANGE, "s"),
+    "sky": (_SKY, "D"),
+    "green": (_GREEN, "^"),
+    "vermilion": (_VERMILION, "x"),
+    "purple": (_PURPLE, "+"),
+    "blue": (_BLUE, "o"),
+    "indigo": (_INDIGO, "v"),
 }
-# From Paul Tol's muted palette, for variants that the table lacks.
+# From Paul Tol's muted palette, for the variants after those.
 _SPARE_COLOURS = ("#882255", "#999933", "#aa4499", "#117733")
 _SPARE_SHAPES = "<>ph*dH"
 
-# Paul Tol's high-contrast scheme, which also survives printing in grey.
-TASK_COLOURS = {"A": "#ddaa33", "B": "#bb5566", "C": "#004488"}
+# Paul Tol's high-contrast scheme, which also survives printing in grey; then his muted one.
+TASK_COLOURS = (
+    "#ddaa33",
+    "#bb5566",
+    "#004488",
+    "#44aa99",
+    "#88ccee",
+    "#117733",
+    "#aa4499",
+    "#999933",
+    "#882255",
+    "#555555",
+)
 
 STAGE_LOOKS = {
     "capture_us": (_ORANGE, "s"),
@@ -83,21 +86,22 @@ SETTINGS: dict[str, Any] = {
 }
 
 
-def in_order(variants: Iterable[str]) -> list[str]:
-    """The order of the table above, whatever a summary's own."""
-    places = {variant: place for place, variant in enumerate(_VARIANTS)}
-    return sorted(variants, key=lambda variant: places.get(variant, places["copy"] - 0.5))
+def in_order(record: CaseRecord | None, variants: Iterable[str]) -> list[str]:
+    """The family's order, whatever a summary's own. The floors come last."""
+    known, floors = (list(record.roles), record.floors) if record else ([], FLOORS)
+    places = {variant: place for place, variant in enumerate(known)}
+    return sorted(variants, key=lambda each: (each in floors, places.get(each, len(places))))
 
 
-def colour(variant: str) -> str:
-    return _look(variant)[0]
-
-
-def shape(variant: str) -> str:
-    return _look(variant)[1]
-
-
-def _look(variant: str) -> tuple[str, str]:
+def looks(record: CaseRecord | None, variant: str) -> tuple[str, str]:
+    """A variant's colour and its mark."""
+    if variant in (record.floors if record else FLOORS):
+        return ("#999999", ".") if variant == EMPTY_FLOOR else (INK, "_")
+    if record and variant in record.roles:
+        family = families().get(record.family)
+        chosen = {each.name: each.colour for each in (family.variants if family else ())}
+        by_place = dict(zip(record.roles, _LOOKS, strict=False))
+        if name := chosen.get(variant) or by_place.get(variant):
+            return _LOOKS[name]
     pick = zlib.crc32(variant.encode())
-    spare = _SPARE_COLOURS[pick % len(_SPARE_COLOURS)], _SPARE_SHAPES[pick % len(_SPARE_SHAPES)]
-    return _VARIANTS.get(variant, spare)
+    return _SPARE_COLOURS[pick % len(_SPARE_COLOURS)], _SPARE_SHAPES[pick % len(_SPARE_SHAPES)]

@@ -1,4 +1,4 @@
-"""Every task of a launch, in lanes of SMs or of rows, variants side by side."""
+"""Every task of a launch, in lanes of SMs or of task groups, variants side by side."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ from matplotlib.artist import Artist
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from bench.formatting import microseconds
+from bench.formatting import listed, microseconds
+from bench.kernel_names import clipped
 from bench.model.plan import Array
+from bench.model.tasks import TaskGraph
 from bench.publish.figures.page_layout import (
     DPI,
     INNER_WIDTH,
@@ -23,15 +25,14 @@ from bench.publish.figures.page_layout import (
 from bench.publish.figures.panels import key
 from bench.publish.figures.style import FAINT, INK, TASK_COLOURS
 from bench.records.summary import TraceRecord
-from bench.records.traces import KINDS, Trace
+from bench.records.traces import Trace
 
-Lanes = Literal["sm", "row"]
+Lanes = Literal["sm", "group"]
 
 _ACROSS, _HEAD, _PLOT, _FOOT, _AXIS_ROOM = 3, 0.36, 1.98, 0.44, 0.42
 _LEAST_PIXELS = 2
 # A trace this many times as long as the shortest would squeeze the rest, and gets its own scale.
 _OUTLIER = 8
-_TASKS = {"A": "A: a tile's max and sum", "B": "B: merge a row", "C": "C: write a tile"}
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,18 @@ class Launch:
 def timeline_figure(
     title: str, source: Source, launches: Sequence[Launch], lanes: Lanes, emulated: bool
 ) -> PageLayout:
-    legend: list[Artist] = [Patch(color=TASK_COLOURS[kind], label=_TASKS[kind]) for kind in KINDS]
-    legend.append(key("the last A ends", color=INK, linestyle="--", linewidth=0.8))
+    graphs = [launch.trace.graph for launch in launches]
+    labels = dict.fromkeys(kind.label for graph in graphs for kind in graph.kinds)
+    colours = {label: TASK_COLOURS[at % len(TASK_COLOURS)] for at, label in enumerate(labels)}
+    legend: list[Artist] = [
+        Patch(color=colour, label=clipped(label, 30))
+        for label, colour in list(colours.items())[: len(TASK_COLOURS)]
+    ]
+    # A line marks the end of the first kind of task, which shows whether the others overlap it.
+    firsts = {graph.kinds[0].name for graph in graphs if len(graph.kinds) > 1}
+    first = next(iter(firsts)) if len(firsts) == 1 else "task of the first kind"
+    if firsts:
+        legend.append(key(f"the last {first} ends", color=INK, linestyle="--", linewidth=0.8))
     note = (
         "Ordering only: the emulator has no clock, so lengths and gaps say nothing about speed."
         if emulated
@@ -52,10 +63,12 @@ def timeline_figure(
         "That leaves out the launch and includes the stamps, so it is not the variant's timing."
     )
     note += (
-        " Where A and C run on an SM at once, they split its lane."
+        " Where two kinds of task run on an SM at once, they split its lane."
         if lanes == "sm"
-        else " An early task is a B or C that starts before the last A ends."
+        else f" An early task starts before the last {first} ends."
     )
+    if len(labels) > len(TASK_COLOURS):
+        note += f" The colours repeat for {listed(list(labels)[len(TASK_COLOURS) :], 3)}."
     across = min(_ACROSS, len(launches))
     height, width = _HEAD + _PLOT + _FOOT, INNER_WIDTH / across
     layout = PageLayout(title, note, source, height * ceil(len(launches) / across), legend)
@@ -74,26 +87,43 @@ def timeline_figure(
         layout.text(
             left, top + 0.1, f"{record.variant}: {lasted}{own_scale}", size=8, bold=True, room=room
         )
-        early = (
-            f"early: {record.b_before_last_a:,} of {record.rows:,} B, "
-            f"{record.c_before_last_a:,} of {record.tiles:,} C"
-        )
+        graph, early = launch.trace.graph, _early_tasks(launch.trace)
         layout.text(left, top + 0.25, early, size=6.5, room=room, color=FAINT)
         axes = layout.axes(left, top + _HEAD, room, _PLOT)
-        picture = _painted(columns, columns[lanes], count, end, round(room * DPI))
+        picture = _painted(graph, colours, columns, columns[lanes], count, end, round(room * DPI))
         extent = (0, end / unit, count - 0.5, -0.5)
         axes.imshow(picture, aspect="auto", interpolation="none", extent=extent)
-        last_a = columns["end_ns"][columns["kind"] == "A"].max()
-        axes.axvline(last_a / unit, color=INK, linestyle="--", linewidth=0.8)
+        if early:
+            last = columns["end_ns"][columns["kind"] == graph.kinds[0].name].max()
+            axes.axvline(last / unit, color=INK, linestyle="--", linewidth=0.8)
         set_ticks(axes.xaxis, [] if emulated else linear_ticks(0, end / unit, 4))
         set_ticks(axes.yaxis, linear_ticks(0, count - 0.5, 5, whole=True))
         axes.set_xlabel("order of events" if emulated else "µs from the first start")
         if number % across == 0:
-            axes.set_ylabel("row" if lanes == "row" else "emulated SM" if emulated else "SM")
+            axes.set_ylabel(
+                graph.group if lanes == "group" else "emulated SM" if emulated else "SM"
+            )
     return layout
 
 
-def _painted(tasks: dict[str, Array], lanes: Array, count: int, end: float, width: int) -> Array:
+def _early_tasks(trace: Trace) -> str:
+    first, *later = (kind.name for kind in trace.graph.kinds)
+    counts = [(trace.early(kind, before=first), len(trace.stamps[kind]), kind) for kind in later]
+    if len(counts) > 2:
+        counts = [(sum(each[0] for each in counts), sum(each[1] for each in counts), "later tasks")]
+    shares = ", ".join(f"{early:,} of {count:,} {what}" for early, count, what in counts)
+    return shares and f"early: {shares}"
+
+
+def _painted(
+    graph: TaskGraph,
+    colours: dict[str, str],
+    tasks: dict[str, Array],
+    lanes: Array,
+    count: int,
+    end: float,
+    width: int,
+) -> Array:
     """Pixels, since a shape for each task would be slow to draw and megabytes of SVG."""
     rows = min(count, round(_PLOT * DPI) // 2)
     lanes = lanes.astype(np.int64) * rows // count
@@ -101,17 +131,23 @@ def _painted(tasks: dict[str, Array], lanes: Array, count: int, end: float, widt
     last = np.clip(
         np.ceil(tasks["end_ns"] * (width / end)).astype(int), first + _LEAST_PIXELS, width
     )
+    # Kinds that share a label are painted together.
+    kinds: dict[str, list[str]] = {}
+    for kind in graph.kinds:
+        kinds.setdefault(kind.label, []).append(kind.name)
     active = {}
-    for kind in KINDS:
-        chosen = tasks["kind"] == kind
+    for label, names in kinds.items():
+        chosen = np.isin(tasks["kind"], names)
         starts, ends = (
             np.bincount(lanes[chosen] * (width + 1) + at[chosen], minlength=rows * (width + 1))
             for at in (first, last)
         )
-        active[kind] = (starts - ends).reshape(rows, width + 1).cumsum(axis=1)[:, :width] > 0
+        active[label] = (starts - ends).reshape(rows, width + 1).cumsum(axis=1)[:, :width] > 0
     picture = np.full((rows, 2, width, 3), 255, np.uint8)
-    # The last painted shows. B is rare and short, so it covers both halves of a lane.
-    for half, order in enumerate(("CAB", "ACB")):
-        for kind in order:
-            picture[:, half][active[kind]] = np.round(np.multiply(to_rgb(TASK_COLOURS[kind]), 255))
+    # The last painted shows. A task that is a whole group is rare and short, so it covers both
+    # halves of a lane.
+    rare = [kind.label for kind in graph.kinds if kind.is_whole_group]
+    for half, order in enumerate((reversed(kinds), kinds)):
+        for label in (*order, *rare):
+            picture[:, half][active[label]] = np.round(np.multiply(to_rgb(colours[label]), 255))
     return picture.reshape(2 * rows, width, 3)

@@ -5,20 +5,20 @@ from datetime import UTC, datetime
 from msgspec.structs import asdict, replace
 
 from bench.counters.verify import check_counters
+from bench.devices.sources import has_changed
 from bench.formatting import listed
-from bench.paths import KERNELS
 from bench.publish.article.bound import CitedRuns
 from bench.publish.disturbances import disturbances
+from bench.publish.family_views import all_views
 from bench.publish.verify.consistency import check_consistency
 from bench.publish.verify.hashes import check_hashes
 from bench.publish.verify.stored_values import check_stored_values
 from bench.publish.verify.timings import check_timings
 from bench.publish.verify.traces import check_traces
 from bench.publish.verify.work import check_graphs, check_work
-from bench.records.kernel_hash import kernel_hash
 from bench.records.saved_run import SavedRun
-from bench.records.summary import Summary, read_versioned
-from bench.records.verification import Check, FusedResources, Verification
+from bench.records.summary import read_versioned
+from bench.records.verification import Check, Verification
 
 
 def verify_evidence(run: SavedRun) -> Verification:
@@ -29,7 +29,7 @@ def verify_evidence(run: SavedRun) -> Verification:
         return record
     carried = read_versioned(run.summary_path, Verification, "a run's summary")
     hashes, hash_counts = check_hashes(run)
-    work, counts_match, group_elements = check_work(run)
+    work = check_work(run)
     checks = [hashes, check_timings(run), check_traces(run), check_graphs(run), work]
     checks += [check_consistency(run), _check_completeness(run)]
     if carried.article_values:
@@ -41,23 +41,20 @@ def verify_evidence(run: SavedRun) -> Verification:
         work.faults.append(f"{run.summary_name} has no finished case, so nothing was checked.")
     if carried.passed is False:
         work.faults.append(f"{run.summary_name} is the record of a verification that failed.")
-    found = {"balanced_ragged_counts_match": counts_match, "ragged_group_elements": group_elements}
-    for key, value in found.items():
-        if None not in (stored := getattr(carried, key), value) and stored != value:
-            work.faults.append(f"{run.summary_name}: {key} is {stored}, not {value}.")
-    if run.summary.environment.kernel_sha256 is None:
-        work.not_checked.append(
-            "Whether the kernels have changed: the summary has no hash of them."
-        )
     record = replace(
         _begun(run),
         hash_verification=hash_counts,
         article_values=carried.article_values,
         sources=carried.sources,
-        row_fused_resources=_fused_resources(run.summary) or carried.row_fused_resources,
-        balanced_ragged_counts_match=counts_match,
-        ragged_group_elements=group_elements,
     )
+    for views in all_views():
+        views.verify_run(run, carried, record, work)
+    if record.kernels_changed is None:
+        work.not_checked.append(
+            "Whether the kernels have changed: the run has no hash of each variant's source."
+        )
+    if users := sorted({each.file for each in run.summary.kernel_sources if each.is_users}):
+        work.not_checked.append(f"Whether your own {listed(users)} changed since the run.")
     record.add(checks)
     return record
 
@@ -80,12 +77,13 @@ def _check_completeness(run: SavedRun) -> Check:
 
 
 def _begun(run: SavedRun) -> Verification:
-    summary = run.summary
-    kernels = summary.environment.kernel_sha256
+    jobs = run.counters.jobs if run.counters else []
+    sources = run.summary.kernel_sources | {each for job in jobs for each in job.sources}
+    changes = [has_changed(source) for source in sources if not source.is_users]
     return Verification(
-        **asdict(summary),
+        **asdict(run.summary),
         checked_at=datetime.now(UTC).isoformat(),
-        kernels_changed=kernels != kernel_hash(KERNELS, summary.settings) if kernels else None,
+        kernels_changed=any(changes) if changes else None,
     )
 
 
@@ -101,14 +99,3 @@ def verify_cited_runs(record: Verification, runs: CitedRuns) -> None:
             check.shortfalls += cited.shortfalls
             check.warnings += [f"In {name}: {warning}" for warning in cited.warnings]
             record.add([check])
-
-
-def _fused_resources(summary: Summary) -> FusedResources | None:
-    """The study's `fused` is one build for every fp32 width."""
-    for record in summary.cases.values():
-        for used in record.resources.get("fused", []) if record.dtype == "fp32" else []:
-            return FusedResources(
-                *("resource", used.kernel, used.registers, used.local_bytes),
-                *(used.static_shared_bytes, used.active_blocks_per_sm),
-            )
-    return None

@@ -5,14 +5,11 @@ from itertools import combinations
 
 from msgspec.structs import asdict, astuple
 
-from bench.families.softmax.variants import BY_NAME
 from bench.formatting import counted, listed
 from bench.model.modes import MODES
-from bench.publish.requested import was_requested
 from bench.records.saved_run import SavedRun
 from bench.records.summary import (
     AA_CONTROL,
-    COPY_FLOOR,
     EMPTY_SYNC,
     METRICS,
     CaseRecord,
@@ -59,7 +56,7 @@ def _of_case(summary: Summary, case: str) -> Iterator[str]:
     record, timings = summary.cases.get(case), summary.timing_cases.get(case)
     if record:
         yield from _outcomes(record)
-        if record.family != "user":
+        if not record.is_comparison:
             yield from _selection(summary.settings, record)
         ran = {*record.passed, *record.assurances}
         yield from _mismatch(ran, set(summary.graph_nodes.get(case, {})), "a node count")
@@ -91,23 +88,19 @@ def _outcomes(record: CaseRecord) -> Iterator[str]:
     for name, assurance in record.assurances.items():
         if assurance.verified and not (assurance.checked and name in record.passed):
             yield f"{name} is called verified, but passed no check"
-    if record.family == "user" and (bare := set(record.passed) - set(record.assurances)):
+    if record.is_comparison and (bare := set(record.passed) - set(record.assurances)):
         yield f"it does not say what was checked of {listed(sorted(bare))}"
 
 
 def _selection(settings: Settings, record: CaseRecord) -> Iterator[str]:
-    """A variant that this release does not know is let be, as another release may have it."""
     with_outcome = record.passed | record.skipped | record.failed
-    for name, variant in BY_NAME.items():
-        # A chain moves no bytes, so it has no copy.
-        belongs = variant.family in (record.family, "floor") and not (
-            record.chain and name == COPY_FLOOR
-        )
-        if name in with_outcome and not belongs:
+    for name in with_outcome:
+        if name not in record.roles:
             yield f"{name} is no variant of the {record.family} family"
-        elif name in with_outcome and not was_requested(name, settings):
+        elif not record.was_requested(name, settings):
             yield f"{name} has an outcome, but the settings leave it out"
-        elif belongs and name in settings.variants and name not in with_outcome:
+    for name in settings.variants:
+        if name in record.roles and name not in with_outcome:
             yield f"the settings ask for {name}, but it neither passed, failed nor was skipped"
 
 
@@ -176,8 +169,6 @@ def _names(timings: CaseTimings) -> Iterator[str]:
 def _claims(record: CaseRecord, timings: CaseTimings) -> Iterator[str]:
     if both := set(record.skipped) & {*timings.variants, *timings.timing_variants}:
         yield f"it lists {listed(sorted(both))} as both timed and skipped"
-    if timings.life and not record.chain:
-        yield "it has the life of a graph, which only a chain has"
     for metric in METRICS if record.unverified or record.unmatched else ():
         for pair, ratio in timings.ratios(metric).items():
             variants = {name.rpartition("_")[0] for name in pair.split("/") if name != AA_CONTROL}

@@ -7,11 +7,9 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bench.families.chain.fits import fit_chains
-from bench.families.chain.lifecycle_samples import LifecycleSamples
 from bench.formatting import counted, listed
+from bench.publish.family_views import views_of
 from bench.publish.verify.hashes import noting_fault
-from bench.records.files import life_file
 from bench.records.samples import Samples
 from bench.records.saved_run import SavedRun
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL, verdict
@@ -37,12 +35,6 @@ def check_timings(run: SavedRun) -> Check:
         else:
             bare.append(case)
         check.faults += [f"{run.summary_name}, {case}: {fault}." for fault in faults]
-    if summary.chain_fits != fit_chains(summary):
-        check.faults.append(
-            f"{run.summary_name}: the chains' fits do not follow from their timings."
-        )
-    elif summary.chain_fits:
-        check.verified.append(f"{counted(len(summary.chain_fits), 'fit')} made again")
     records = sum(timings.samples for timings in summary.timing_cases.values())
     if summary.saved_validation.timing_records not in (0, records):
         check.faults.append(
@@ -112,8 +104,10 @@ def _differences(timings: CaseTimings, samples: Samples) -> Iterator[str]:
 
 def _life_differences(run: SavedRun, case: str) -> list[str]:
     stored = run.summary.timing_cases[case].life
-    found = run.parse(life_file(case), LifecycleSamples.from_csv).summarise()
-    pairs = ((f"{LIFE} {stage}", stored.get(stage), found.get(stage)) for stage in stored | found)
+    found = views_of(run.summary.cases[case].family).life(run, case)
+    pairs = (
+        (f"{LIFE} {stage}", stored.get(stage), found.get(stage)) for stage in {**stored, **found}
+    )
     return [fault for pair in pairs for fault in _compared(*pair)]
 
 

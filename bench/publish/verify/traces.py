@@ -3,20 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
 from bench.errors import CheckError
-from bench.families.softmax.cases import TILE
-from bench.families.softmax.variants import BY_NAME
 from bench.formatting import counted
-from bench.publish.case_view import case_shape
+from bench.model.registry import families
+from bench.publish.case_view import case_record
+from bench.publish.family_views import views_of
 from bench.publish.verify.hashes import noting_fault
 from bench.publish.verify.timings import field_differences
-from bench.publish.verify.work import row_tiles
 from bench.records.files import trace_file
-from bench.records.ordering import Ordering
 from bench.records.saved_run import SavedRun
-from bench.records.summary import CaseRecord, Summary, TraceRecord
+from bench.records.summary import Summary, TraceRecord
 from bench.records.traces import Trace
 from bench.records.verification import Check
 
@@ -63,48 +59,25 @@ def check_traces(run: SavedRun) -> Check:
     return check
 
 
-def _ordering(record: TraceRecord) -> Ordering:
-    """A variant of another release is held to what every variant promises."""
-    variant = BY_NAME.get(record.variant)
-    return variant.ordering if variant and variant.ordering else Ordering.REPEATABLE
-
-
 def _replay(summary: Summary, record: TraceRecord, trace: Trace) -> None:
     case = summary.cases[record.case]
-    if len(trace.b) != case.rows or not _has_tiles_of(case, trace):
-        raise CheckError(f"its tasks do not cover the rows and tiles of {record.case}")
-    trace.check(_ordering(record))
-    found = trace.record(record.case, record.file, emulated=summary.emulated, saved=True)
+    if not views_of(case.family).covers(case, trace):
+        raise CheckError(f"its tasks do not cover the work of {record.case}")
+    trace.check()
+    family = families().get(case.family)
+    facts = family.trace_facts(trace) if family else {}
+    found = trace.record(record.case, record.file, facts, emulated=summary.emulated, saved=True)
     if differences := list(field_differences(record, found)):
         raise CheckError(f"in the summary, {'; '.join(differences)}")
 
 
-def _has_tiles_of(case: CaseRecord, trace: Trace) -> bool:
-    in_row_order = np.all(np.diff(trace.tile_rows) >= 0)
-    return bool(in_row_order) and np.array_equal(np.bincount(trace.tile_rows), row_tiles(case))
-
-
 def _inconsistencies(summary: Summary, record: TraceRecord) -> Iterator[str]:
-    if record.tasks != 2 * record.tiles + record.rows:
-        yield f"{record.tasks:,} tasks are not two a tile and one a row"
-    shape = case_shape(summary, record.case)
-    if shape and (
-        record.rows != shape.rows
-        or not 0 <= record.tiles * TILE - shape.elements < TILE * shape.rows
-    ):
-        yield "its rows or tiles are not the case's"
-    early = record.b_before_last_a, record.c_before_last_a, record.c_before_last_b
-    if any(early) and _ordering(record) is Ordering.PHASES:
-        yield f"its phases overlap, which those of {record.variant} may not"
-    # The last B follows the last A, and no task of the last row can be early.
-    if not (0 <= early[0] < record.rows and 0 <= early[1] <= early[2] < record.tiles):
-        yield "its counts of early tasks are impossible"
+    if described := case_record(summary, record.case):
+        yield from views_of(described.family).trace_faults(described, record)
     if summary.emulated and record.span_us is not None:
         yield "it has a duration, which no emulated trace can have"
-    if min(record.span_us or 0, record.repeated_a, record.repeated_b) < 0:
-        yield "its duration or a count of repeats is negative"
-    if (record.repeated_a or record.repeated_b) and _ordering(record) is not Ordering.REPEATABLE:
-        yield f"it repeats tasks, which {record.variant} may not"
+    if (record.span_us or 0) < 0:
+        yield "its duration is negative"
     if len(record.observed_sms) > (sms := summary.environment.sms or len(record.observed_sms)):
         yield f"it ran on {len(record.observed_sms):,} SMs, but the GPU has {sms:,}"
     if case := summary.cases.get(record.case):

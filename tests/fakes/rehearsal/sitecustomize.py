@@ -11,7 +11,7 @@ from gpu_pass import pass_command
 
 from bench import user_code
 from bench.devices import selection
-from bench.families.softmax import peers
+from bench.families.softmax import cases, peers
 from bench.measure import case_files
 from bench.paths import CASES
 
@@ -27,7 +27,7 @@ def stand_in():
     return scripted_device(Script(launch_ns=2500))
 
 
-def small_case(name, whole=case_files.case_from_name):
+def small_case(name, whole=cases.case_from_name):
     case = whole(name)
     if not case or case.elements <= 128:
         return case
@@ -35,8 +35,8 @@ def small_case(name, whole=case_files.case_from_name):
 
 
 def short_suite(path, whole=case_files.read_case_file):
-    cases = whole(path)
-    return cases[:2] if path.parent == CASES else cases[-2:]
+    listed = whole(path)
+    return listed[:2] if path.parent == CASES else listed[-2:]
 
 
 def toy_work(target):
@@ -51,5 +51,5 @@ def toy_work(target):
 
 selection.has_nvidia_gpu = lambda: True
 selection._open_cuda = lambda *_: stand_in()
-case_files.case_from_name, case_files.read_case_file = small_case, short_suite
+cases.case_from_name, case_files.read_case_file = small_case, short_suite
 user_code.Target.load = toy_work

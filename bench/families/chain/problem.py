@@ -1,0 +1,54 @@
+"""A chain as the runner sees it. It has no input, and its output is the proof of its order."""
+
+from collections.abc import Callable
+from typing import Any
+
+from bench.families.chain.cases import Chain
+from bench.families.chain.plans import Links
+from bench.model.family import Variant
+from bench.model.plan import Memory, Plan
+from bench.model.problem import Arrays, Checker, Problem
+from bench.records.files import hash_bytes, life_file
+from bench.records.folder import CaseResult
+from bench.records.summary import CaseRecord, Settings
+
+
+class ChainProblem(Links, Problem):
+    def __init__(self, case: Chain) -> None:
+        super().__init__(case.shape)
+        self.case, self.outputs = case, {"spans": self.spans}
+
+    @property
+    def sha256(self) -> str:
+        return hash_bytes(self.case.name.encode())
+
+    def record(self) -> CaseRecord:
+        return CaseRecord("chain", chain=self.shape)
+
+    def checker(self, values: Arrays) -> Checker:
+        return _OrderChecker(self)
+
+    def time_more(
+        self, variant: str, device: Any, settings: Settings
+    ) -> Callable[[CaseResult], None] | None:
+        if variant != "native":
+            return None
+        from bench.families.chain.graph_lifecycle import time_lifecycle
+
+        samples = time_lifecycle(device, self.shape, settings.rounds)
+
+        def add_to(result: CaseResult) -> None:
+            assert result.timings  # the variant was timed
+            result.timings.life = samples.summarise()
+            result.files[life_file(result.name)] = samples.to_csv()
+
+        return add_to
+
+
+class _OrderChecker(Checker):
+    def __init__(self, links: Links) -> None:
+        self._links = links
+
+    def check(self, variant: Variant, plan: Plan, memory: Memory) -> float:
+        self._links.check(memory.read(self._links.spans))
+        return 0.0

@@ -1,0 +1,107 @@
+"""What the chain family adds to a run's tables, figures, bound values and verification."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from bench.errors import UsageError
+from bench.families.chain import tables
+from bench.families.chain.cases import chain_name
+from bench.families.chain.fits import fit_chains
+from bench.families.chain.lifecycle_samples import LifecycleSamples
+from bench.formatting import counted
+from bench.publish.case_view import CaseView
+from bench.publish.document import Block
+from bench.publish.family_views import FamilyViews, OwnFigure, paged
+from bench.publish.findings import graph_effect
+from bench.records.files import life_file
+from bench.records.saved_run import SavedRun
+from bench.records.summary import CaseRecord, Durations, Summary
+from bench.records.verification import Check, Verification
+
+SERIES_A_PAGE = 4
+
+
+class ChainViews(FamilyViews):
+    bound_metrics = ("fixed_us", "per_node_us")
+
+    def facts(self, record: CaseRecord) -> list[str]:
+        shape = record.chain
+        return [tables.series_name(shape.spin_ns, shape.streams)] if shape else []
+
+    def table(self, view: CaseView) -> Block:
+        return tables.launch_table(view)
+
+    def findings(self, view: CaseView) -> str:
+        launchers = (each for each in ("native", "cupy") if each in view.timings.variants)
+        return " ".join(filter(None, (graph_effect(view, each) for each in launchers)))
+
+    def timing_blocks(self, view: CaseView) -> Iterator[Block]:
+        yield from super().timing_blocks(view)
+        if view.timings.life:
+            yield tables.life_sentence(view.timings)
+
+    def detail_blocks(self, view: CaseView) -> Iterator[Block]:
+        if view.timings.life:
+            yield from ("", tables.life_table(view.timings))
+
+    def run_blocks(self, summary: Summary, level: int) -> Iterator[Block]:
+        return tables.fit_blocks(summary.chain_fits, level)
+
+    def figures(self, summary: Summary, views: Sequence[CaseView]) -> Iterator[OwnFigure]:
+        from bench.families.chain.figures import can_draw_life, launch_cost_figure, life_figure
+
+        timed = {view.name: view.timings for view in views}
+        fits = fit_chains(replace(summary, timing_cases=timed))
+        series = list(dict.fromkeys((fit.spin_ns, fit.streams) for fit in fits))
+        for suffix, part, shown in paged(series, SERIES_A_PAGE):
+            own = [fit for fit in fits if (fit.spin_ns, fit.streams) in shown]
+            yield OwnFigure(
+                f"launch-cost{suffix}",
+                f"Launch cost against length{part}",
+                [case for fit in own for case in fit.cases],
+                partial(launch_cost_figure, summary=summary, fits=own),
+                replaces_panels=True,
+            )
+        with_lives = [
+            fit
+            for fit in fits
+            if fit.variant == "native" and all(can_draw_life(timed[case]) for case in fit.cases)
+        ]
+        for suffix, part, lived in paged(with_lives, 3 * SERIES_A_PAGE):
+            yield OwnFigure(
+                f"graph-life{suffix}",
+                f"The life of a graph{part}",
+                [case for fit in lived for case in fit.cases],
+                partial(life_figure, summary=summary, fits=lived),
+            )
+
+    def bound_value(self, summary: Summary, case: str, series: str, metric: str) -> float:
+        for fit in summary.chain_fits:
+            lines = {f"{fit.variant}_stream": fit.stream, f"{fit.variant}_graph": fit.graph}
+            if case in fit.cases and series in lines:
+                return float(getattr(lines[series], metric))
+        raise UsageError(f"The run has no fit of {series} through {case}.")
+
+    def life(self, run: SavedRun, case: str) -> Mapping[str, Durations]:
+        return run.parse(life_file(case), LifecycleSamples.from_csv).summarise()
+
+    def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:
+        """The fits rest on these."""
+        if shape := record.chain:
+            if name != chain_name(shape):
+                yield "its shape is not the one in its name"
+            for variant, count in nodes.items():
+                if variant not in record.floors and count != shape.nodes:
+                    yield f"the graph of {variant} has {counted(count, 'node')}"
+
+    def verify_run(
+        self, run: SavedRun, carried: Verification, record: Verification, work: Check
+    ) -> None:
+        if (fits := run.summary.chain_fits) != fit_chains(run.summary):
+            work.faults.append(
+                f"{run.summary_name}: the chains' fits do not follow from their timings."
+            )
+        elif fits:
+            work.verified.append(f"{counted(len(fits), 'fit')} made again")

@@ -1,0 +1,146 @@
+"""A family is one kind of work: its cases, its variants, and the problem that each case poses.
+
+Listing the families must not wait for NumPy, so this file and each family's own `family.py` import
+the rest only when it is needed.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from bench.errors import UsageError
+from bench.model.modes import USUAL_MODES, Mode
+
+if TYPE_CHECKING:
+    from bench.model.plan import Capacity, Memory, Module, Plan
+    from bench.model.problem import Problem
+    from bench.records.summary import CaseRecord, Summary
+    from bench.records.traces import Trace
+
+# A contender does the work, and so does a peer, which runs only if it is asked for. A floor does
+# less than the work, and is timed in every case as a yardstick.
+Role = Literal["contender", "peer", "floor"]
+# The parameters of a tunable variant.
+Config = dict[str, int]
+Colour = Literal["orange", "sky", "green", "vermilion", "purple", "blue", "indigo"]
+
+
+class Case(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def family(self) -> str: ...
+
+    @property
+    def bytes_moved(self) -> int:
+        """The least that the work must read and write. Zero if it does no work."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    description: str
+    # Takes a problem and a capacity; then `config` if it has configs, and `traced` if `is_traced`.
+    build: Callable[..., Plan]
+    # The configurations worth trying, the default first.
+    configs: Callable[[Any, Capacity], list[Config]] | None = None
+    role: Role = "contender"
+    is_traced: bool = False
+    # The family's claims are about it, so it is set against every other variant.
+    is_featured: bool = False
+    # Another library's code, which the tuner times beside the candidates.
+    is_library: bool = False
+    # In figures. The default goes by its place in the family.
+    colour: Colour | None = None
+    # A floor's own check, which gets the problem, the memory and a function that runs the floor.
+    check: Callable[[Any, Memory, Callable[[], None]], None] | None = None
+
+    def plan(
+        self, problem: Any, capacity: Capacity, config: Config | None = None, **options: int
+    ) -> Plan:
+        if self.configs is None:
+            return self.build(problem, capacity, **options)
+        return self.build(
+            problem, capacity, config or self.configs(problem, capacity)[0], **options
+        )
+
+
+def lazily(name: str) -> Callable[..., Any]:
+    """The function `package.module:function`, imported when it is first called."""
+    return lambda *given, **named: resolve_name(name)(*given, **named)
+
+
+class Trial(NamedTuple):
+    """A small case with which `doctor` tries a device."""
+
+    case: str
+    variant: str
+    # By the library's name, the variant that needs it.
+    libraries: Mapping[str, str]
+
+
+class Family(ABC):
+    """A new family overrides `problem`, and whichever of the rest it needs."""
+
+    name: str
+    # The baseline comes first, and the floors last.
+    variants: Sequence[Variant] = ()
+    modes: Sequence[Mode] = USUAL_MODES
+    # How its cases are named, for messages.
+    name_forms: str = ""
+    # If it has tables or figures of its own: its `FamilyViews`, as `package.module:Class`.
+    views: str | None = None
+    trial: Trial | None = None
+    # A glob of those of its cases that time launching alone, from which `explain` takes its costs.
+    launch_cost_cases: str | None = None
+
+    @abstractmethod
+    def problem(self, case: Any, seed: int) -> Problem: ...
+
+    def variants_of(self, case: Any) -> Sequence[Variant]:
+        return self.variants
+
+    def case_from_name(self, name: str) -> Case | None:
+        """None unless the name alone spells one of its cases."""
+        return None
+
+    def cases_from_selector(self, selector: str) -> Sequence[Case] | None:
+        """For a form of --case that is the family's own. Only this may run a user's code."""
+        return None
+
+    def case_from_entry(self, entry: Mapping[str, Any], folder: Path) -> Case:
+        """From a table of a case file in that folder. Its name has been checked."""
+        if not (case := self.case_from_name(entry["name"])):
+            forms = f"is named {self.name_forms}" if self.name_forms else "cannot stand in a file"
+            raise UsageError(f"case {entry['name']} is of the {self.name} family, so it {forms}.")
+        if entry.keys() - {"name", "family"}:
+            raise UsageError(f"case {case.name} takes no key but its name.")
+        return case
+
+    def memory_needed(self, case: Any) -> tuple[int, int]:
+        """About how many bytes a run takes on the device, and on the host."""
+        return 0, 0
+
+    def users_modules(self, case: Any) -> Sequence[Module]:
+        return ()
+
+    def library_versions(self) -> dict[str, str]:
+        """Of the libraries that its variants call on a GPU."""
+        return {}
+
+    def record_from_name(self, name: str) -> CaseRecord | None:
+        """For a summary that lists no cases, as the study's does."""
+        return None
+
+    def trace_facts(self, trace: Trace) -> dict[str, int]:
+        """Further keys of a trace's record."""
+        return {}
+
+    def summarise(self, summary: Summary) -> None:  # noqa: B027
+        """Adds to a run what follows from several of the family's cases together."""

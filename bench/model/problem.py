@@ -1,0 +1,126 @@
+"""The problem that one case poses with one seed: its buffers, its inputs and its right answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bench.errors import CheckError
+from bench.model.family import Case, Variant
+from bench.model.plan import Array, Buffer, Memory, Plan
+
+if TYPE_CHECKING:
+    from bench.devices.base import Device, Program
+    from bench.records.folder import CaseResult
+    from bench.records.summary import CaseRecord, Settings
+
+# The timed input, and the one that replaces it for the second check. They are numbered as in the
+# study, so that trace files have the same names as its.
+TIMED_FIXTURE, CHANGED_FIXTURE = 2, 3
+
+Arrays = Mapping[str, Array]
+
+
+class Checker(ABC):
+    """Knows the right answer for one fixture."""
+
+    # The reference's values, by the name of each output that has some.
+    expected: Arrays = MappingProxyType({})
+
+    @abstractmethod
+    def check(self, variant: Variant, plan: Plan, memory: Memory) -> float:
+        """After a run of the plan. Returns the largest error as a share of the tolerance.
+
+        Raises CheckError if the variant is wrong, and UnsupportedError if it is only ruled out.
+        """
+
+
+class Problem(ABC):
+    case: Case
+    # Every variant of the case reads and writes these same buffers.
+    inputs: Mapping[str, Buffer] = {}
+    outputs: Mapping[str, Buffer] = {}
+    # Whether its traces are saved by default.
+    has_small_traces = True
+    # What it computes, in a word.
+    operation = "work"
+
+    @property
+    @abstractmethod
+    def sha256(self) -> str:
+        """Equal for two cases exactly when kernels see the same shapes and types."""
+
+    @abstractmethod
+    def record(self) -> "CaseRecord":
+        """With what is the family's own. The runner adds the roles, modes and outcomes."""
+
+    @abstractmethod
+    def checker(self, values: Arrays) -> Checker: ...
+
+    def fixture(self, number: int) -> Arrays:
+        """The contiguous values of each input."""
+        return {}
+
+    def input_sha256(self) -> str:
+        """Of its shape and of any values that no seed gives. Raises if those are unusable."""
+        return self.sha256
+
+    def prepare(self, memory: Memory, plan: Plan, values: Arrays) -> None:
+        """Before each checked run: poisons what the plan must write, so nothing stale can pass."""
+        written = (each.buffer for each in plan.intermediates if each.buffer.initial is None)
+        for buffer in (*self.outputs.values(), *written):
+            memory.reset(buffer)
+
+    def shaped(self, name: str, values: Array) -> Array:
+        """An input or an output as a user would see it."""
+        return values
+
+    @cached_property
+    def copied(self) -> tuple[Buffer, Buffer]:
+        """What the floor `copy` reads and writes, which together is what the work moves."""
+        count = max(1, self.case.bytes_moved // 2)
+        source = np.frombuffer(np.random.default_rng(0).bytes(count), np.uint8)
+        return Buffer.holding(source), Buffer.empty(np.uint8, count)
+
+    def quick_check(self, device: "Device", values: Arrays) -> "Callable[[Variant, Program], bool]":
+        """For the tuner, which checks many candidates. It may raise UnsupportedError."""
+        checker = self.checker(values)
+
+        def passes(variant: Variant, program: "Program") -> bool:
+            try:
+                check_run(self, checker, values, device.memory, variant, program, "graph")
+            except CheckError:
+                return False
+            return True
+
+        return passes
+
+    def time_more(
+        self, variant: str, device: Any, settings: "Settings"
+    ) -> "Callable[[CaseResult], None] | None":
+        """On a GPU, after the rounds. Returns what adds its timings, or raises CheckError."""
+        return None
+
+
+def check_run(
+    problem: Problem,
+    checker: Checker,
+    values: Arrays,
+    memory: Memory,
+    variant: Variant,
+    program: "Program",
+    mode: str,
+) -> float:
+    """Runs a variant once and checks it. Returns its error as a share of the tolerance."""
+    if variant.check:
+        variant.check(problem, memory, lambda: program.run(mode))
+    elif variant.role == "floor":
+        program.run(mode)
+    else:
+        problem.prepare(memory, program.plan, values)
+        program.run(mode)
+        return checker.check(variant, program.plan, memory)
+    return 0.0

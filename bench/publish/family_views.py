@@ -1,0 +1,124 @@
+"""How a family's cases are shown and verified. A family overrides what it does otherwise.
+
+These defaults need only what a run says of itself, so they also serve a family that this release
+does not have.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from math import ceil
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from bench.errors import UsageError
+from bench.model.registry import families
+from bench.publish import tables
+from bench.publish.case_view import CaseView
+from bench.publish.document import Block, Note
+from bench.publish.findings import findings
+from bench.records.saved_run import SavedRun
+from bench.records.summary import CaseRecord, Durations, Summary, TraceRecord
+from bench.records.verification import Check, Verification
+
+if TYPE_CHECKING:
+    from bench.publish.figures.page_layout import PageLayout, Source
+    from bench.records.traces import Trace
+
+LEGEND = Note(
+    "stream, graph: one call and a sync. gated, events: GPU time a call in a batch of graph "
+    "launches. All are medians. ?: undecided. 1/50: 50 times slower.",
+    "aside",
+)
+_Item = TypeVar("_Item")
+
+
+class OwnFigure(NamedTuple):
+    name: str
+    title: str
+    cases: Sequence[str]
+    # Takes the title and the source.
+    draw: "Callable[[str, Source], PageLayout]"
+    # Whether its cases then need none of the figures that give each case a panel.
+    replaces_panels: bool = False
+
+
+class FamilyViews:
+    # Printed once under a run's tables.
+    legend: Note | None = LEGEND
+    # What a case's bytes are, for the figure of bandwidth.
+    bytes_note = "The least that the work must read and write"
+    # Further metrics that an article may bind. They are times, and `bound_value` gives them.
+    bound_metrics: Sequence[str] = ()
+
+    def facts(self, record: CaseRecord) -> list[str]:
+        """For a case's heading."""
+        return []
+
+    def table(self, view: CaseView) -> Block:
+        return tables.timing_table(view)
+
+    def findings(self, view: CaseView) -> str:
+        return findings(view)
+
+    def timing_blocks(self, view: CaseView) -> Iterator[Block]:
+        yield self.table(view)
+        if set(view.through_python) & set(view.timings.variants):
+            yield "* Its stream mode is submitted by Python, and includes Python's cost."
+        if sentences := self.findings(view):
+            yield sentences
+
+    def detail_blocks(self, view: CaseView) -> Iterator[Block]:
+        return iter(())
+
+    def run_blocks(self, summary: Summary, level: int) -> Iterator[Block]:
+        """About several of its cases together, after the last case."""
+        return iter(())
+
+    def figures(self, summary: Summary, views: Sequence[CaseView]) -> Iterator[OwnFigure]:
+        return iter(())
+
+    def bound_value(self, summary: Summary, case: str, series: str, metric: str) -> float:
+        raise UsageError(f"The run has no {metric} for {series} on {case}.")
+
+    def life(self, run: SavedRun, case: str) -> Mapping[str, Durations]:
+        """The stages of a graph's life, from the raw samples."""
+        return {}
+
+    def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:
+        """What does not add up in a case's record and its graphs' node counts."""
+        return iter(())
+
+    def trace_faults(self, case: CaseRecord, record: TraceRecord) -> Iterator[str]:
+        return iter(())
+
+    def covers(self, case: CaseRecord, trace: "Trace") -> bool:
+        """Whether a saved trace has the tasks that the case needs."""
+        return True
+
+    def verify_run(
+        self, run: SavedRun, carried: Verification, record: Verification, work: Check
+    ) -> None:
+        """Adds what holds between cases to `work` and `record`. `carried` is the stored run."""
+
+
+def views_of(family: str | None) -> FamilyViews:
+    known = families().get(family or "")
+    return _made(known.views if known else None)
+
+
+def all_views() -> list[FamilyViews]:
+    return list(dict.fromkeys(map(views_of, families())))
+
+
+def paged(items: Sequence[_Item], each: int) -> Iterator[tuple[str, str, Sequence[_Item]]]:
+    """Each page's suffix for its file's name, the same for its title, and its items."""
+    pages = ceil(len(items) / each)
+    for number in range(1, pages + 1):
+        suffix, part = (f"-{number}", f", {number} of {pages}") if pages > 1 else ("", "")
+        yield suffix, part, items[(number - 1) * each : number * each]
+
+
+@cache
+def _made(name: str | None) -> FamilyViews:
+    views: FamilyViews = resolve_name(name)() if name else FamilyViews()
+    return views
