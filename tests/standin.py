@@ -542,14 +542,14 @@ class Driver:
 
     def cuOccupancyMaxActiveClusters(self, out, function, address):
         config, kernel = LaunchConfig.from_address(address), self.functions[function - 1]
-        if config.block[0] != kernel.threads or config.grid[0] % kernel.cluster:
+        if config.block[0] != kernel.threads or config.grid[0] % kernel.cluster_blocks:
             return INVALID_VALUE
         put(out, c_int, 1)
         return 0 if self._takes_cluster(function) else INVALID_CLUSTER_SIZE
 
     def _takes_cluster(self, function):
         largest = self.script.largest_cluster if function in self.large_clusters_allowed else 8
-        return self.functions[function - 1].cluster <= largest
+        return self.functions[function - 1].cluster_blocks <= largest
 
     def cuStreamCreate(self, out, flags):
         self.streams += 1

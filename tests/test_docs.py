@@ -10,7 +10,7 @@ from helpers import ROOT, flat
 from bench.paths import RESULTS
 from bench.publish.case_view import CaseView
 from bench.records.provenance import read_provenance
-from bench.records.saved_run import SavedRun, published_runs
+from bench.records.saved_run import SavedRun, published_folders
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 STUDY, WIDE, REFERENCE = (
@@ -54,12 +54,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("run", published_runs(), ids=lambda run: run.name)
+@pytest.mark.parametrize("run", published_folders(), ids=lambda run: run.name)
 def test_published_runs_verify_and_stay_small(cli, run):
     committed = ROOT / "figures" / run.name
     figures = [] if run.name.endswith("-wide") else ["--figures", committed]
-    assert cli("verify", run.folder, *figures).code == 0
-    assert sum(path.stat().st_size for path in run.folder.rglob("*.*")) < 5e6
+    assert cli("verify", run, *figures).code == 0
+    assert sum(path.stat().st_size for path in run.rglob("*.*")) < 5e6
 
 
 def test_figures_alone_redraws_the_committed_set(cli, tmp_path):

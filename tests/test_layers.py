@@ -1,28 +1,48 @@
-"""Imports run one way, those inside functions too."""
+"""Imports run one way, those inside functions too, and only the families know their names."""
 
 import ast
+import re
 
 from helpers import ROOT
 
+from bench.model.registry import families, listed_variants
+
 # Each may import only from those before it, and not from the one beside it.
 LAYERS = [
-    {"errors", "paths", "plan", "redaction", "text", "watchdog", "__version__"},
+    {"errors", "kernel_names", "paths", "redaction", "text", "watchdog", "__version__"},
+    {"model"},
     {"records", "user_code"},
-    {"spelling", "workloads", "devices"},
-    {"profilers"},
+    {"formatting", "devices"},
     {"measure", "publish"},
-    {"comparison"},
+    {"comparison", "explain"},
+    {"counters"},
+    {"families"},
     {"cli", "pytest_plugin", "__init__"},
     {"__main__"},
 ]
 DEPTHS = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 GPU_PACKAGES = {"cuda", "cupy", "numba", "llvmlite", "pynvml", "torch", "triton"}
+# The one place where the model finds the families, and the one that holds format 1's constants.
+MAY_NAME_FAMILIES = {"bench/model/registry.py", "bench/records/format1.py"}
+
+
+def sources():
+    for path in (ROOT / "bench").rglob("*.py"):
+        part = path.relative_to(ROOT / "bench").parts[0].removesuffix(".py")
+        yield path.relative_to(ROOT).as_posix(), part, ast.parse(path.read_text())
+
+
+def running(node):
+    """Every node but those that only a type checker reads."""
+    yield node
+    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from running(child)
 
 
 def imports():
-    for path in (ROOT / "bench").rglob("*.py"):
-        part = path.relative_to(ROOT / "bench").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
+    for path, part, tree in sources():
+        for node in running(tree):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 yield from ((path, part, f"{start}{each.name}".split(".")) for each in node.names)
@@ -36,8 +56,44 @@ def test_no_import_runs_against_the_layers():
     ] == []
 
 
-def test_only_devices_and_measuring_import_the_gpu_packages():
-    assert {part for _, part, name in imports() if name[0] in GPU_PACKAGES} == {
-        "devices",
-        "measure",
+def test_what_reads_saved_files_imports_no_gpu_package():
+    parts = {part for _, part, name in imports() if name[0] in GPU_PACKAGES}
+    assert "devices" in parts
+    assert parts.isdisjoint({"model", "records", "publish", "explain", "cli"})
+
+
+def mentions_of_families(tree):
+    """A family's name as a value or in a case's name, a variant's name, or a family's own key."""
+    names = "|".join(families())
+    # These are also the names of packages, and of the mode in which `compare` launches kernels.
+    variants = {each.name for each in listed_variants() if each.role != "floor"}
+    variants -= {*GPU_PACKAGES, "native", "tuned"}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            is_name = re.fullmatch(names, node.value) or node.value in variants
+            if is_name or re.search(rf"\b({names})-[\d*A-Z]|bench\.families", node.value):
+                yield node.value
+        elif isinstance(node, ast.Attribute) and re.fullmatch(rf"({names})(_fits)?", node.attr):
+            yield node.attr
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("bench.families"):
+            yield node.module
+
+
+def test_no_familys_name_appears_outside_the_families():
+    found = {
+        path: mentions
+        for path, part, tree in sources()
+        if part not in ("families", "__init__")
+        and path not in MAY_NAME_FAMILIES
+        and (mentions := list(mentions_of_families(tree)))
     }
+    assert found == {}
+
+
+def test_such_a_name_would_be_found():
+    planted = """
+from bench.families.softmax import cases
+if record.family == "dag" or record.chain or variant == "dataflow":
+    glob("chain-*-0-line")
+"""
+    assert len(list(mentions_of_families(ast.parse(planted)))) == 5

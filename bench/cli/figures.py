@@ -34,32 +34,33 @@ def figures(
     as_json: JsonOption = False,
 ) -> None:
     """Draw a run as PNG and SVG, and export its traces for Perfetto."""
+    from bench.cli.opening import open_publication
     from bench.cli.saving import replace_file, require_no_input
     from bench.records.provenance import PROVENANCE_FILE, default_figure_folder
-    from bench.records.saved_run import SavedRun, published_runs
+    from bench.records.saved_run import published_folders
 
     if case and not (run and out):
         raise UsageError("--case needs a run, and an --out folder apart from its full set.")
     # The wide suites would be megabytes of pictures in every clone.
-    runs = [SavedRun(run)] if run else [r for r in published_runs() if not r.name.endswith("-wide")]
+    paths = (
+        [run] if run else [each for each in published_folders() if not each.name.endswith("-wide")]
+    )
+    runs = list(map(open_publication, paths))
+    names = [each.files.name for each in runs]
     folders = [
-        default_figure_folder(each.name) if not out else out if run else out / each.name
-        for each in runs
+        default_figure_folder(name) if not out else out if run else out / name for name in names
     ]
     for each, folder in zip(runs, folders, strict=True):
-        each.require_unchanged_summary()
-        require_no_input(folder / PROVENANCE_FILE, [each.summary_path])
+        require_no_input(folder / PROVENANCE_FILE, [each.files.summary_path])
 
     from bench.formatting import counted
-    from bench.publish.disturbances import disturbances
     from bench.publish.document import Block, Heading, Items, Note
-    from bench.publish.figures.catalogue import Catalogue
     from bench.publish.figures.folder import PERFETTO_FOLDER, write_figures
 
     written = {}
     for each, folder in zip(runs, folders, strict=True):
-        catalogue = Catalogue(each, case or [], "stream" if mode == "stream" else "graph")
-        drawn = written[str(folder)] = write_figures(each, catalogue, folder, replace_file)
+        found = each.figures(case or [], mode.value)
+        drawn = written[str(folder)] = write_figures(each.files, found, folder, replace_file)
         lines = [f"{figure.name}.png, .svg" for figure in drawn.figures]
         if drawn.chrome_traces:
             traces = counted(len(drawn.chrome_traces), "trace")
@@ -68,7 +69,7 @@ def figures(
         left_out: list[Block] = (
             [Heading("Left out"), Items(drawn.left_out)] if drawn.left_out else []
         )
-        warnings = [Note(sentence, "warning") for sentence in disturbances(each)]
+        warnings = [Note(sentence, "warning") for sentence in each.disturbances()]
         print_all([heading, Items(lines), *left_out, *warnings], stderr=as_json)
     if as_json:
         print_json(written)

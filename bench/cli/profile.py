@@ -167,7 +167,7 @@ def _collect(
 
 def _save(record: "Record", folder: Path) -> None:
     from bench.cli.saving import replace_file
-    from bench.counters.record import RECORD_FILE
+    from bench.records.files import RECORD_FILE
     from bench.records.summary import encode_json
 
     replace_file(folder / RECORD_FILE, encode_json(record))
@@ -184,18 +184,17 @@ def _show(record: "Record", details: bool, as_json: bool) -> None:
 
 
 def _draw(folder: Path) -> None:
+    from bench.cli.opening import open_publication
     from bench.cli.saving import replace_file
     from bench.formatting import listed
-    from bench.publish.figures.catalogue import Catalogue
     from bench.publish.figures.folder import write_figures
-    from bench.records.saved_run import SavedRun
 
-    run = SavedRun(folder)
-    catalogue, drawn = Catalogue(run), ""
-    if catalogue.drawings:
-        write_figures(run, catalogue, folder / "figures", replace_file)
-        drawn = f", with {listed(each.name for each in catalogue.drawings)} in figures/"
-    left_out = [f"No figure of {line[0].lower()}{line[1:]}" for line in catalogue.left_out]
+    run = open_publication(folder)
+    found, drawn = run.figures(), ""
+    if found.drawings:
+        write_figures(run.files, found, folder / "figures", replace_file)
+        drawn = f", with {listed(each.name for each in found.drawings)} in figures/"
+    left_out = [f"No figure of {line[0].lower()}{line[1:]}" for line in found.left_out]
     print_all([*left_out, f"Saved in {folder}{drawn}"], stderr=True, wrap=False)
 
 

@@ -16,21 +16,20 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page about one or several runs."""
+    from bench.cli.opening import open_publication
     from bench.cli.saving import replace_file, require_no_input, require_replaceable
-    from bench.records.saved_run import SavedRun
 
-    saved = [SavedRun(run) for run in runs]
-    inputs = [run.summary_path for run in saved]
+    saved = [open_publication(run) for run in runs]
+    inputs = [run.files.summary_path for run in saved]
     require_no_input(out, inputs)
     require_replaceable(out, "page")
 
     from bench.formatting import listed
     from bench.publish.render.html import to_html
     from bench.publish.report import report_blocks
-    from bench.publish.verify.audit import verify_evidence
 
-    records = [verify_evidence(run) for run in saved]
-    title = f"launchbench: {listed(run.name for run in saved)}"
+    records = [run.verification() for run in saved]
+    title = f"launchbench: {listed(run.files.name for run in saved)}"
     replace_file(out, to_html(title, report_blocks(saved, records)))
     print_message(f"Saved in {out}")
     if as_json:

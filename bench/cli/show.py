@@ -22,8 +22,6 @@ def show(
     if as_csv and as_json:
         raise UsageError("Give --csv or --json, not both.")
     saved = SavedRun(run)
-    if saved.counters:
-        raise UsageError(f"{run} holds counters, not timings. `profile --from` shows them.")
 
     from bench.formatting import listed
     from bench.publish.run_view import EMULATED_NOTICE, body, heading

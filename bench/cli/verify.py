@@ -6,7 +6,7 @@ import typer
 from bench.cli.options import JsonOption, RunArgument
 from bench.cli.output import print_all, print_json, print_message
 from bench.errors import CheckError, UsageError
-from bench.records.saved_run import SavedRun
+from bench.records.saved_files import read_main_file
 from bench.records.summary import encode_json
 
 
@@ -32,14 +32,14 @@ def verify(
     """Recompute a run, and check an article's numbers."""
     if update and not article:
         raise UsageError("--update rewrites an article. Name it with --article.")
-    saved = SavedRun(run)
+    read_main_file(run)  # a missing run is refused before the slow imports
 
     from bench.cli.article_update import updated
+    from bench.cli.opening import open_publication
     from bench.cli.saving import replace_file, require_no_input, require_replaceable
     from bench.publish.article.bound import BoundValues, CitedRuns
     from bench.publish.article.scan import Article
     from bench.publish.document import Note
-    from bench.publish.run_view import origin_of
     from bench.publish.verify import audit
     from bench.publish.verify.article import verify_article
     from bench.publish.verify.figures import verify_figures
@@ -50,13 +50,14 @@ def verify(
         verification_blocks,
     )
 
-    runs = CitedRuns(saved)
+    opened = open_publication(run)
+    runs = CitedRuns(opened.files)
     bound = BoundValues(Article(article), runs) if article else None
     inputs = [*(each.summary_path for each in runs.all), *filter(None, [article])]
     if out:
         require_no_input(out, inputs)
         require_replaceable(out, "verification")
-    record = audit.verify_evidence(runs.main)
+    record = opened.verification()
     audit.verify_cited_runs(record, runs)
     evidence_holds = bool(record.passed)
     verify_figures(record, runs, figures or [], bound.article if bound else None)
@@ -71,7 +72,7 @@ def verify(
     else:
         # The shortfalls come first too, so that nobody reads the table as a whole verification.
         print_all([Note(line, "warning") for line in record.shortfalls])
-        print_all([Note(origin_of(runs.main), "strong"), "", *verification_blocks(record), ""])
+        print_all([Note(opened.origin(), "strong"), "", *verification_blocks(record), ""])
         # Unwrapped, so that bindings and paths can be copied.
         print_all([*unbound_blocks(record), *fault_blocks(record)], wrap=False)
     if not record.passed:

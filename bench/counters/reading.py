@@ -14,10 +14,10 @@ from bench.counters.ncu import Ncu, complaint, known_errors
 from bench.counters.numerals import DecimalMark
 from bench.counters.pasting import as_printed
 from bench.counters.printed import UnreadableError
-from bench.counters.record import DISTORTED, RECORD_FILE, Job, Kernel, Record, decode_record
+from bench.counters.record import DISTORTED, Job, Kernel, Record, decode_record
 from bench.errors import UsageError
 from bench.records.file_kinds import head_of, what_else
-from bench.records.files import require_readable
+from bench.records.files import RECORD_FILE, require_readable
 
 MAX_BYTES = 2**30
 _REPORT, _REPORT_SUFFIXES = b"NVR\0", (".ncu-rep", ".ncu-repz", ".nsight-cuprof-report")

@@ -8,10 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from bench.errors import UsageError
-from bench.records.summary import Environment, Source, Summary, Versioned
+from bench.records.summary import Environment, Source, Versioned
 from bench.redaction import without_folders
 
-RECORD_FILE = "replay_jobs.json"
 # A job's raw files.
 REPORT_FILE, METRICS_FILE, LOG_FILE = "profile.ncu-rep", "metrics.csv", "run.log"
 REPLAY_FILE = "replay.json"
@@ -163,24 +162,6 @@ class Record(Struct, kw_only=True):
     ncu: Collection | None = None
     scope: str | None = None
     jobs: list[Job]
-
-    def as_summary(self) -> Summary:
-        """One with no timings, for the commands that take a run."""
-        found = next((job.environment for job in self.jobs if job.environment), Environment())
-        run_id = self.run_id or self.generated_at or self.source or "unknown"
-        return Summary(run_id=run_id, environment=found, timing_cases={})
-
-
-class _Probe(Struct):
-    jobs: msgspec.Raw = msgspec.Raw()
-
-
-def is_record(text: str) -> bool:
-    """Python writes NaN into JSON, so a file may be one without being strict JSON."""
-    try:
-        return bool(msgspec.json.decode(text, type=_Probe).jobs)
-    except (msgspec.DecodeError, RecursionError):
-        return '"jobs"' in text and '"timing_cases"' not in text
 
 
 def decode_record(text: str, path: Path) -> Record:

@@ -7,20 +7,19 @@ from msgspec.structs import asdict
 
 from bench.counters import record as counters
 from bench.counters.printed import UnreadableError
-from bench.counters.reading import explained, kernels_in
+from bench.counters.reading import kernels_in
 from bench.counters.record import Job, Record, Replay
 from bench.counters.tables import job_title
 from bench.formatting import counted, listed
-from bench.publish.disturbances import disturbances
 from bench.publish.verify.hashes import noting_fault
-from bench.records.saved_run import SavedRun
+from bench.records.saved_files import SavedFiles
 from bench.records.verification import Check
 
 
-def check_counters(run: SavedRun, record: Record) -> list[Check]:
+def check_counters(run: SavedFiles, record: Record, fresh: Record) -> list[Check]:
+    """`fresh` is the record with its figures worked out again from its metrics."""
     hashes, jobs = Check("file hashes", run.name), Check("counters", run.name)
     absent, hashed, reread = dict[str, None](), 0, 0
-    fresh = explained(record, run.summary_path)
     for number, (job, derived) in enumerate(zip(record.jobs, fresh.jobs, strict=True)):
         faults = list(_inconsistencies(job))
         # Only our own records store what follows from the metrics.
@@ -56,7 +55,7 @@ def check_counters(run: SavedRun, record: Record) -> list[Check]:
     return [hashes, jobs]
 
 
-def _conclude(run: SavedRun, record: Record, check: Check, reread: int) -> None:
+def _conclude(run: SavedFiles, record: Record, check: Check, reread: int) -> None:
     check.verified.append(f"{counted(len(record.jobs), 'job')} consistent")
     if reread:
         check.verified.append(
@@ -75,7 +74,6 @@ def _conclude(run: SavedRun, record: Record, check: Check, reread: int) -> None:
             f"The counters of {counted(unread, 'launch', 'launches')} in '{run.name}' were not "
             "read again, because the record comes without raw files that `profile` collected."
         )
-    check.warnings += disturbances(run)
     check.not_checked.append("Outputs: only the job's own process could check them.")
 
 
@@ -88,7 +86,7 @@ def _inconsistencies(job: Job) -> Iterator[str]:
         yield "it passed, although its output is not finite"
 
 
-def _differences(run: SavedRun, job: Job) -> Iterator[str]:
+def _differences(run: SavedFiles, job: Job) -> Iterator[str]:
     if job.kernels and not {counters.METRICS_FILE, counters.REPLAY_FILE} <= job.sha256.keys():
         yield "it does not list its raw files"
     elif job.kernels:

@@ -9,7 +9,8 @@ from bench.errors import UsageError
 from bench.explain.results import Costs
 from bench.model.registry import families
 from bench.paths import RESULTS
-from bench.records.saved_run import REFERENCE, SavedRun
+from bench.records.saved_files import REFERENCE
+from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary
 
 _FAMILY = next(family for family in families().values() if family.launch_cost_cases)

@@ -57,11 +57,6 @@ class Disturbance:
 
 def disturbances(run: SavedRun, cases: Iterable[str] | None = None) -> list[str]:
     """A sentence on throttling and one on other processes, each naming the cases that it hit."""
-    if run.counters:
-        jobs = [job for job in run.counters.jobs if job.other_processes]
-        most = max((job.other_processes or 0 for job in jobs), default=0)
-        sentence = Disturbance(other_processes=most).sharing(f" during {counted(len(jobs), 'job')}")
-        return [sentence] if sentence else []
     timed = run.summary.timing_cases
     chosen = [case for case in dict.fromkeys(timed if cases is None else cases) if case in timed]
     sentences = []

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from bench.counters.tables import counter_origin
 from bench.formatting import counted, size, spelled
 from bench.model.registry import named_case
 from bench.publish import tables
@@ -11,7 +10,7 @@ from bench.publish.case_view import CaseView, case_record
 from bench.publish.document import Block, Fold, Heading, Note
 from bench.publish.family_views import all_views, views_of
 from bench.publish.findings import noise_floor, warnings
-from bench.records.saved_run import SavedRun, published_runs
+from bench.records.saved_run import published_runs
 from bench.records.summary import CaseRecord, Summary
 
 EMULATED_NOTICE = "Emulated on the CPU: outputs and traces are checked, but there are no timings."
@@ -60,10 +59,6 @@ def machine(summary: Summary) -> str:
     if summary.emulated:
         return "Emulated on the CPU"
     return summary.environment.gpu or "GPU not recorded"
-
-
-def origin_of(run: SavedRun) -> str:
-    return counter_origin(run.counters) if run.counters else origin(run.summary)
 
 
 def origin(summary: Summary) -> str:

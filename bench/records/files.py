@@ -12,6 +12,8 @@ import msgspec
 from bench.errors import UsageError
 
 MANIFEST_FILE = "manifest.json"
+# The main file of a record of counters, where a run has its summary.
+RECORD_FILE = "replay_jobs.json"
 MAX_MANIFEST_BYTES = 64 * 2**20
 CASE_FOLDERS = ("samples", "traces", "graphs", "arrays", "lives")
 

@@ -1,96 +1,51 @@
 """A run as its readers see it: a summary, and the raw evidence if that came with it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bench.counters.record import RECORD_FILE, decode_record, is_record
-from bench.errors import CheckError
+from bench.errors import UsageError
 from bench.paths import CASES, RESULTS
 from bench.records import files
+from bench.records.saved_files import (
+    MAX_EVIDENCE_BYTES,
+    REFERENCE,
+    SavedFiles,
+    holds_counters,
+    read_main_file,
+)
 from bench.records.summary import (
     SUMMARY_FILE,
     Summary,
     TraceRecord,
     decode_versioned,
-    read_json_text,
 )
 
 if TYPE_CHECKING:
     from bench.records.samples import Samples
     from bench.records.traces import Trace
 
-REFERENCE = "reference"
 # In results/, it names each GPU whose runs are published.
 RECORDED_GPUS_FILE = "gpus.txt"
-MAX_EVIDENCE_BYTES, MAX_HASHED_BYTES = 2**30, 2**40
-
-_WHAT = "a run's summary"
-_Parsed = TypeVar("_Parsed")
 
 
-class EvidenceError(CheckError):
-    """A fault of one file. Its message has the file's path, and `portable` can be published."""
-
-    def __init__(self, path: Path, name: str, problem: str) -> None:
-        super().__init__(f"{path} {problem}.")
-        self.portable = f"{portable_name(name)} {problem}."
-
-
-def portable_name(name: str) -> str:
-    """A file's name within its folder. One that leads elsewhere is cut to its last part."""
-    path = PureWindowsPath(name)  # which understands the separators and roots of every system
-    return f".../{path.name}" if path.anchor or ".." in path.parts else name
-
-
-class SavedRun:
-    """`folder` is None for a bare summary. A record of `profile` opens as a run with no timings."""
-
-    def __init__(self, path: Path) -> None:
-        # The study's figures are in every install, whatever the working folder.
-        if path.parts[-2:] == (RESULTS.name, REFERENCE) and not path.exists():
-            path = RESULTS / REFERENCE
-        if path.is_dir():
-            is_profile = (path / RECORD_FILE).exists() and not (path / SUMMARY_FILE).exists()
-            path /= RECORD_FILE if is_profile else SUMMARY_FILE
-        self.summary_path = path
-        # What a record or a page calls the file, since they must not say where it is kept.
-        self.summary_name = path.name
-        text = read_json_text(path, _WHAT)
-        self.counters = decode_record(text, path) if is_record(text) else None
-        self.summary = (
-            self.counters.as_summary()
-            if self.counters
-            else decode_versioned(text, path, Summary, _WHAT)
-        )
-        home = path.parent
-        owns_home = path.name == (RECORD_FILE if self.counters else SUMMARY_FILE)
-        parts = (RECORD_FILE,) if self.counters else (files.MANIFEST_FILE, *files.CASE_FOLDERS)
-        self.folder = home if owns_home and any((home / part).exists() for part in parts) else None
-        self.location = home.resolve() if owns_home else home.resolve() / self.summary_path.name
-        self.name = self.location.name if owns_home else self.location.stem
-        self._digests: dict[str, str] = {}
+class SavedRun(SavedFiles):
+    def __init__(self, given: Path) -> None:
+        path, text = read_main_file(given)
+        if holds_counters(text):
+            raise UsageError(f"{given} holds counters, not timings. `profile --from` shows them.")
+        self.summary = decode_versioned(text, path, Summary, "a run's summary")
+        parts = (files.MANIFEST_FILE, *files.CASE_FOLDERS)
+        super().__init__(path, self.summary.run_id, SUMMARY_FILE, parts)
 
     @cached_property
     def manifest(self) -> dict[str, str]:
-        return files.read_manifest(self.folder) if self.folder and not self.counters else {}
+        return files.read_manifest(self.folder) if self.folder else {}
 
     def has_evidence(self, case: str) -> bool:
         """Whether the case's raw files should be there. The study's record never had any."""
         return self.folder is not None and case in self.summary.cases
-
-    def path_of(self, name: str) -> Path:
-        return self.summary_path if name == SUMMARY_FILE else self.summary_path.parent / name
-
-    def fault(self, name: str, problem: str) -> EvidenceError:
-        shown = self.summary_name if name == SUMMARY_FILE else name
-        return EvidenceError(self.path_of(name), shown, problem)
-
-    def digest(self, name: str) -> str:
-        if name not in self._digests:
-            self._digests[name] = files.hash_file(self._existing(name))
-        return self._digests[name]
 
     def require_unchanged(self, names: Iterable[str]) -> None:
         for name in names:
@@ -122,23 +77,6 @@ class SavedRun:
             raise self.fault(name, "is of a variant for which the run has no task graph")
         return self.parse(name, lambda text: Trace.from_csv(text, graph))
 
-    def parse(self, name: str, parser: Callable[[str], _Parsed]) -> _Parsed:
-        path = self._existing(name)
-        try:
-            return parser(path.read_text("utf-8-sig"))
-        except ValueError as error:
-            raise self.fault(name, f"is damaged: {error}") from error
-
-    def _existing(self, name: str) -> Path:
-        if name == SUMMARY_FILE:
-            return self.summary_path
-        path = file_within(self.summary_path.parent, name)
-        # These two are only ever hashed, and are as large as the work was.
-        most = MAX_HASHED_BYTES if name.endswith((".npz", ".ncu-rep")) else MAX_EVIDENCE_BYTES
-        if path.stat().st_size > most:
-            raise self.fault(name, f"is over the limit of {most >> 30:,} GiB")
-        return path
-
     def _change(self, name: str) -> str:
         path = self.path_of(name)
         if path.stat().st_size <= MAX_EVIDENCE_BYTES:
@@ -151,19 +89,15 @@ class SavedRun:
         return "has changed since the run: its SHA-256 is not the manifest's"
 
 
-def file_within(folder: Path, name: str) -> Path:
-    path = folder / name
-    if not path.is_file():
-        raise EvidenceError(path, name, "is missing")
-    if not files.lies_within(path, folder):
-        raise EvidenceError(path, name, "lies outside its folder")
-    return path
-
-
 def published_runs() -> list[SavedRun]:
+    return [SavedRun(each) for each in published_folders() if (each / SUMMARY_FILE).exists()]
+
+
+def published_folders() -> list[Path]:
+    """Of runs and of counters."""
     gpus = (RESULTS / RECORDED_GPUS_FILE).read_text("utf-8").split()
     # The study's suite is recorded under the GPU's name alone.
     suffixes = ["", *sorted(f"-{file.stem}" for file in CASES.glob("*.toml")), "-counters"]
     names = [*(f"{gpu}{suffix}" for gpu in gpus for suffix in suffixes), REFERENCE]
     folders = (RESULTS / name for name in names)
-    return [SavedRun(folder) for folder in folders if any(folder.glob("*.json"))]
+    return [folder for folder in folders if any(folder.glob("*.json"))]

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from bench.cli.opening import open_publication
 from bench.devices.sources import folder_hash
 from bench.errors import CheckError, UsageError
 from bench.paths import KERNELS, RESULTS
-from bench.publish.verify.audit import verify_evidence
-from bench.records.saved_run import REFERENCE, SavedRun
+from bench.records.saved_files import REFERENCE
 from bench.records.summary import Environment, read_versioned
 from gpu_pass.archive import Outcome, unpack
 from gpu_pass.steps import BY_NAME
@@ -64,7 +64,7 @@ def record_name(gpu: str, given: str | None) -> str:
         raise UsageError(f"Give {gpu!r} a --name of small letters and digits, such as h100pcie.")
     for path in (*RESULTS.glob(name), *RESULTS.glob(f"{name}-*")):
         for earlier in path.iterdir() if path.name.endswith("-compare") else [path]:
-            if (other := _environment(earlier).gpu) != gpu:
+            if (other := _gpu_of(earlier)) != gpu:
                 raise UsageError(
                     f"results/{path.name} is of {other!r}, not of {gpu!r}. Give another --name."
                 )
@@ -89,21 +89,18 @@ def _require_sound(path: Path, label: str) -> str:
     if not path.exists():
         raise CheckError(f"{label} is missing.")
     if path.is_dir():
-        run = SavedRun(path)
-        verification = verify_evidence(run)
-        faults = [fault for check in verification.checks or [] for fault in check.faults]
+        verification = open_publication(path).verification()
+        faults = [*verification.faults, *verification.shortfalls]
         if verification.kernels_changed:
             faults.append("It was made with other kernels than this checkout's.")
-        if run.summary.unfinished or run.folder is None:
-            faults.append("It is unfinished, or lacks its raw files.")
         if faults:
             raise CheckError(f"{label} fails verification. {faults[0]}")
-    if not (gpu := _environment(path).gpu):
+    if not (gpu := _gpu_of(path)):
         raise CheckError(f"{label} was not measured on a GPU.")
     return gpu
 
 
-def _environment(path: Path) -> Environment:
+def _gpu_of(path: Path) -> str | None:
     if path.is_dir():
-        return SavedRun(path).summary.environment
-    return read_versioned(path, _Measured, "a measurement").environment
+        return open_publication(path).conditions().get("gpu")
+    return read_versioned(path, _Measured, "a measurement").environment.gpu

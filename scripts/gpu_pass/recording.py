@@ -42,9 +42,7 @@ def _publish(name: str) -> None:
         f"!/{folder}/{name}{rest}" for folder in ("results", "figures") for rest in ("", "-*")
     ]
     _add_lines(CHECKOUT / ".gitignore", patterns)
-    summaries = [
-        f"results/{run.name}/{SUMMARY_FILE}" for run in published_runs() if not run.counters
-    ]
+    summaries = [f"results/{run.name}/{SUMMARY_FILE}" for run in published_runs()]
     entries = [f'"{path}" = "bench/data/{path}"' for path in summaries]
     _add_lines(CHECKOUT / "pyproject.toml", entries, after=_WHEEL_TABLE)
 

@@ -3,12 +3,13 @@
 import numpy as np
 from msgspec.structs import replace
 
+from bench.model.registry import families
 from bench.paths import RESULTS
 from bench.records import files
 from bench.records.folder import CaseResult, open_run
 from bench.records.samples import Samples
 from bench.records.saved_run import SavedRun
-from bench.records.summary import BASELINES, Summary
+from bench.records.summary import Summary
 from bench.records.traces import Trace
 
 TIMES = 10
@@ -35,7 +36,7 @@ def _larger(source, case):
         samples.names,
         *(np.concatenate(TIMES * [each]) for each in (samples.positions, samples.microseconds)),
     )
-    result = CaseResult(name, record, samples.summarise(BASELINES[record.family]))
+    result = CaseResult(name, record, samples.summarise(record))
     result.files[files.samples_file(name)] = samples.to_csv()
     result.graph_nodes = source.summary.graph_nodes[case]
     for variant in record.passed:
@@ -44,8 +45,16 @@ def _larger(source, case):
     for stored in source.summary.traces:
         if stored.case == case and stored.saved:
             small = source.trace(stored)
-            rows = np.concatenate([small.tile_rows + copy * len(small.b) for copy in range(TIMES)])
-            trace = Trace(*(np.tile(tasks, TIMES) for tasks in (small.a, small.b, small.c)), rows)
-            result.traces.append(trace.record(name, stored.file, emulated=False, saved=True))
+            rows = len(small.groups["B"])
+            trace = Trace(
+                small.graph,
+                {kind: np.tile(stamps, TIMES) for kind, stamps in small.stamps.items()},
+                {
+                    kind: np.concatenate([groups + copy * rows for copy in range(TIMES)])
+                    for kind, groups in small.groups.items()
+                },
+            )
+            facts = families()[record.family].trace_facts(trace)
+            result.traces.append(trace.record(name, stored.file, facts, emulated=False, saved=True))
             result.files[files.trace_file(name, stored.file)] = trace.to_csv()
     return result

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from bench.families.softmax.cases import case_from_name
-from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import study_cases
 from bench.measure.case_run import run_case
 from bench.model.modes import MODES
@@ -67,7 +66,7 @@ def outcome(request):
     def measured(name):
         gpu, case, settings = request.getfixturevalue("gpu"), case_from_name(name), Settings()
         variants = select_variants(case, [])
-        result = run_case(SoftmaxProblem(case, settings.seed), variants, gpu, settings)
+        result = run_case(case, variants, gpu, settings)
         samples = Samples.from_csv(result.files[samples_file(name)].decode())
         return result.record, samples, gpu.environment().gpu
 

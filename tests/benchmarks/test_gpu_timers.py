@@ -8,10 +8,10 @@ import time
 
 import numpy as np
 import pytest
-from bench.measure.chain_run import run_chain
 
 import bench
 from bench.families.chain.cases import chain_from_name
+from bench.measure.case_run import run_case
 from bench.model.registry import select_variants
 from bench.records.statistics import half_width
 from bench.records.summary import Settings
@@ -27,7 +27,9 @@ def ten_microseconds(gpu):
 
     from bench.model.plan import Module
 
-    module = cupy.RawModule(path=str(gpu.backend.build(Module.of("chain.cu", DEPENDENT_LAUNCH=0))))
+    module = cupy.RawModule(
+        path=str(gpu.backend.build(Module.of("chain/chain.cu", DEPENDENT_LAUNCH=0)))
+    )
     kernel, span = module.get_function("chain"), cupy.zeros(2, np.uint64)
     arguments = (span, np.int32(0), np.uint64(SPIN_NS))
     return lambda: kernel((1,), (1,), arguments)
@@ -78,13 +80,9 @@ def test_a_kernel_of_known_length(benchmark, gpu, spin_ns):
     """Its reading is what it takes beyond a kernel that does not spin."""
 
     def gated_ns(nanoseconds):
-        chain, variants = (
-            chain_from_name(f"chain-1-{nanoseconds}-line"),
-            select_variants("chain", ["native"]),
-        )
-        return 1000 * run_chain(chain, variants, gpu, Settings()).timings.median(
-            "native_graph", "gated_us"
-        )
+        chain = chain_from_name(f"chain-1-{nanoseconds}-line")
+        timings = run_case(chain, select_variants(chain, ["native"]), gpu, Settings()).timings
+        return 1000 * timings.median("native_graph", "gated_us")
 
     reading = benchmark.pedantic(lambda: gated_ns(spin_ns) - gated_ns(0))
     benchmark.extra_info |= {"reading_ns": reading, "error": reading / spin_ns - 1}

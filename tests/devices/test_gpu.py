@@ -7,6 +7,7 @@ import pytest
 from helpers import BY_NAME, matrix, packed, run
 
 from bench.devices.selection import open_device
+from bench.families.softmax import cudnn
 from bench.families.softmax.cases import Case, case_from_name
 from bench.families.softmax.checks import check_softmax, same_bits
 from bench.families.softmax.dataflow import PATIENCE
@@ -35,7 +36,7 @@ def test_the_main_command(cli, tmp_path):
 
 
 def test_cudnn_goes_through_the_same_loop(gpu):
-    if "cudnn" not in gpu.environment().versions:
+    if "cudnn" not in cudnn.versions():
         pytest.skip("cuDNN is not installed")
     result = run("row-32-1024-balanced", gpu, "cudnn")
     assert result.graph_nodes["cudnn"] >= 1
@@ -84,7 +85,7 @@ def test_buffers_past_2_to_the_31_elements(gpu, family):
     values = fixture_input(tail, 2, 0)
     offset, output = layout.input.nbytes - values.nbytes, np.empty_like(values)
     driver.cuMemcpyHtoD(gpu.memory.address_of(layout.input) + offset, values, values.nbytes)
-    for variant in select_variants(family, []):
+    for variant in select_variants(layout.case):
         if variant.name not in ("cudnn", "dag", "empty", "pipelined_pdl"):
             gpu.memory.reset(layout.output)
             gpu.load(variant.plan(layout, gpu))

@@ -9,7 +9,6 @@ from bench.devices.emulator.device import Emulator
 from bench.errors import CheckError, UnsupportedError
 from bench.families.softmax.checks import same_bits
 from bench.families.softmax.dataflow import PATIENCE
-from bench.families.softmax.inputs import fixture_input
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.split_rows import split_rows
 from bench.measure.output_check import LoadedVariant, OutputCheck
@@ -24,8 +23,9 @@ def prove(device, layout, plan):
     """On two inputs in turn, so that state left by one launch would spoil the next."""
     contender, counts = LoadedVariant(TUNED, device.load(plan)), Validation()
     for fixture in (2, 3, 2):
-        values = fixture_input(layout, fixture, 0)
-        OutputCheck(device, layout, fixture, values, counts).check(contender, USUAL_MODES)
+        OutputCheck(device, layout, fixture, layout.fixture(fixture), counts).check(
+            contender, USUAL_MODES
+        )
     output = device.memory.read(layout.output)
     device.release()
     assert counts.output_checks == 6
@@ -37,7 +37,7 @@ def kinds_of_candidate(case):
     for config in TUNED.configs(layout, H100):
         (launch,) = TUNED.plan(layout, H100, config).launches
         is_capped = launch.kernel.name == "tuned" and "blocks_per_sm" in config
-        kinds.add((launch.kernel.name, launch.kernel.cluster, is_capped))
+        kinds.add((launch.kernel.name, launch.kernel.cluster_blocks, is_capped))
     return kinds
 
 
@@ -123,7 +123,7 @@ def test_a_missing_barrier_or_a_stale_parity_is_caught(plant, file, right, shape
 def test_a_large_cluster_is_allowed_before_it_is_launched(scripted):
     device, layout = scripted(Script()), SoftmaxProblem(matrix(1, 9001), 0)
     prove(device, layout, TUNED.plan(layout, device, LARGE_CLUSTER | HINTS))
-    assert installed_driver().stream_launches[-1].kernel.cluster == 16
+    assert installed_driver().stream_launches[-1].kernel.cluster_blocks == 16
 
 
 def test_a_gpu_without_large_clusters_skips_them(scripted):

@@ -4,25 +4,14 @@ import json
 
 import numpy as np
 import pytest
-from bench.measure.chain_run import run_chain
-from bench.records.kernel_hash import kernel_hash
-from helpers import assert_manifest_matches, edit_json, flat, reseal
+from helpers import assert_manifest_matches, edit_json, flat, reseal, run
 from pytest import approx  # noqa: PT013
 from standin import Script, installed_driver
 
 from bench.devices.emulator.device import Emulator
 from bench.errors import CheckError
-from bench.families.chain.cases import chain_from_name
 from bench.families.chain.plans import Links
-from bench.model.registry import select_variants
-from bench.paths import KERNELS
 from bench.records.format1 import ChainShape
-from bench.records.summary import Settings
-
-
-def run(name, device, *variants, **settings):
-    chosen = Settings(**{"rounds": 1} | settings)
-    return run_chain(chain_from_name(name), select_variants("chain", variants), device, chosen)
 
 
 @pytest.mark.parametrize(
@@ -185,14 +174,6 @@ def test_verify_finds_an_edited_figure(series, cli, tmp_path, change, said):
 def test_names_that_are_no_chain(cli, name, said):
     outcome = cli("run", "--case", name)
     assert (outcome.code, said in outcome.err) == (2, True)
-
-
-def test_a_kernel_outdates_only_the_runs_that_use_it(plant):
-    changed = plant("chain.cu", "int link", "int  link")
-    softmax, chain = (Settings({name: ""}) for name in ("row-1-8-balanced", "chain-1-0-line"))
-    assert kernel_hash(changed, softmax) == kernel_hash(KERNELS, softmax)
-    assert kernel_hash(changed, chain) != kernel_hash(KERNELS, chain)
-    assert kernel_hash(KERNELS, Settings(cold=True)) != kernel_hash(KERNELS)
 
 
 def test_the_suite_runs_on_the_emulator_and_has_nothing_to_tune(cli):

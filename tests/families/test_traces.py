@@ -1,39 +1,44 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from bench.records.ordering import Ordering
+from helpers import packed
 
 from bench.errors import CheckError
-from bench.records.traces import Trace, empty_stamps
+from bench.families.softmax.family import Dag
+from bench.families.softmax.problem import SoftmaxProblem
+from bench.records.format1 import AFTER_PRODUCERS, IN_PHASES, REPEATABLE
+from bench.records.traces import Trace
 
 EPOCH = 1_700_000_000_000_000_000
 
 
 def two_rows():
     """Row 0 has two tiles and finishes while row 1's one tile is still being reduced."""
-    stamps = empty_stamps(3)
-    trace = Trace.from_stamps(stamps, np.array([0, 0, 1]))
+    planned = SoftmaxProblem(packed(2048, 1), 0).tasks(AFTER_PRODUCERS, traced=True)
+    trace = Trace.from_stamps(planned.stamps.initial, planned)
     for tasks, spans in (
-        (trace.a, [(0, 1), (0, 2), (1, 6)]),
-        (trace.b, [(2, 3), (6, 8)]),
-        (trace.c, [(3, 4), (7, 8), (8, 10)]),
+        (trace.stamps["A"], [(0, 1), (0, 2), (1, 6)]),
+        (trace.stamps["B"], [(2, 3), (6, 8)]),
+        (trace.stamps["C"], [(3, 4), (7, 8), (8, 10)]),
     ):
         tasks["start_ns"], tasks["end_ns"] = EPOCH + 32 * np.transpose(spans)
         tasks["visits"] = 1
-    trace.c["sm"] = 5
+    trace.stamps["C"]["sm"] = 5
     return trace
 
 
 def test_overlap_is_counted_as_the_study_does():
     trace = two_rows()
-    trace.check(Ordering.PRODUCERS)
-    record = trace.record("case", "file", emulated=False, saved=True)
+    replace(trace, graph=AFTER_PRODUCERS).check()
+    record = trace.record("case", "file", Dag().trace_facts(trace), emulated=False, saved=True)
     assert (record.tasks, record.rows, record.tiles) == (8, 2, 3)
     assert (record.b_before_last_a, record.c_before_last_a, record.c_before_last_b) == (1, 1, 2)
     assert (record.span_us, record.timer_step_ns, record.observed_sms) == (0.32, 32, [0, 5])
 
 
 def test_an_emulated_trace_has_no_span():
-    record = two_rows().record("case", "file", emulated=True, saved=True)
+    record = two_rows().record("case", "file", {}, emulated=True, saved=True)
     assert (record.span_us, record.timer_step_ns) == (None, None)
 
 
@@ -47,36 +52,36 @@ def test_the_file_has_relative_times():
     )
 
 
-@pytest.mark.parametrize("ordering", [Ordering.PRODUCERS, Ordering.REPEATABLE])
+@pytest.mark.parametrize("ordering", [AFTER_PRODUCERS, REPEATABLE])
 @pytest.mark.parametrize(
     ("kind", "field", "change", "message"),
     [
         ("a", "visits", -1, "A of tile 1 never ran"),
         ("b", "visits", -1, "B of row 1 never ran"),
         ("c", "visits", 1, "C of tile 1 ran more than once"),
-        ("a", "end_ns", 1, "A of tile 1 ended after its row's B began"),
+        ("a", "end_ns", 1, "B of row 0 began before its row's A ended"),
         ("c", "start_ns", -129, "C of tile 1 began before its row's B ended"),
         ("c", "end_ns", -33, "C of tile 1 ended before it started"),
     ],
 )
 def test_faults(ordering, kind, field, change, message):
     trace = two_rows()
-    tasks = getattr(trace, kind)
+    tasks = trace.stamps[kind.upper()]
     tasks[field][1] = int(tasks[field][1]) + change
     with pytest.raises(CheckError, match=message):
-        trace.check(ordering)
+        replace(trace, graph=ordering).check()
 
 
 def test_only_a_repeatable_ordering_allows_repeats_and_counts_them():
     trace = two_rows()
-    trace.a["visits"][0], trace.b["visits"][1] = 3, 5
-    trace.check(Ordering.REPEATABLE)
-    record = trace.record("case", "file", emulated=False, saved=False)
+    trace.stamps["A"]["visits"][0], trace.stamps["B"]["visits"][1] = 3, 5
+    replace(trace, graph=REPEATABLE).check()
+    record = trace.record("case", "file", Dag().trace_facts(trace), emulated=False, saved=False)
     assert (record.repeated_a, record.repeated_b) == (2, 4)
     with pytest.raises(CheckError, match="more than once"):
-        trace.check(Ordering.PRODUCERS)
+        replace(trace, graph=AFTER_PRODUCERS).check()
 
 
 def test_phases_must_not_overlap():
     with pytest.raises(CheckError, match="B of row 0 began before the last A ended"):
-        two_rows().check(Ordering.PHASES)
+        replace(two_rows(), graph=IN_PHASES).check()

@@ -20,7 +20,7 @@ from bench.families.softmax.device_check import check_launch
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import shipped_cases
 from bench.model.plan import pack_arguments
-from bench.model.registry import select_variants
+from bench.model.registry import families, select_variants
 from bench.paths import KERNELS
 from bench.records.format1 import ChainShape
 
@@ -31,7 +31,7 @@ def every_launch(capacity=H100):
     half = SoftmaxProblem(matrix(7, 781, dtype="fp16"), 0)
     launches = [gate_launch(0), check_launch(half, half.input, 0, 0, half.output, sms=1)]
     launches.append(flush_launch(capacity.l2_bytes))
-    for variant in select_variants("chain", []):
+    for variant in families()["chain"].variants:
         with suppress(UnsupportedError):
             launches += variant.build(Links(ChainShape(2, 0, 1)), capacity).launches
     for case in (
@@ -52,7 +52,7 @@ def candidate_launches(capacity=H100):
         layout = SoftmaxProblem(case, 0)
         for config in BY_NAME["tuned"].configs(layout, capacity):
             (launch,) = BY_NAME["tuned"].plan(layout, capacity, config).launches
-            if launch.kernel.name.endswith("_rows") or launch.kernel.cluster == 16:
+            if launch.kernel.name.endswith("_rows") or launch.kernel.cluster_blocks == 16:
                 kinds.setdefault((case, launch.kernel.name, tuple(config)), launch)
     return list(kinds.values())
 
@@ -68,8 +68,13 @@ def our_launches():
 
 
 def test_the_launches_below_cover_every_kernel_file():
+    """A family with kernels in another folder has such tests of its own."""
     launched = {launch.kernel.module.file for launch in every_launch()}
-    assert launched == {path.name for path in KERNELS.glob("*.cu")}
+    assert launched == {
+        path.relative_to(KERNELS).as_posix()
+        for folder in ("harness", "softmax", "chain")
+        for path in (KERNELS / folder).glob("*.cu")
+    }
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100])

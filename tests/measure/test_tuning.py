@@ -1,24 +1,23 @@
 """Every candidate is right, and the tuner finds a planted winner on a scripted clock."""
 
 import json
+import shutil
 
 import pytest
 from fakes import toy
 from helpers import BY_NAME, H100, matrix, packed, run, scipy_softmax
 from standin import Script, installed_driver
 
-from bench.devices.cuda.device import CudaDevice
 from bench.devices.cuda.nvrtc import compile_module, cubin_path
 from bench.devices.emulator.device import Emulator
-from bench.families.softmax.inputs import fixture_input
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import shipped_cases
 from bench.measure.output_check import OutputCheck, load_variant
 from bench.measure.tuning import search as tuning
 from bench.model.modes import USUAL_MODES
-from bench.model.plan import Launch, Module
+from bench.model.plan import Module
 from bench.model.registry import select_tunable
-from bench.paths import cache_folder
+from bench.paths import KERNELS, cache_folder
 from bench.records.summary import Validation
 
 CASE = "row-3-40-balanced"
@@ -40,12 +39,11 @@ def test_every_candidate_compiles_and_is_right(device, name, case):
     layout, variant = SoftmaxProblem(case, 0), BY_NAME[name]
     if name == "pipelined_pdl" and device.architecture < 90:
         pytest.skip("needs sm_90")
-    proof = OutputCheck(device, layout, 2, fixture_input(layout, 2, 0), counts := Validation())
-    configs = variant.configs(layout, device)
+    counts, configs = Validation(), variant.configs(layout, device)
     for config in configs:
         contender = load_variant(variant, layout, device, config)
-        proof.outputs.clear()  # configurations sum in different orders
-        proof.check(contender, USUAL_MODES)
+        # Each gets a check of its own, because configurations sum in different orders.
+        OutputCheck(device, layout, 2, layout.fixture(2), counts).check(contender, USUAL_MODES)
         if isinstance(device, Emulator):
             for launch in contender.program.plan.launches:
                 assert "warning" not in compile_module(launch.kernel.module, 90).log
@@ -62,8 +60,8 @@ def test_every_shipped_case_has_distinct_candidates_that_a_gpu_can_launch():
             for config in configs:
                 for launch in variant.plan(layout, H100, config).launches:
                     assert launch.kernel.threads in range(32, 1025, 32)
-                    assert launch.kernel.cluster <= 16
-                    assert launch.blocks % launch.kernel.cluster == 0
+                    assert launch.kernel.cluster_blocks <= 16
+                    assert launch.blocks % launch.kernel.cluster_blocks == 0
 
 
 @pytest.fixture
@@ -182,17 +180,14 @@ def test_a_library_with_wrong_output_fails_the_command_as_it_would_a_run(
         with toy.Stream(ptr=stream):
             toy.launch(work)
 
-    def row_for(device, step, streams, ours=CudaDevice._row_for):
-        if isinstance(step, Launch):
-            return ours(device, step, streams)
-
+    def softmax_call(layout, memory, stream, cleanup):
         def softmax():
-            right = scipy_softmax(device.memory.read(step.input), step.rows * [step.cols])
-            device.memory.write(step.output, (right * (1 + error)).astype(step.output.dtype))
+            right = scipy_softmax(memory.read(layout.input), layout.row_lengths)
+            memory.write(layout.output, (right * (1 + error)).astype(layout.output.dtype))
 
-        return device.row_calling(lambda: launch_on(streams[0], softmax))
+        return lambda: launch_on(stream, softmax)
 
-    monkeypatch.setattr(CudaDevice, "_row_for", row_for)
+    monkeypatch.setattr("bench.families.softmax.cudnn.softmax_call", softmax_call)
     outcome = scripted_cli(
         Script(), "tune", "--case", CASE + suffix, "--variant", "tuned", "--json"
     )
@@ -204,11 +199,14 @@ def test_a_library_with_wrong_output_fails_the_command_as_it_would_a_run(
 def test_a_winner_holds_for_its_own_shape_and_kernels_only(tune, scripted, plant):
     tune(Script(build_ns=((PLANTED, 1000),)))
     changed = plant("tuned.cu", "// Row softmax", "// Changed row softmax")
+    unrelated = shutil.copytree(KERNELS, changed.with_name("unrelated"))
+    (unrelated / "softmax/fused.cu").write_text("// changed")
     for case, device, source in (
         (matrix(3, 40), lambda: scripted(Script()), "tuned"),
         (matrix(4, 40), lambda: scripted(Script()), "default"),
         (matrix(3, 40, dtype="fp16"), lambda: scripted(Script()), "default"),
         (matrix(3, 40), lambda: scripted(Script(), changed), "default"),
+        (matrix(3, 40), lambda: scripted(Script(), unrelated), "tuned"),
         (matrix(3, 40), Emulator, "default"),
     ):
         assert run(case, device(), "tuned").record.configs["tuned"].source == source
@@ -222,15 +220,15 @@ def test_a_damaged_winner_is_ignored_and_then_rebuilt(tune, tmp_path, damage):
     file.write_bytes(damage)
     assert used_by_run(tune)["source"] == "default"
     tune(script)
-    assert json.loads(file.read_bytes()) == WINNER
+    assert json.loads(file.read_bytes())["config"] == WINNER
 
 
 def test_a_damaged_build_is_rebuilt():
-    path = cubin_path(Module.of("empty.cu", ONLY_FOR_THIS_TEST=1), 90)
+    path = cubin_path(Module.of("harness/empty.cu", ONLY_FOR_THIS_TEST=1), 90)
     assert path.is_relative_to(cache_folder())
     whole = path.read_bytes()
     path.write_bytes(whole[:100])
-    assert cubin_path(Module.of("empty.cu", ONLY_FOR_THIS_TEST=1), 90).read_bytes() == whole
+    assert cubin_path(Module.of("harness/empty.cu", ONLY_FOR_THIS_TEST=1), 90).read_bytes() == whole
 
 
 def test_what_cannot_be_tuned(cli):

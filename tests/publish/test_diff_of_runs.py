@@ -90,7 +90,7 @@ def test_a_run_that_died_fails(record, diff, monkeypatch, order, not_compared):
 
     options = ("--case", order[1], "--variant", "native")
     record("old", *options, case=order[0])
-    monkeypatch.setattr("bench.measure.suite.run_chain", die)
+    monkeypatch.setattr("bench.families.chain.problem.ChainProblem.checker", die)
     record("new", *options, case=order[0])
     code, found, conclusion = diff("old", "new")
     assert (code, found["not_compared"], found["regressions"]) == (1, not_compared, 0)

@@ -13,11 +13,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 
-from bench.model.registry import select_variants
+from bench.model.registry import families
 from bench.paths import RESULTS
 from bench.publish.figures.catalogue import Catalogue
 from bench.publish.figures.page_layout import house_style
-from bench.publish.figures.style import TASK_COLOURS, colour, shape
+from bench.publish.figures.style import TASK_COLOURS, looks
 from bench.records.saved_run import SavedRun
 
 CASE = "dag-128-0-ragged"
@@ -97,14 +97,16 @@ def test_marks_stand_at_the_measured_values():
     for x, median in zip(marks.get_offsets()[:, 0], medians, strict=True):
         place = max(ticks) if median > 100 else min(ticks)
         assert ticks[place] * 10 ** (x - place) == pytest.approx(median)
-    assert list(map(to_hex, marks.get_edgecolors()[::2])) == list(map(colour, timings.variants))
+    record = SavedRun(H100).summary.cases[CASE]
+    colours = {variant: looks(record, variant)[0] for variant in timings.variants}
+    assert list(map(to_hex, marks.get_edgecolors()[::2])) == list(colours.values())
 
     (axes,) = drawn(H100, "ratios-dag").axes
     gains = [gain.median for gain in timings.paired_completion_ratios.values()]
     assert axes.collections[-1].get_offsets()[:, 0].tolist() == gains
 
     lines = drawn(H100, "bandwidth-dag").axes[0].lines
-    (dataflow,) = (line for line in lines if line.get_color() == colour("dataflow"))
+    (dataflow,) = (line for line in lines if line.get_color() == colours["dataflow"])
     rate = 2**23 / timings.median("dataflow_graph", "gated_us") / 1000
     assert dataflow.get_xydata().tolist() == [[2**23, rate]]
     assert [50 * 2**20] * 2 in [list(line.get_xdata()) for line in lines]
@@ -119,17 +121,21 @@ def test_a_timeline_paints_each_task_in_its_lane_and_nothing_between_phases():
     def painted(sm, nanoseconds):
         return to_hex(pixels[2 * sm, int(nanoseconds / 1000 / end_us * pixels.shape[1])] / 255)
 
-    for kind, tasks in zip("ABC", (launch.trace.a, launch.trace.b, launch.trace.c), strict=True):
+    stamps = launch.trace.stamps
+    for colour, tasks in zip(TASK_COLOURS, stamps.values(), strict=False):
         found = {painted(task["sm"], (task["start_ns"] + task["end_ns"]) / 2) for task in tasks}
-        assert found == {TASK_COLOURS[kind]}
-    between = (launch.trace.a["end_ns"].max() + launch.trace.b["start_ns"].min()) / 2
+        assert found == {colour}
+    between = (stamps["A"]["end_ns"].max() + stamps["B"]["start_ns"].min()) / 2
     assert {painted(sm, between) for sm in range(132)} == {"#ffffff"}
 
 
-@pytest.mark.parametrize("family", ["row", "dag"])
+@pytest.mark.parametrize("family", [each for each in families().values() if each.variants])
 def test_variants_of_a_family_differ_in_colour_and_in_shape(family):
-    names = [variant.name for variant in select_variants(family, [], peers=True)]
-    assert len(set(map(colour, names))) == len(set(map(shape, names))) == len(names)
+    record = SavedRun(H100).summary.cases[CASE]
+    record.family = family.name
+    record.describe(family.variants, family.modes)
+    colours, shapes = zip(*(looks(record, name) for name in record.roles), strict=True)
+    assert len(set(colours)) == len(set(shapes)) == len(family.variants)
 
 
 def test_chrome_traces_hold_every_task_and_no_thread_overlaps(cli, tmp_path):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, assert_manifest_matches
 
+from bench.devices.emulator.device import Emulator
 from bench.measure import suite
 from bench.records import folder
 from bench.records import run_paths as places
@@ -90,10 +91,16 @@ def test_resume_does_not_vouch_for_damaged_files(cli, interrupted, tmp_path, dam
     assert (outcome.code, "fused.dot is missing or has changed" in outcome.err) == (2, True)
 
 
-def test_resume_refuses_other_kernels(cli, interrupted, monkeypatch):
+@pytest.mark.parametrize(
+    ("file", "right", "code"), [("reduce.cuh", "struct Max", 2), ("chain.cu", "int link", 0)]
+)
+def test_resume_refuses_other_kernels_of_its_own(
+    cli, interrupted, monkeypatch, plant, file, right, code
+):
     interrupted(*RUN, "--out", "run")
-    monkeypatch.setattr("bench.devices.emulator.device.kernel_hash", lambda *_: "changed")
-    assert "it began with kernel_sha256" in cli("run", "--out", "run", "--resume").err
+    changed = Emulator(plant(file, right, right.replace(" ", "  ")))
+    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: changed)
+    assert cli("run", "--out", "run", "--resume").code == code
 
 
 def test_resume_needs_the_same_case_file(cli, interrupted, tmp_path):

@@ -6,13 +6,16 @@ import subprocess
 import tarfile
 
 import pytest
-from bench.records.kernel_hash import kernel_hash, source_hash
 from gpu_pass.archive import Contents, Outcome, pack
 from gpu_pass.evidence import record_name
 from helpers import ROOT, checkout_copy, edit_json, reseal, script
 
+from bench.devices.sources import folder_hash
 from bench.errors import UsageError
 from bench.paths import KERNELS, RESULTS
+
+# It tells the archive's run from the committed one.
+CPU = "A newer CPU"
 
 
 @pytest.fixture
@@ -26,12 +29,12 @@ def archive(tmp_path):
 
     def made(name="pass", change=lambda run: None, kernels=None, gpu=None, **statuses):
         run = shutil.copytree(RESULTS / "h100", tmp_path / name / "study/run")
-        found = {"kernel_sha256": kernel_hash(KERNELS)} | ({"gpu": gpu} if gpu else {})
+        found = {"cpu": CPU} | ({"gpu": gpu} if gpu else {})
         edit_json(run / "summary.json", lambda summary: summary["environment"].update(found))
         reseal(run)
         change(run)
         steps = {step: Outcome(status) for step, status in ({"study": "passed"} | statuses).items()}
-        contents = Contents(kernels or source_hash(KERNELS), steps)
+        contents = Contents(kernels or folder_hash(KERNELS), steps)
         pack(tmp_path / name, contents, tmp_path / f"{name}.tar.gz")
         return tmp_path / f"{name}.tar.gz"
 
@@ -54,7 +57,7 @@ def test_a_record_replaces_the_run_and_updates_its_figures_and_values(checkout, 
     assert done.returncode == 0, done.stderr
     assert readme.read_text() == right
     assert not stale.exists()
-    assert kernel_hash(KERNELS) in (checkout / "results/h100/summary.json").read_text()
+    assert CPU in (checkout / "results/h100/summary.json").read_text()
     for unchanged in ("pyproject.toml", ".gitignore", "results/gpus.txt"):
         assert (checkout / unchanged).read_text() == (ROOT / unchanged).read_text()
     # This fails if a figure was drawn from the old summary.
@@ -67,7 +70,7 @@ def test_a_sentence_that_cannot_be_updated_is_left_and_fails_the_command(checkou
     page.write_text(text := "It takes 1.00<!-- h100:row-9-9-balanced tuned_graph gated_us --> µs.")
     done = script(checkout, "gpu-record", archive())
     assert (done.returncode, "docs/new.md" in done.stderr, page.read_text()) == (1, True, text)
-    assert kernel_hash(KERNELS) in (checkout / "results/h100/summary.json").read_text()
+    assert CPU in (checkout / "results/h100/summary.json").read_text()
 
 
 def test_another_gpu_gets_a_record_of_its_own_that_git_takes(checkout, archive):
@@ -90,7 +93,11 @@ def halve_a_sample(run):
 
 
 def with_old_kernels(run):
-    edit_json(run / "summary.json", lambda each: each["environment"].update(kernel_sha256="0" * 64))
+    def name_its_source(summary):
+        old = {"file": "softmax/fused.cu", "sha256": "0" * 64}
+        summary["cases"]["row-1-128-balanced"]["sources"] = {"fused": [old]}
+
+    edit_json(run / "summary.json", name_its_source)
     reseal(run)
 
 

@@ -17,7 +17,8 @@ from bench.publish.article.reader import read
 from bench.publish.article.rewriting import changes_order
 from bench.publish.article.scan import Article, Comment, Measure
 from bench.publish.article.units import Kind, unit_named
-from bench.records.saved_run import REFERENCE, SavedRun
+from bench.records.saved_files import REFERENCE, SavedFiles
+from bench.records.saved_run import SavedRun
 from bench.records.verification import ArticleValue
 from bench.text import spliced
 
@@ -29,15 +30,15 @@ _WORD = re.compile(r"\w(?:[\w:/.-]*\w)?")
 class CitedRuns:
     """A run, and those beside it that bindings name."""
 
-    def __init__(self, main: SavedRun) -> None:
+    def __init__(self, main: SavedFiles) -> None:
         self.main = main
-        self.opened: dict[str | None, tuple[SavedRun, Measurements]] = {
-            None: (main, Measurements(main.summary))
-        }
+        self.opened: dict[str | None, tuple[SavedRun, Measurements]] = {}
+        if isinstance(main, SavedRun):
+            self.opened[None] = main, Measurements(main.summary)
 
     @property
-    def all(self) -> list[SavedRun]:
-        return [run for run, _ in self.opened.values()]
+    def all(self) -> list[SavedFiles]:
+        return [self.main, *(run for name, (run, _) in self.opened.items() if name is not None)]
 
     def key(self, name: str | None) -> str | None:
         return None if name == self.main.name else name
@@ -47,6 +48,8 @@ class CitedRuns:
         if key is not None and key not in self.opened:
             run = SavedRun(self._path(key))
             self.opened[key] = run, Measurements(run.summary)
+        if key not in self.opened:
+            raise UsageError(f"{self.main.name} holds counters, which cannot be bound.")
         return self.opened[key][1].value(binding)
 
     def _path(self, name: str) -> Path:

@@ -9,16 +9,24 @@ from bench.publish.diff.matching import TimedCase
 from bench.publish.diff.record import Difference
 from bench.publish.disturbances import disturbances
 from bench.publish.findings import cases_by_sampling_warning
-from bench.records.summary import Source, Summary
+from bench.records.summary import Environment, Source, Summary
 
 
 def conditions(summary: Summary) -> dict[str, str]:
     """What a timing can depend on, where the summary records it."""
-    found, settings = asdict(summary.environment), summary.settings
-    found |= found.pop("versions")
+    found, settings = environment_conditions(summary.environment), summary.settings
     if summary.cases:
-        found |= {"--rounds": settings.rounds or "auto", "--batch": settings.batch or "auto"}
-        found |= {"--seed": settings.seed}
+        found |= {
+            "--rounds": str(settings.rounds or "auto"),
+            "--batch": str(settings.batch or "auto"),
+        }
+        found |= {"--seed": str(settings.seed)}
+    return found
+
+
+def environment_conditions(environment: Environment) -> dict[str, str]:
+    found = asdict(environment)
+    found |= found.pop("versions")
     return {key: str(value) for key, value in found.items() if value is not None}
 
 

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
-from bench.counters.figures import counter_figures
-from bench.counters.reading import explained
 from bench.errors import unknown
 from bench.formatting import listed
 from bench.model.problem import TIMED_FIXTURE
@@ -14,13 +12,14 @@ from bench.publish.disturbances import disturbances
 from bench.publish.family_views import paged, views_of
 from bench.publish.figures.bandwidth import bandwidth_figure
 from bench.publish.figures.breakdown import breakdown_figure
+from bench.publish.figures.chrome_trace import chrome_trace
 from bench.publish.figures.completion import completion_figure
 from bench.publish.figures.drawing import Drawing
 from bench.publish.figures.page_layout import Source
 from bench.publish.figures.panels import Page
 from bench.publish.figures.ratios import ratio_figure
 from bench.publish.figures.timelines import Lanes, Launch, timeline_figure
-from bench.publish.run_view import origin_of
+from bench.publish.run_view import origin
 from bench.records.files import trace_file
 from bench.records.saved_run import SavedRun
 from bench.records.summary import SUMMARY_FILE
@@ -41,17 +40,16 @@ class Catalogue:
         if unfinished := run.summary.unfinished:
             self.left_out.append(f"Every figure of {listed(unfinished, 3)}: the run is unfinished.")
         self.launches = self._read_launches()
-        if run.counters:
-            record = explained(run.counters, run.summary_path)
-            figures = counter_figures(record, self._source(()), self.left_out)
-            self.drawings = [
-                Drawing(name, title, [SUMMARY_FILE], draw) for name, title, draw in figures
-            ]
-        else:
-            self.drawings = [*self._timing_drawings(), *self._timeline_drawings()]
+        self.drawings = [*self._timing_drawings(), *self._timeline_drawings()]
+
+    def chrome_traces(self) -> Iterator[tuple[str, bytes]]:
+        for case, launches in self.launches.items():
+            for launch in launches:
+                name = launch.record.file.removesuffix(".csv")
+                yield f"{case}/{name}.json", chrome_trace(launch, self._summary)
 
     def _source(self, cases: Iterable[str]) -> Source:
-        return Source(origin_of(self._run), disturbances(self._run, cases))
+        return Source(origin(self._summary), disturbances(self._run, cases))
 
     def _timing_drawings(self) -> Iterator[Drawing]:
         families: dict[str, list[CaseView]] = {}

@@ -8,46 +8,37 @@ import matplotlib
 
 from bench import __version__
 from bench.errors import CheckError, UsageError
-from bench.publish.figures.catalogue import Catalogue
-from bench.publish.figures.chrome_trace import chrome_trace
 from bench.publish.figures.drawing import encode_all
+from bench.publish.publication import FigureSet
 from bench.records.files import hash_bytes, hash_file, lies_within
 from bench.records.provenance import PROVENANCE_FILE, DrawnFigure, Provenance, read_provenance
-from bench.records.saved_run import SavedRun, file_within
+from bench.records.saved_files import SavedFiles, file_within
 from bench.records.summary import encode_json
 
 PERFETTO_FOLDER = "perfetto"
 
 
 def write_figures(
-    run: SavedRun, catalogue: Catalogue, folder: Path, save: Callable[[Path, bytes], None]
+    run: SavedFiles, found: FigureSet, folder: Path, save: Callable[[Path, bytes], None]
 ) -> Provenance:
     """Replaces what an earlier call left in the folder, and touches nothing else."""
     earlier = read_provenance(folder) if (folder / PROVENANCE_FILE).exists() else None
-    if not catalogue.drawings:
-        raise UsageError(
-            " ".join([f"{run.summary_path} has nothing to draw.", *catalogue.left_out])
-        )
+    if not found.drawings:
+        raise UsageError(" ".join([f"{run.summary_path} has nothing to draw.", *found.left_out]))
     figures, contents = [], dict[str, bytes]()
-    pictures = encode_all(catalogue.drawings, "png", "svg")
-    for drawing, encoded in zip(catalogue.drawings, pictures, strict=True):
+    pictures = encode_all(found.drawings, "png", "svg")
+    for drawing, encoded in zip(found.drawings, pictures, strict=True):
         inputs = {name: run.digest(name) for name in drawing.inputs}
         figures.append(DrawnFigure(drawing.name, drawing.title, inputs, _hashes(encoded)))
         contents |= encoded
-    exports = {
-        f"{PERFETTO_FOLDER}/{case}/{launch.record.file.removesuffix('.csv')}.json": chrome_trace(
-            launch, run.summary
-        )
-        for case, launches in catalogue.launches.items()
-        for launch in launches
-    }
+    exports = {f"{PERFETTO_FOLDER}/{name}": data for name, data in found.traces}
     provenance = Provenance(
         run=run.name,
-        run_id=run.summary.run_id,
+        run_id=run.run_id,
         versions={"launchbench": __version__, "matplotlib": matplotlib.__version__},
         figures=figures,
         chrome_traces=_hashes(exports),
-        left_out=catalogue.left_out,
+        left_out=found.left_out,
     )
     files = contents | exports | {PROVENANCE_FILE: encode_json(provenance)}
     drawn_before = earlier.pictures | earlier.chrome_traces if earlier else {}

@@ -1,10 +1,10 @@
 """Runs every check, and gathers the outcomes in one record."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
 
-from bench.counters.verify import check_counters
 from bench.devices.sources import has_changed
 from bench.formatting import listed
 from bench.publish.article.bound import CitedRuns
@@ -17,16 +17,12 @@ from bench.publish.verify.timings import check_timings
 from bench.publish.verify.traces import check_traces
 from bench.publish.verify.work import check_graphs, check_work
 from bench.records.saved_run import SavedRun
-from bench.records.summary import read_versioned
+from bench.records.summary import Source, Summary, read_versioned
 from bench.records.verification import Check, Verification
 
 
 def verify_evidence(run: SavedRun) -> Verification:
     """All that the run's own files can show."""
-    if run.counters:
-        record = _begun(run)
-        record.add(check_counters(run, run.counters))
-        return record
     carried = read_versioned(run.summary_path, Verification, "a run's summary")
     hashes, hash_counts = check_hashes(run)
     work = check_work(run)
@@ -42,7 +38,7 @@ def verify_evidence(run: SavedRun) -> Verification:
     if carried.passed is False:
         work.faults.append(f"{run.summary_name} is the record of a verification that failed.")
     record = replace(
-        _begun(run),
+        begin_verification(run.summary, run.summary.kernel_sources),
         hash_verification=hash_counts,
         article_values=carried.article_values,
         sources=carried.sources,
@@ -76,12 +72,10 @@ def _check_completeness(run: SavedRun) -> Check:
     return check
 
 
-def _begun(run: SavedRun) -> Verification:
-    jobs = run.counters.jobs if run.counters else []
-    sources = run.summary.kernel_sources | {each for job in jobs for each in job.sources}
+def begin_verification(summary: Summary, sources: Iterable[Source]) -> Verification:
     changes = [has_changed(source) for source in sources if not source.is_users]
     return Verification(
-        **asdict(run.summary),
+        **asdict(summary),
         checked_at=datetime.now(UTC).isoformat(),
         kernels_changed=any(changes) if changes else None,
     )

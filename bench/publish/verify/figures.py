@@ -17,7 +17,7 @@ from bench.records.provenance import (
     default_figure_folder,
     read_provenance,
 )
-from bench.records.saved_run import EvidenceError, SavedRun, file_within
+from bench.records.saved_files import EvidenceError, SavedFiles, file_within
 from bench.records.summary import SUMMARY_FILE
 from bench.records.verification import Check, Verification
 
@@ -39,7 +39,7 @@ def verify_figures(
                 raise
             check.not_checked.append(f"Figures in {_named(folder)}: its provenance is unreadable.")
             continue
-        source = next((run for run in runs.all if run.summary.run_id == drawn.run_id), None)
+        source = next((run for run in runs.all if run.run_id == drawn.run_id), None)
         # A run of the same name and another id was recorded again, so the article's are stale.
         is_stale = given or (folder in shown and any(run.name == drawn.run for run in runs.all))
         if source:
@@ -78,7 +78,7 @@ def _check_pictures(check: Check, folder: Path, drawn: Provenance) -> int:
     return verified
 
 
-def _check_inputs(check: Check, folder: Path, drawn: Provenance, run: SavedRun) -> None:
+def _check_inputs(check: Check, folder: Path, drawn: Provenance, run: SavedFiles) -> None:
     inputs = {name: digest for each in drawn.figures for name, digest in each.inputs.items()}
     if run.folder is None and drawn.run != run.name:
         if inputs.get(SUMMARY_FILE) != run.digest(SUMMARY_FILE):

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from bench.formatting import counted, listed
 from bench.records import files
-from bench.records.saved_run import EvidenceError, SavedRun, portable_name
+from bench.records.saved_files import EvidenceError, portable_name
+from bench.records.saved_run import SavedRun
 from bench.records.summary import SUMMARY_FILE
 from bench.records.verification import Check, HashCounts
 
