@@ -157,7 +157,7 @@ class Driver:
 
     def start(self, script, kernels=KERNELS):
         self.script = script
-        self.emulator = Emulator(kernels, sms=SMS)
+        self.emulator = Emulator(kernels, sms=SMS, resident=3)
         self.memory, self.kernels = self.emulator.memory, kernels
         self.functions = []
         self.large_clusters_allowed = set()
@@ -366,8 +366,8 @@ class Driver:
             self.toy_work[node.arguments - 1]()
         elif not (is_batch or self.is_flushed):
             # Without the attribute, nothing promises that blocks are resident together.
-            resident = node.blocks if COOPERATIVE in node.attributes else 3
-            self.emulator.run_grid(kernel, node.blocks, node.arguments, resident)
+            is_cooperative = COOPERATIVE in node.attributes
+            self.emulator.run_grid(kernel, node.blocks, node.arguments, is_cooperative)
         return nanoseconds
 
     def _pass_gate(self, started, arguments):

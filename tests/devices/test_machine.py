@@ -11,7 +11,8 @@ from standin import DEVICE_ATTRIBUTES, Script, installed_driver
 
 from bench.devices import selection
 from bench.devices.cuda import nvml
-from bench.devices.emulator.compiler import compiler_version, load_scheduler
+from bench.devices.emulator.gxx import compiler_version
+from bench.devices.emulator.scheduler import load_scheduler
 from bench.publish.findings import warnings
 from bench.records.summary import CaseTimings, GpuState
 

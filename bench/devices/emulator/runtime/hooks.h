@@ -1,4 +1,4 @@
-// The functions that g++ and the C library's headers call from a kernel.
+// The functions of the C library that behave differently in a kernel.
 #pragma once
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,12 +11,6 @@ namespace emulator {
 // A launch may print as much as CUDA's buffer for printf holds by default.
 constexpr int PRINT_BYTES = 1024 * 1024;
 inline int printed_bytes;
-
-// The start of each record that -fsanitize passes to a handler.
-struct SourceLocation {
-  const char* file;
-  unsigned line, column;
-};
 
 }  // namespace emulator
 
@@ -37,18 +31,6 @@ HOOK int emulator_printf(const char* format, ...) {
 
 HOOK void emulator_assert_fail(const char* condition, const char* file, unsigned line) {
   emulator::fail("%s:%u: the assertion `%s` failed", file, line, condition);
-}
-
-HOOK void emulator_misaligned(const emulator::SourceLocation* at, const void* address) {
-  emulator::fail("%s:%u: misaligned access at %p", at->file, at->line, address);
-}
-
-HOOK void emulator_bad_division(const emulator::SourceLocation* at) {
-  emulator::fail("%s:%u: integer division by zero", at->file, at->line);
-}
-
-HOOK void emulator_missing_return(const emulator::SourceLocation* at) {
-  emulator::fail("%s:%u: the function ended without returning a value", at->file, at->line);
 }
 
 HOOK long emulator_clock() { return emulator::tick(); }

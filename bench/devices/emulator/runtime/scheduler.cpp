@@ -17,7 +17,8 @@ EMULATOR_EXPORT dim3 blockDim, gridDim;
 
 namespace emulator {
 
-const BlockState* current;
+const BlockState NO_BLOCK{};
+const BlockState* current = &NO_BLOCK;
 const Exchange* exchange_of_warp;
 unsigned thread_in_block;
 
@@ -126,8 +127,6 @@ Bits fruitless_polls, ticks;
 
 sigjmp_buf way_out;
 char message[1024];
-
-unsigned volume(dim3 size) { return size.x * size.y * size.z; }
 
 uint3 unravel(unsigned number, dim3 size) {
   return {number % size.x, number / size.x % size.y, number / size.x / size.y};
@@ -319,7 +318,7 @@ void make_slot(unsigned number) {
   slot.sm = number % launch.sms;
   slot.rank_in_cluster = number % cluster_blocks;
   slot.cluster_size = launch.cluster;
-  slot.dynamic_shared_bytes = launch.dynamic_bytes;
+  slot.is_cooperative = launch.is_cooperative;
   slot.warps = allocate<Warp>(warps_a_block);
   slot.first_of_cluster = &slot - slot.rank_in_cluster;
   slot.barriers[BLOCK] = &slot.own;
@@ -450,6 +449,7 @@ void clean_up() {
   free(slots), free(busy), free(order);
   slots = nullptr, busy = order = nullptr, shared_memories = nullptr, running = nullptr;
   slots_made = 0;
+  current = &NO_BLOCK;
 }
 
 void on_fault(int number, const siginfo_t& details) {

@@ -81,3 +81,4 @@ void* memset(void*, int, size_t) noexcept;
 #endif
 
 #include "entry.h"
+#include "instrumentation.h"

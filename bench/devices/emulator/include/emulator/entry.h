@@ -5,7 +5,7 @@ namespace emulator {
 
 // library.py has the same fields. `type` is what a pointer points to, or else the type itself.
 struct ParameterFacts {
-  unsigned bytes, is_pointer, is_const;
+  unsigned bytes, is_pointer, is_const, is_enum;
   const char* type;
 };
 
@@ -13,13 +13,13 @@ struct ParameterFacts {
 template <class T> constexpr const char* name_of() { return __PRETTY_FUNCTION__; }
 
 template <class T> struct Described {
-  static constexpr ParameterFacts FACTS{sizeof(T), false, false, name_of<T>()};
+  static constexpr ParameterFacts FACTS{sizeof(T), false, false, __is_enum(T), name_of<T>()};
 };
 template <class T> struct Described<T*> {
-  static constexpr ParameterFacts FACTS{sizeof(T*), true, false, name_of<T>()};
+  static constexpr ParameterFacts FACTS{sizeof(T*), true, false, false, name_of<T>()};
 };
 template <class T> struct Described<const T*> {
-  static constexpr ParameterFacts FACTS{sizeof(T*), true, true, name_of<T>()};
+  static constexpr ParameterFacts FACTS{sizeof(T*), true, true, false, name_of<T>()};
 };
 
 // The list ends with an entry of no bytes.
@@ -49,6 +49,11 @@ template <class... Parameters>
 EMULATOR_INLINE void call(void (*kernel)(Parameters...), void** arguments) {
   call(kernel, arguments, Positions<__integer_pack(sizeof...(Parameters))...>{});
 }
+
+// It stands where the source has something that cannot be emulated. The call graph then shows
+// which kernels can come to it.
+template <unsigned NUMBER>
+[[noreturn]] __attribute__((noipa)) void refused() { refuse(NUMBER); }
 
 }  // namespace emulator
 

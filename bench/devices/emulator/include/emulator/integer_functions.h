@@ -66,8 +66,8 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
 
 // CUDA has these overloads, and no template, so a user's own template of the name does not clash.
 #define EMULATOR_MIN_MAX(A, B, Result)                                          \
-  inline Result min(A a, B b) { return Result(b) < Result(a) || a != a ? b : a; } \
-  inline Result max(A a, B b) { return Result(a) < Result(b) || a != a ? b : a; }
+  inline Result min(A a, B b) { return (Result)b < (Result)a || a != a ? b : a; } \
+  inline Result max(A a, B b) { return (Result)a < (Result)b || a != a ? b : a; }
 #define EMULATOR_MIN_MAX_OF(Narrow, Wide)                                       \
   EMULATOR_MIN_MAX(Narrow, Narrow, Narrow) EMULATOR_MIN_MAX(Wide, Wide, Wide)   \
   EMULATOR_MIN_MAX(Narrow, Wide, Wide) EMULATOR_MIN_MAX(Wide, Narrow, Wide)

@@ -3,7 +3,7 @@
 // The overloads for float are templates, which give way to those of <math.h> if that is included.
 #pragma once
 
-#define EMULATOR_FLOAT template <class T> emulator::If<__is_same(T, float), float>
+#define EMULATOR_FLOAT template <class T> emulator::If<emulator::is_one_of<T, float>, float>
 
 #define EMULATOR_MATH_1(name)                \
   extern "C" float name##f(float) noexcept;  \
@@ -56,7 +56,7 @@ EMULATOR_FLOAT fma(T a, T b, T c) { return fmaf(a, b, c); }
 EMULATOR_FLOAT pow(T x, int y) { return powf(x, y); }
 EMULATOR_FLOAT modf(T x, T* whole) { return modff(x, whole); }
 template <class T>
-emulator::If<__is_same(T, float), void> sincos(T x, T* sine, T* cosine) { sincosf(x, sine, cosine); }
+emulator::If<emulator::is_one_of<T, float>, void> sincos(T x, T* sine, T* cosine) { sincosf(x, sine, cosine); }
 
 #define EMULATOR_CLASSIFY(name) \
   template <class T> emulator::If<emulator::is_float<T>, bool> name(T x) { return __builtin_##name(x); }

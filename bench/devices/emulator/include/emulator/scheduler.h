@@ -20,12 +20,14 @@ namespace emulator {
 
 using Bits = unsigned long long;
 
+inline unsigned volume(dim3 size) { return size.x * size.y * size.z; }
+
 // What the threads of a block have in common.
 struct BlockState {
   char* shared;
   unsigned sm, rank_in_cluster;
   dim3 cluster_size;
-  unsigned dynamic_shared_bytes;
+  bool is_cooperative;
   // How many threads came to the last block barrier, and how many of them voted for true.
   unsigned voters, votes;
 };

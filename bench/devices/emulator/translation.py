@@ -1,0 +1,174 @@
+"""Turns preprocessed CUDA into C++, and cuts out of it what cannot be emulated."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from bench.devices.emulator.gxx import Diagnostic, Place
+from bench.devices.emulator.preprocessing import Preprocessed
+from bench.devices.emulator.source import Declaration, Source, Span
+
+# The most shared memory that a block can have on sm_90.
+MOST_SHARED_BYTES = 227 * 1024
+# The scheduler keeps a guard band after the part that a launch asks for.
+DYNAMIC_ROOM = MOST_SHARED_BYTES + 1024
+
+_ASM = re.compile(r"\b(?:asm|__asm|__asm__)\b\s*(?:(?:volatile|__volatile__)\s*)?\(")
+# A barrier to the compiler alone, or the two instructions of dependent launch.
+_HARMLESS_ASM = re.compile(r'\(\s*"(?:\s|\\[nt]|griddepcontrol\.\w+;)*"[\s:]*(?:"memory"\s*)?\)')
+_DYNAMIC_SHARED = re.compile(
+    r"(?:\bextern\b[^;{}()]*?\b__shared__|\b__shared__[^;{}()]*?\bextern)\b[^;]*;"
+)
+_KERNEL_NAME = re.compile(r"\b__global__\b[^(]*?([\w:]+)\s*\(")
+_SPECIALISATION = re.compile(r"template\s*<\s*>|template\b[^{]*\b(?:struct|class)\s+\w+\s*<")
+_ENTRY_FILE = "<kernel>"
+_EXPORT = 'extern "C" __attribute__((visibility("default")))'
+
+
+@dataclass
+class Entry:
+    """A kernel that can be launched. `expression` names it in C++."""
+
+    name: str
+    expression: str
+    declaration: Declaration | None = None
+    # The number of the refusal that keeps it from running.
+    refusal: int | None = None
+    compiles: bool = True
+
+
+class Translation:
+    def __init__(self, preprocessed: Preprocessed, templates: tuple[str, ...]) -> None:
+        self._source = source = Source(preprocessed.text)
+        # Why each piece that was cut out cannot be emulated.
+        self.refusals: list[str] = []
+        self._cut: set[Span] = set()
+        self.has_volatile = "volatile" in _ASM.sub("", source.code)
+        self._has_dynamic_shared = bool(_DYNAMIC_SHARED.search(source.code))
+        self._replace_keywords()
+        self._replace_asm()
+        self.entries = self._plain_kernels()
+        known = {entry.name for entry in self.entries}
+        self.entries += [
+            Entry(name, expression)
+            for name, expression in zip(templates, preprocessed.templates, strict=True)
+            if name not in known
+        ]
+
+    def text(self, manifest: object = None) -> str:
+        """The manifest is kept in the library as JSON, so that one cached file holds all."""
+        lines = [self._source.edited(), f'# 1 "{_ENTRY_FILE}"']
+        for number, entry in enumerate(self.entries):
+            lines.append(
+                f"{_EXPORT} void emulator_run_{number}(void** emulator_arguments) "
+                f"{{ emulator::call({entry.expression}, emulator_arguments); }} "
+                f"{_EXPORT} const void* emulator_parameters_{number}() "
+                f"{{ return emulator::describe({entry.expression}); }}"
+                if entry.compiles
+                else ""
+            )
+        literal = json.dumps(json.dumps(manifest))
+        lines.append(f"{_EXPORT} const char* emulator_manifest() {{ return {literal}; }}")
+        if self._has_dynamic_shared:
+            array = f"emulator_dynamic_shared[{DYNAMIC_ROOM}] __attribute__((aligned(1024)))"
+            lines.append(f'extern "C" {{ __thread char {array}; }}')
+            # Between launches the scheduler's shared memory starts at the address zero.
+            lines.append(
+                f"{_EXPORT} void* emulator_dynamic_shared_offset() "
+                "{ return emulator_dynamic_shared; }"
+            )
+        return "\n".join([*lines, ""])
+
+    def own_place(self, error: Diagnostic) -> Place | None:
+        """The line of the module's own files that is nearest to the error."""
+        return next(filter(self._source.spans_at, error.places), None)
+
+    def own_line(self, place: Place) -> str | None:
+        return next(map(self._source.text_of, self._source.spans_at(place)), None)
+
+    def cut_out(self, errors: list[tuple[Diagnostic, str]]) -> bool:
+        """Removes what has each error, for the reason beside it. False if nothing was removed."""
+        cut_before, refusals_before = set(self._cut), len(self.refusals)
+        for error, reason in errors:
+            if place := self.own_place(error):
+                for line in self._source.spans_at(place):
+                    self._cut_out_line(line, reason, cut_before)
+            elif (last := error.places[-1]).file == _ENTRY_FILE:
+                for entry in self.entries[last.line - 1 : last.line]:
+                    self._drop(entry, reason)
+        return self._cut != cut_before or len(self.refusals) > refusals_before
+
+    def _cut_out_line(self, line: Span, reason: str, cut_before: set[Span]) -> None:
+        """Takes a function's body first, and its whole declaration only if the error remains."""
+        for declaration in self._source.declarations:
+            if not _overlap(declaration.span, line) or declaration.span in self._cut:
+                continue
+            bodies = {body for body in declaration.bodies if _overlap(body, line)} - cut_before
+            for body in sorted(bodies - self._cut, key=lambda body: body.start):
+                self._source.replace(body, f"{{ {self._refuse(reason)}; }}")
+            self._cut |= bodies
+            # Without a specialisation, the general template would silently take its place.
+            if not bodies and not _SPECIALISATION.match(self._source.code, declaration.span.start):
+                self._source.replace(declaration.span, "")
+                self._cut.add(declaration.span)
+                for entry in self.entries:
+                    if entry.declaration is declaration:
+                        self._drop(entry, reason)
+
+    def _drop(self, entry: Entry, reason: str) -> None:
+        if entry.compiles:
+            entry.compiles, entry.refusal = False, len(self.refusals)
+            self.refusals.append(reason)
+
+    def _refuse(self, reason: str) -> str:
+        self.refusals.append(reason)
+        return f"emulator::refused<{len(self.refusals) - 1}>()"
+
+    def _replace_keywords(self) -> None:
+        source = self._source
+        for found in re.finditer(r"\b(__global__|__shared__)\b", source.code):
+            source.replace(Span(*found.span()), "thread_local" if found[1] == "__shared__" else "")
+        for found in _DYNAMIC_SHARED.finditer(source.code):
+            words = " ".join(re.sub(r"\b(extern|__shared__)\b", "", found[0][:-1]).split())
+            if source.is_in_function(found.start()):
+                # g++ ignores an asm label inside a template, so here the array is a pointer.
+                pointer = r"(*const \1)\2 = emulator::DynamicShared{}"
+                new = re.sub(r"(\w+) ?\[ ?\]((?: ?\[[^]]*\])*)", pointer, words)
+            else:
+                new = f'extern __thread {words} __asm__("emulator_dynamic_shared")'
+            source.replace(Span(*found.span()), f"{new};")
+        checks: dict[Span, str] = {}
+        for name, span in source.attributes:
+            if name in ("__launch_bounds__", "__cluster_dims__"):
+                source.replace(span, "")
+                call = " ".join(source.text_of(span).replace(name, name.strip("_")).split())
+                for declaration in source.declarations:
+                    if declaration.span.holds(span.start) and declaration.bodies:
+                        brace = Span(declaration.bodies[0].start, declaration.bodies[0].start + 1)
+                        checks[brace] = f"{checks.get(brace, '{')} emulator::{call};"
+        for brace, text in checks.items():
+            source.replace(brace, text)
+
+    def _replace_asm(self) -> None:
+        source = self._source
+        for found in _ASM.finditer(source.code):
+            if source.is_in_function(found.start()):
+                end = source.closing(found.end() - 1)
+                is_harmless = _HARMLESS_ASM.fullmatch(source.text_of(Span(found.end() - 1, end)))
+                reason = f"{source.place_of(found.start())}: it has inline PTX"
+                new = "(void)0" if is_harmless else self._refuse(reason)
+                source.replace(Span(found.start(), end), new)
+
+    def _plain_kernels(self) -> list[Entry]:
+        entries = []
+        for declaration in self._source.declarations:
+            if declaration.bodies:
+                head = self._source.code[declaration.span.start : declaration.bodies[0].start]
+                if (found := _KERNEL_NAME.search(head)) and not re.search(r"\btemplate\b", head):
+                    name = "::".join([*declaration.namespaces, found[1]])
+                    entries.append(Entry(name, f"::{name}", declaration))
+        return entries
+
+
+def _overlap(first: Span, second: Span) -> bool:
+    return first.start < second.end and second.start < first.end

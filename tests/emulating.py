@@ -1,0 +1,36 @@
+"""Runs a user's kernels on the emulator, with NumPy arrays as their buffers."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bench.devices.emulator.device import Emulator
+from bench.model.plan import Buffer, Kernel, Launch, Module, Plan
+
+SOURCES = Path(__file__).parent / "devices/emulated"
+
+
+def module_in(folder, text, **settings):
+    (folder / "user.cu").write_text(text, "utf-8")
+    return Module(str(folder / "user.cu"), **settings)
+
+
+def launch(module, name, grid, block, *arguments, device=None, start="ordinary", **settings):
+    """Arrays are changed in place. A Python int is passed as int32, and a float as float32."""
+    device = device or Emulator()
+    scalars = {int: np.int32, float: np.float32}
+    passed = tuple(
+        Buffer.holding(each)
+        if isinstance(each, np.ndarray)
+        else scalars.get(type(each), lambda x: x)(each)
+        for each in arguments
+    )
+    step = Launch(Kernel(module, name, block, **settings), grid, passed, start)
+    device.load(Plan((step,))).run("stream")
+    for array, buffer in zip(arguments, passed, strict=True):
+        if isinstance(array, np.ndarray):
+            array[...] = device.memory.read(buffer).reshape(array.shape)
+
+
+def unwritten(shape, dtype=np.float32):
+    return np.full(shape, np.nan if np.dtype(dtype).kind in "fV" else 99, dtype)
