@@ -1,0 +1,163 @@
+"""The plans of the decode variants."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bench.errors import CheckError, UnsupportedError
+from bench.families.decode.kernel_arguments import (
+    Scratch,
+    activations,
+    model_defines,
+    step_argument,
+)
+from bench.families.decode.kernel_configs import (
+    fused_configs,
+    fused_pdl_configs,
+    megakernel_configs,
+    separate_configs,
+)
+from bench.families.decode.kernel_geometry import Geometry
+from bench.families.decode.operations import (
+    Operation,
+    fused_operations,
+    most_items,
+    separate_operations,
+    tasks_of,
+)
+from bench.families.decode.problem import DecodeProblem
+from bench.families.decode.read_floor import check_read, read, read_configs
+from bench.model.family import Config
+from bench.model.plan import (
+    HOPPER,
+    Array,
+    Buffer,
+    Capacity,
+    Intermediate,
+    Kernel,
+    Launch,
+    Module,
+    Plan,
+    Pointer,
+)
+
+__all__ = [
+    *("check_read", "fused", "fused_configs", "fused_pdl", "fused_pdl_configs", "megakernel"),
+    *("megakernel_configs", "read", "read_configs", "separate", "separate_configs"),
+]
+
+# Polls before a wait of the megakernel gives up. They take seconds, and a whole step milliseconds.
+PATIENCE = 2**22
+
+
+def separate(
+    problem: DecodeProblem, capacity: Capacity, config: Config, traced: bool = False
+) -> Plan:
+    shape, geometry = problem.shape, Geometry(problem.shape, capacity, config)
+    build = _Build("separate", problem, geometry, separate_operations(geometry), traced)
+    # Mirrors `Temporaries` in separate.cu.
+    sizes = shape.hidden, shape.hidden, shape.mlp, shape.mlp
+    return build.kernels("", tuple(Buffer.empty(np.float32, size) for size in sizes))
+
+
+def fused(problem: DecodeProblem, capacity: Capacity, config: Config, traced: bool = False) -> Plan:
+    geometry = Geometry(problem.shape, capacity, config)
+    return _Build("fused", problem, geometry, fused_operations(geometry), traced).kernels("fused_")
+
+
+def fused_pdl(
+    problem: DecodeProblem, capacity: Capacity, config: Config, traced: bool = False
+) -> Plan:
+    if capacity.architecture < HOPPER:
+        raise UnsupportedError("dependent launch needs sm_90 or later")
+    geometry = Geometry(problem.shape, capacity, config, overlapping_kernels=2)
+    build = _Build("fused", problem, geometry, fused_operations(geometry), traced)
+    return build.kernels("fused_", is_dependent=True)
+
+
+def megakernel(
+    problem: DecodeProblem,
+    capacity: Capacity,
+    config: Config,
+    traced: bool = False,
+    patience: int = PATIENCE,
+) -> Plan:
+    geometry = Geometry(problem.shape, capacity, config)
+    build = _Build("megakernel", problem, geometry, fused_operations(geometry), traced)
+    module = build.module(PERSISTENT=1, PATIENCE=patience)
+    kernel = Kernel(
+        module, "megakernel", geometry.block_threads, shared_bytes=geometry.shared_bytes
+    )
+    launches, gave_up = (Buffer.holding(np.zeros(1, np.uint32)) for _ in range(2))
+    step = step_argument(problem, build.scratch._replace(launches=launches, gave_up=gave_up))
+    launch = Launch(kernel, geometry.blocks, (step,), "cooperative")
+    return Plan((launch,), (Intermediate("gave_up", gave_up, _require_zero),), build.tasks)
+
+
+def _require_zero(gave_up: Array) -> Array:
+    if gave_up.any():
+        raise CheckError("a block of the megakernel gave up waiting for another block's result")
+    return gave_up
+
+
+class _Build:
+    """What the plans of all four variants have in common."""
+
+    def __init__(
+        self,
+        file: str,
+        problem: DecodeProblem,
+        geometry: Geometry,
+        operations: Sequence[Operation],
+        traced: bool,
+    ) -> None:
+        self._file, self._problem, self._geometry = file, problem, geometry
+        self._operations, self._stamps_waits = operations, file != "separate"
+        is_persistent = file == "megakernel"
+        self.tasks = tasks_of(operations, self._stamps_waits, is_persistent) if traced else None
+        scratch = activations(problem, geometry.config["splits"], geometry.blocks, is_persistent)
+        self.scratch: Scratch = scratch._replace(stamps=self.tasks.stamps if self.tasks else None)
+
+    def module(self, **defines: int) -> Module:
+        geometry, config = self._geometry, self._geometry.config
+        usual = {
+            "THREADS": geometry.threads,
+            "BLOCKS": geometry.blocks,
+            "RESIDENT_BLOCKS": geometry.resident_blocks,
+            "SHARED_BYTES": geometry.shared_bytes,
+            "STAGES": config["stages"],
+            "DEPTH": config["depth"],
+            "PREFETCH": config.get("prefetch", 0),
+            "STREAM_LOADS": config["ld_cs"],
+            "TASK_HEADS": config["task_heads"],
+            "SPLITS": config["splits"],
+            "EARLY_TRIGGER": config.get("early_trigger", 0),
+            "POLL_PAUSE_NS": config.get("poll_pause_ns", 0),
+            "PERSISTENT": 0,
+            "PATIENCE": 1,
+            "TRACED": self.tasks is not None,
+            "STAMPS_WAITS": self._stamps_waits,
+            "MOST_ITEMS": most_items(self._operations),
+        }
+        all_defines = model_defines(self._problem) | usual | defines
+        return Module.of(f"decode/{self._file}.cu", **all_defines)
+
+    def kernels(self, prefix: str, *more: tuple[Pointer, ...], is_dependent: bool = False) -> Plan:
+        """A launch for each operation."""
+        geometry, module = self._geometry, self.module(DEPENDENT_LAUNCH=is_dependent)
+        step, shared_bytes = step_argument(self._problem, self.scratch), geometry.shared_bytes
+        launches = []
+        for number, operation in enumerate(self._operations):
+            threads = geometry.block_threads if operation.streams else geometry.threads
+            kernel = Kernel(module, prefix + operation.kernel, threads, shared_bytes=shared_bytes)
+            # Even a block without rows of the head posts a candidate.
+            grid = geometry.blocks if operation.kind == "head" else operation.items
+            arguments = step, np.int32(operation.layer), np.int32(number), *more
+            # The first kernel starts in the ordinary way, so that one step never overlaps another.
+            overlaps = is_dependent and number > 0
+            launches.append(
+                Launch(kernel, grid, arguments, "dependent" if overlaps else "ordinary")
+            )
+        vectors = [*self.scratch[: Scratch._fields.index("launches")], *(more[0] if more else ())]
+        poisoned = (Intermediate("activations", buffer) for buffer in vectors if buffer)
+        return Plan(tuple(launches), tuple(poisoned), self.tasks)
