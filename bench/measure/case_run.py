@@ -156,14 +156,13 @@ class CaseRun:
                 result.files[trace_file(result.name, file)] = trace.to_csv()
 
     def _add_arrays(self) -> None:
-        """An output is saved as VARIANT or, if there are several, as VARIANT.OUTPUT."""
+        """The main or only output is saved as VARIANT, and any other as VARIANT.OUTPUT."""
         named = [(name, name, values) for name, values in self.timed_input.items()]
         for variant, outputs in self._arrays.items():
-            is_plain = len(outputs) == 1 and variant not in self.timed_input
-            named += [
-                (variant if is_plain else f"{variant}.{name}", name, values)
-                for name, values in outputs.items()
-            ]
+            for name, values in outputs.items():
+                is_main = len(outputs) == 1 or name == self.problem.main_output
+                is_plain = is_main and variant not in self.timed_input
+                named.append((variant if is_plain else f"{variant}.{name}", name, values))
         arrays: dict[str, Any] = {
             # An .npz file cannot name bfloat16, and float32 holds it exactly.
             key: self.problem.shaped(

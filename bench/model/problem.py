@@ -43,6 +43,10 @@ class Problem(ABC):
     # Every variant of the case reads and writes these same buffers.
     inputs: Mapping[str, Buffer] = {}
     outputs: Mapping[str, Buffer] = {}
+    # Of several outputs, the one that --keep-arrays saves under the variant's own name.
+    main_output: str | None = None
+    # Multiplies the time that the tuner may take to build and check the candidates.
+    tuning_patience = 1.0
     # Whether its traces are saved by default.
     has_small_traces = True
     # What it computes, in a word.

@@ -206,6 +206,8 @@ class CaseRecord(format1.CaseKeys):
     bytes_moved: Count = 0
     # Of a user's workload: each input's and output's type and shape, as in float32[64, 128].
     arrays: dict[Name, str] = {}
+    # Whatever sizes the family describes its work by.
+    sizes: dict[Name, Count] = {}
     own_input: bool = False
     # For each variant that passed, its largest error as a share of the tolerance.
     passed: dict[Name, float] = {}

@@ -107,13 +107,14 @@ def _prepare(
         else:
             candidate.program = program
 
+    patience = problem.tuning_patience
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        builds = pool.map(partial(attempt, build, BUILD_SECONDS), candidates)
+        builds = pool.map(partial(attempt, build, BUILD_SECONDS * patience), candidates)
         values = problem.fixture(TIMED_FIXTURE)
         write_inputs(problem, device, values)
         passes = problem.quick_check(device, values)
         list(builds)
-    allowed = LOAD_SECONDS
+    allowed = LOAD_SECONDS * patience
     for candidate in candidates:
         before = time.perf_counter()
         attempt(admit, allowed, candidate)

@@ -149,7 +149,10 @@ def why_not_comparable(old: TimedCase, new: TimedCase) -> str | None:
     # A case from a file can keep its name and change its work. A seed only shuffles the rows.
     sizes = {_size(each.run.summary, each.case) for each in (old, new)} - {None}
     records = filter(None, (old.record, new.record))
-    layouts = {(record.layout, *sorted(record.arrays.items())) for record in records}
+    layouts = {
+        (record.layout, *sorted(record.arrays.items()), *sorted(record.sizes.items()))
+        for record in records
+    }
     return "its shape or type differs" if len(sizes) > 1 or len(layouts) > 1 else None
 
 
