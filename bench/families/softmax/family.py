@@ -92,9 +92,10 @@ class Row(_Softmax):
     )
 
     def library_versions(self) -> dict[str, str]:
-        from bench.families.softmax import cudnn, peers
+        from bench.families import pytorch
+        from bench.families.softmax import cudnn
 
-        return cudnn.versions() | peers.versions()
+        return cudnn.versions() | pytorch.versions()
 
 
 class Dag(_Softmax):

@@ -11,12 +11,13 @@ from gpu_pass import pass_command
 
 from bench import user_code
 from bench.devices import selection
-from bench.families.softmax import cases, peers
+from bench.families import pytorch
+from bench.families.softmax import cases
 from bench.measure import case_files
 from bench.paths import CASES
 
 # The real libraries do not run on the stand-in, so their variants are skipped.
-peers.softmax_callable = lambda *_: peers._import("no_such_package")
+pytorch.import_peer = lambda _, whole=pytorch.import_peer: whole("no_such_package")
 pass_command._GPU_PACKAGES = set(pass_command._GPU_PACKAGES) - {"torch", "triton"}
 
 
