@@ -60,7 +60,7 @@ def candidate_launches(capacity=H100):
 def our_launches():
     widths = (1, 33, 781, 1025, 5000, 8192, 16385, 32768, 50257)
     shapes = [matrix(rows, cols) for cols in widths for rows in (2, 4096)]
-    softmaxes = [case for case in shipped_cases() if case.family != "chain"]
+    softmaxes = [case for case in shipped_cases() if case.family in ("row", "dag")]
     for case in (*softmaxes, *shapes, packed(1, 70001), packed(4, 2**24)):
         variant = BY_NAME["tuned" if case.family == "row" else "dataflow"]
         yield from variant.plan(SoftmaxProblem(case, 0), H100).launches

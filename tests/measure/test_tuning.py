@@ -52,7 +52,7 @@ def test_every_candidate_compiles_and_is_right(device, name, case):
 
 
 def test_every_shipped_case_has_distinct_candidates_that_a_gpu_can_launch():
-    for case in (case for case in shipped_cases() if case.family != "chain"):
+    for case in (case for case in shipped_cases() if case.family in ("row", "dag")):
         layout = SoftmaxProblem(case, 0)
         for variant in select_tunable(case, [], peers=False):
             configs = variant.configs(layout, H100) if variant.configs else []

@@ -1,12 +1,13 @@
 """What a decode case is, and how its name spells it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from bench.errors import UsageError, unknown
-from bench.families.decode.shapes import SHAPES, ModelShape
+from bench.families.decode.shapes import SHAPES, SIZES, ModelShape
 from bench.families.sizes import ceil_div
 
 MAX_POSITION = 131_071
@@ -33,9 +34,23 @@ class DecodeCase:
         return self.shape.step_bytes(self.position)
 
     @property
+    def sizes(self) -> dict[str, int]:
+        """All that its work depends on, as a run records it."""
+        of_model = {name: int(getattr(self.shape, name)) for name in SIZES}
+        return of_model | {"position": self.position}
+
+    @property
     def cache_capacity(self) -> int:
         """It has room for a later position, which the second check decodes."""
         return _CAPACITY_STEP * ceil_div(self.position + 2, _CAPACITY_STEP)
+
+
+def case_from_sizes(sizes: Mapping[str, int]) -> DecodeCase | None:
+    """As much of a case as a run records. None if a size is missing."""
+    if not sizes.keys() >= {*SIZES, "position"}:
+        return None
+    fields: dict[str, Any] = {name: sizes[name] for name in SIZES}
+    return DecodeCase("", ModelShape(**fields), sizes["position"])
 
 
 def case_from_name(name: str) -> DecodeCase | None:

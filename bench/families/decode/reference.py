@@ -1,6 +1,7 @@
 """The model in float64. Only what it stores in the cache is rounded, to bfloat16."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from bench.model.plan import Array
 
 # A matrix is widened to float64 in pieces of this many elements, which stay in the CPU's cache.
 _PIECE = 1 << 17
+# A prompt is run this many tokens at a time, which bounds the memory of its attention scores.
+_PROMPT_CHUNK = 512
 
 
 class Entries(NamedTuple):
@@ -22,6 +25,9 @@ class Entries(NamedTuple):
 
     def at(self, positions: slice) -> "Entries":
         return Entries(self.keys[:, :, positions], self.values[:, :, positions])
+
+    def rounded(self) -> "Entries":
+        return Entries(self.keys.astype(bfloat16), self.values.astype(bfloat16))
 
 
 class Step(NamedTuple):
@@ -51,10 +57,29 @@ def rope_tables(shape: ModelShape, positions: int) -> tuple[Array, Array]:
     return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
 
 
-def forward(model: Model, tokens: Array, past: Entries, stored: Entries | None = None) -> Step:
+def prefill(model: Model, tokens: Array) -> Entries:
+    """The cache that these tokens leave."""
+    shape = model.shape
+    sizes = 2, shape.layers, shape.kv_heads, len(tokens), shape.head_width
+    cache = Entries(*np.empty(sizes, bfloat16))
+    for start in range(0, len(tokens), _PROMPT_CHUNK):
+        chunk = slice(start, start + _PROMPT_CHUNK)
+        new = forward(model, tokens[chunk], cache.at(slice(start))).entries
+        cache.keys[:, :, chunk], cache.values[:, :, chunk] = new
+    return cache
+
+
+def forward(
+    model: Model,
+    tokens: Array,
+    past: Entries,
+    stored: Entries | None = None,
+    disturb: Callable[[Array], Array] = np.asarray,
+) -> Step:
     """Runs the tokens that follow those whose entries are `past`.
 
     Attention sees the new entries as a cache holds them: rounded here, or as given in `stored`.
+    `disturb` is applied to every result that a program would round.
     """
     shape, weights = model.shape, model.weights
     start, count = past.keys.shape[2], len(tokens)
@@ -63,26 +88,43 @@ def forward(model: Model, tokens: Array, past: Entries, stored: Entries | None =
 
     def normed(x: Array, weight: Array) -> Array:
         size = np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + shape.norm_eps)
-        return np.asarray(x / size * weight.astype(np.float64))
+        return disturb(x / size * _widened(weight))
 
-    x = weights.embedding[tokens].astype(np.float64)
-    for layer in range(shape.layers):
-        qkv = _project(normed(x, weights.attention_norm[layer]), weights.qkv[layer])
-        by_head = qkv.reshape(count, -1, shape.head_width).swapaxes(0, 1)
-        q, k, v = np.split(by_head, [shape.heads, shape.heads + shape.kv_heads])
-        if weights.q_norm is not None and weights.k_norm is not None:
-            q, k = normed(q, weights.q_norm[layer]), normed(k, weights.k_norm[layer])
-        new.keys[layer], new.values[layer] = _rotated(k, *tables), v
-        keys, values = (
-            np.concatenate([earlier[layer], latest[layer].astype(bfloat16)], axis=1)
-            for earlier, latest in zip(past, stored or new, strict=True)
-        )
-        x += _project(_attend(_rotated(q, *tables), keys, values), weights.output[layer])
-        inner = normed(x, weights.mlp_norm[layer])
-        gate, up = _project(inner, weights.gate[layer]), _project(inner, weights.up[layer])
-        # This is SiLU, written so that it cannot overflow.
-        x += _project(gate * (1 + np.tanh(gate / 2)) / 2 * up, weights.down[layer])
-    return Step(_project(normed(x[-1:], weights.final_norm), weights.head)[0], new)
+    def projected(x: Array, matrix: Array) -> Array:
+        rows = max(1, _PIECE * len(x) // matrix.shape[1])
+        pieces = (matrix[first : first + rows] for first in range(0, len(matrix), rows))
+        return disturb(np.hstack(list(pool.map(lambda piece: x @ _widened(piece).T, pieces))))
+
+    # For one token the widening takes most of the time. For more, BLAS has threads of its own.
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if count == 1 else 1) as pool:
+        x = _widened(weights.embedding[tokens])
+        for layer in range(shape.layers):
+            qkv = projected(normed(x, weights.attention_norm[layer]), weights.qkv[layer])
+            by_head = qkv.reshape(count, -1, shape.head_width).swapaxes(0, 1)
+            q, k, v = np.split(by_head, [shape.heads, shape.heads + shape.kv_heads])
+            if weights.q_norm is not None and weights.k_norm is not None:
+                q, k = normed(q, weights.q_norm[layer]), normed(k, weights.k_norm[layer])
+            q, k = (disturb(_rotated(each, *tables)) for each in (q, k))
+            new.keys[layer], new.values[layer] = k, v
+            keys, values = (
+                np.concatenate([earlier[layer], latest[layer].astype(bfloat16)], axis=1)
+                for earlier, latest in zip(past, stored or new, strict=True)
+            )
+            by_group = pool.map(_attended, np.split(q, shape.kv_heads), keys, values)
+            attended = np.concatenate(list(by_group)).swapaxes(0, 1).reshape(count, -1)
+            x = disturb(x + projected(disturb(attended), weights.output[layer]))
+            inner = normed(x, weights.mlp_norm[layer])
+            gate, up = projected(inner, weights.gate[layer]), projected(inner, weights.up[layer])
+            # This is SiLU, written so that it cannot overflow.
+            activated = disturb(gate * (1 + np.tanh(gate / 2)) / 2 * up)
+            x = disturb(x + projected(activated, weights.down[layer]))
+        return Step(projected(normed(x[-1:], weights.final_norm), weights.head)[0], new)
+
+
+def _widened(values: Array) -> Array:
+    """A bfloat16 is the upper half of a float32, and NumPy shifts faster than it converts."""
+    bits = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32)
+    return bits.view(np.float32).astype(np.float64)
 
 
 def _rotated(x: Array, cosines: Array, sines: Array) -> Array:
@@ -90,20 +132,10 @@ def _rotated(x: Array, cosines: Array, sines: Array) -> Array:
     return np.concatenate([first * cosines - second * sines, second * cosines + first * sines], -1)
 
 
-def _attend(q: Array, keys: Array, values: Array) -> Array:
-    """Each is [head, position, head_width], and the queries are those of the last positions."""
-    (_, count, width), (kv_heads, positions, _) = q.shape, keys.shape
+def _attended(queries: Array, keys: Array, values: Array) -> Array:
+    """The queries are [head, token, head_width], and their tokens have the last of the keys."""
+    (_, count, width), positions = queries.shape, len(keys)
     is_later = np.arange(positions) > np.arange(positions - count, positions)[:, None]
-    attended = []
-    for group, own_keys, own_values in zip(np.split(q, kv_heads), keys, values, strict=True):
-        scores = np.where(is_later, -np.inf, group @ own_keys.astype(np.float64).T / np.sqrt(width))
-        shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        attended.append(shares @ own_values.astype(np.float64) / shares.sum(-1, keepdims=True))
-    return np.concatenate(attended).swapaxes(0, 1).reshape(count, -1)
-
-
-def _project(x: Array, matrix: Array) -> Array:
-    rows = max(1, _PIECE // matrix.shape[1])
-    pieces = (matrix[start : start + rows] for start in range(0, len(matrix), rows))
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return np.hstack(list(pool.map(lambda piece: x @ piece.astype(np.float64).T, pieces)))
+    scores = np.where(is_later, -np.inf, queries @ _widened(keys).T / np.sqrt(width))
+    shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return np.asarray(shares @ _widened(values) / shares.sum(axis=-1, keepdims=True))

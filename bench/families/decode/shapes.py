@@ -5,6 +5,18 @@ from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 BF16_BYTES = 2
+# The fields of a shape that decide how much work a step is.
+SIZES = (
+    "layers",
+    "hidden",
+    "heads",
+    "kv_heads",
+    "head_width",
+    "mlp",
+    "vocabulary",
+    "has_qk_norm",
+    "ties_head",
+)
 _Item = TypeVar("_Item")
 
 
