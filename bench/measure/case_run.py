@@ -11,6 +11,7 @@ from bench.devices.base import Device, Program
 from bench.devices.sources import sources_of
 from bench.errors import CheckError, UnsupportedError
 from bench.measure.output_check import LoadedVariant, OutputCheck, load_variant, write_inputs
+from bench.measure.prebuild import prebuild
 from bench.measure.tuning.winners import choose_config
 from bench.model.family import Case, Variant
 from bench.model.modes import Mode
@@ -77,6 +78,7 @@ class CaseRun:
         problem, device, record = self.problem, self._device, self.result.record
         # Loading launches each program once, so the input must be there already.
         write_inputs(problem, device, self.timed_input)
+        prebuild(variants, problem, device)
         for variant in variants:
             with self._recording_outcome(variant.name):
                 chosen = choose_config(variant, problem, device)
