@@ -84,6 +84,17 @@ STEPS = (
         records={"run": "-chain"},
     ),
     Step(
+        "decode",
+        "the tuner on the decode suite, the suite with its winners and PyTorch, one case's traces",
+        LONGEST_SECONDS,
+        {
+            "tune": f"{_BENCH} tune --device 0 --case decode --peers --json >{{out}}/tuning.json",
+            **_verified("run", "run --case decode --peers"),
+            **_verified("traces", "run --case decode-llama1b-128 --traces all --rounds 6"),
+        },
+        records={"run": "-decode", "tuning.json": "-decode-tuning.json"},
+    ),
+    Step(
         "wide",
         "the tuner on both softmax suites, then the wide suite with its winners",
         LONGEST_SECONDS,

@@ -74,7 +74,7 @@ def assert_agrees_with_transformers(problem, source):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_reference_computes_what_transformers_does(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(reference, "_PROMPT_CHUNK", 16)
+    monkeypatch.setattr(reference, "_PROMPT_CHUNK", 18)
     random_model(*MODELS[name]).save_pretrained(tmp_path / "model", max_shard_size="500KB")
     tokens = np.random.default_rng(0).integers(101, size=40).tolist()
     assert_agrees_with_transformers(model_problem(tmp_path, tokens=tokens), tmp_path / "model")

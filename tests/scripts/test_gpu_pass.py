@@ -65,6 +65,7 @@ def test_the_whole_pass_and_its_record(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     results = checkout / "results"
     suffixes = ["", "-chain", "-compare", "-counters", "-tuning.json", "-wide"]
+    suffixes += ["-decode", "-decode-tuning.json"]
     assert {path.name for path in results.glob("standin*")} - {"standin-launch-cost.json"} == {
         f"standin{suffix}" for suffix in suffixes
     }
@@ -72,11 +73,12 @@ def test_the_whole_pass_and_its_record(tmp_path):
         "standin",
         "standin-chain",
         "standin-counters",
+        "standin-decode",
     }
     project = tomllib.loads((checkout / "pyproject.toml").read_text())
     shipped = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     assert {path for path in shipped if "standin" in path} == {
-        f"results/standin{suffix}/summary.json" for suffix in ("", "-chain", "-wide")
+        f"results/standin{suffix}/summary.json" for suffix in ("", "-chain", "-decode", "-wide")
     }
 
     def sources(name):
@@ -84,6 +86,7 @@ def test_the_whole_pass_and_its_record(tmp_path):
         return {config["source"] for case in cases for config in case["configs"].values()}
 
     assert (sources("standin"), sources("standin-wide")) == ({"default"}, {"tuned"})
+    assert sources("standin-decode") == {"tuned"}
     recorded = [path for path in results.glob("standin*/**/*") if path.is_file()]
     assert not [path for path in recorded if str(tmp_path).encode() in path.read_bytes()]
 

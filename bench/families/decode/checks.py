@@ -15,15 +15,16 @@ from bench.model.problem import Arrays, Checker
 class DecodeChecker(Checker):
     """A new cache entry that lies near a tie may round either way, and the later layers see that.
 
-    Allowing for it would take a tolerance that also lets a missed position pass. So the reference
-    attends to the very entries that a variant stored, each of which is itself checked.
+    Allowing for it would take a tolerance that also lets a missed position pass. So before a
+    variant fails, the reference runs again and attends to the very entries that the variant stored.
+    Each of those is itself checked.
     """
 
     def __init__(self, model: Model, buffers: Mapping[str, Buffer], values: Arrays) -> None:
         self._model, self._buffers, self._values = model, buffers, values
         self._position = int(values["position"][0])
         self._past = Entries(values["keys"], values["values"]).at(slice(self._position))
-        exact = forward(model, values["token"], self._past)
+        self._exact = exact = forward(model, values["token"], self._past)
         self.expected = {"logits": exact.logits}
         self._sensitivity = tolerance.sensitivity(model, values["token"], self._past, exact)
         self._by_entries = {_bits(*exact.entries.rounded()): exact}
@@ -40,7 +41,11 @@ class DecodeChecker(Checker):
         stored = Entries(*(self._new_entries(name, memory) for name in Entries._fields))
         logits, token = (memory.read(self._buffers[name]) for name in ("logits", "next_token"))
         is_peer = variant.role == "peer"
-        worst = self._check_values(logits, stored, tolerance.BF16 if is_peer else tolerance.FP32)
+        precision = tolerance.BF16 if is_peer else tolerance.FP32
+        try:
+            worst = self._check_values(logits, stored, self._exact, precision)
+        except CheckError:
+            worst = self._check_values(logits, stored, self._following(stored), precision)
         if token[0] != logits.argmax():
             raise CheckError(
                 f"the next token is {token[0]}, and the largest logit is at {logits.argmax()}"
@@ -68,9 +73,8 @@ class DecodeChecker(Checker):
         return new
 
     def _check_values(
-        self, logits: Array, stored: Entries, precision: tolerance.Precision
+        self, logits: Array, stored: Entries, right: Step, precision: tolerance.Precision
     ) -> float:
-        right = self._reference_for(stored)
         with np.errstate(invalid="ignore"):
             of_entries = [
                 tolerance.error_shares(*each, precision, is_bf16=True)
@@ -92,7 +96,7 @@ class DecodeChecker(Checker):
             raise CheckError(f"logit {at[0]} is {logits[at]:.8g}, not {right.logits[at]:.8g}")
         return float(max(shares.max(), of_logits.max()))
 
-    def _reference_for(self, stored: Entries) -> Step:
+    def _following(self, stored: Entries) -> Step:
         if (key := _bits(*stored)) not in self._by_entries:
             # An entry that is not finite fails its own check, and would only spoil the others'.
             usable = Entries(*(np.where(np.isfinite(each), each, 0) for each in stored))

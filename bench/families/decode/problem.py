@@ -23,6 +23,8 @@ from bench.records.summary import CaseRecord
 # The values after the decoded position are this much too large, so that attending to them shows
 # even within the tolerance of bfloat16. They are finite, as PyTorch multiplies them by zero.
 _STALE_FACTOR = 1024
+# On a large GPU, each layer adds about a megabyte of traces to a run.
+_SAVED_TRACE_LAYERS = 4
 
 
 class DecodeProblem(Problem):
@@ -54,6 +56,7 @@ class DecodeProblem(Problem):
             "values": self.values,
         }
         self.outputs = {"logits": self.logits, "next_token": self.next_token}
+        self.has_small_traces = shape.layers <= _SAVED_TRACE_LAYERS
         self._lock = threading.Lock()
 
     @property

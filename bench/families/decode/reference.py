@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,10 @@ from bench.families.decode.shapes import ModelShape, Weights
 from bench.model.plan import Array
 
 # A matrix is widened to float64 in pieces of this many elements, which stay in the CPU's cache.
-_PIECE = 1 << 17
+_PIECE = 1 << 18
+# Up to here, widening takes most of the time. So our threads share the pieces, and multiply them
+# by one token at a time, for which BLAS starts no threads of its own.
+_FEW_TOKENS = 16
 # A prompt is run this many tokens at a time, which bounds the memory of its attention scores.
 _PROMPT_CHUNK = 512
 
@@ -91,12 +94,9 @@ def forward(
         return disturb(x / size * _widened(weight))
 
     def projected(x: Array, matrix: Array) -> Array:
-        rows = max(1, _PIECE * len(x) // matrix.shape[1])
-        pieces = (matrix[first : first + rows] for first in range(0, len(matrix), rows))
-        return disturb(np.hstack(list(pool.map(lambda piece: x @ _widened(piece).T, pieces))))
+        return disturb(_product(x, matrix, pool))
 
-    # For one token the widening takes most of the time. For more, BLAS has threads of its own.
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if count == 1 else 1) as pool:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if count <= _FEW_TOKENS else 1) as pool:
         x = _widened(weights.embedding[tokens])
         for layer in range(shape.layers):
             qkv = projected(normed(x, weights.attention_norm[layer]), weights.qkv[layer])
@@ -119,6 +119,17 @@ def forward(
             activated = disturb(gate * (1 + np.tanh(gate / 2)) / 2 * up)
             x = disturb(x + projected(activated, weights.down[layer]))
         return Step(projected(normed(x[-1:], weights.final_norm), weights.head)[0], new)
+
+
+def _product(x: Array, matrix: Array, pool: Executor) -> Array:
+    is_few = len(x) <= _FEW_TOKENS
+    rows = max(1, _PIECE * (1 if is_few else len(x)) // matrix.shape[1])
+
+    def of_piece(first: int) -> Array:
+        piece = _widened(matrix[first : first + rows])
+        return np.asarray((piece @ x[:, :, None])[..., 0] if is_few else x @ piece.T)
+
+    return np.hstack(list(pool.map(of_piece, range(0, len(matrix), rows))))
 
 
 def _widened(values: Array) -> Array:

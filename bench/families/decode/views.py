@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from bench.errors import UsageError
 from bench.families.decode.cases import case_from_name, case_from_sizes
@@ -12,6 +13,9 @@ from bench.publish.document import Block, Note, table
 from bench.publish.family_views import FamilyViews, OwnFigure, paged
 from bench.publish.findings import graph_effect
 from bench.records.summary import CaseRecord, Summary
+
+if TYPE_CHECKING:
+    from bench.records.traces import Trace
 
 CASES_A_PAGE = 8
 
@@ -78,3 +82,8 @@ class DecodeViews(FamilyViews):
                 yield "its sizes are not those of its name"
         except UsageError:
             yield "its name spells no case"
+
+    def covers(self, case: CaseRecord, trace: "Trace") -> bool:
+        """The head's tasks count as one more layer."""
+        traced = {int(layer) for groups in trace.groups.values() for layer in set(groups)}
+        return traced == set(range(len(traced))) and len(traced) - 1 == case.sizes.get("layers")

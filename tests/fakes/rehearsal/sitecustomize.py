@@ -12,6 +12,8 @@ from gpu_pass import pass_command
 from bench import user_code
 from bench.devices import selection
 from bench.families import pytorch
+from bench.families.decode import cases as decode_cases
+from bench.families.decode import plans as decode_plans
 from bench.families.softmax import cases
 from bench.measure import case_files
 from bench.paths import CASES
@@ -35,6 +37,15 @@ def small_case(name, whole=cases.case_from_name):
     return whole("row-2-8-balanced" if case.family == "row" else "dag-2-0-zipf")
 
 
+def tiny_decode(name, whole=decode_cases.case_from_name):
+    return whole(name) and whole("decode-tiny-2")
+
+
+def first_two(configs):
+    """The emulator takes seconds to build each candidate of a whole model."""
+    return lambda *given: configs(*given)[:2]
+
+
 def short_suite(path, whole=case_files.read_case_file):
     listed = whole(path)
     return listed[:2] if path.parent == CASES else listed[-2:]
@@ -53,4 +64,7 @@ def toy_work(target):
 selection.has_nvidia_gpu = lambda: True
 selection._open_cuda = lambda *_: stand_in()
 cases.case_from_name, case_files.read_case_file = small_case, short_suite
+decode_cases.case_from_name = tiny_decode
+for name in (each for each in decode_plans.__all__ if each.endswith("_configs")):
+    setattr(decode_plans, name, first_two(getattr(decode_plans, name)))
 user_code.Target.load = toy_work
