@@ -25,7 +25,7 @@ from bench.model.modes import STREAM
 from bench.model.plan import Array
 from bench.model.problem import TIMED_FIXTURE
 from bench.model.registry import family_of
-from bench.records.summary import Settings, Source, encode_json
+from bench.records.summary import COPY_FLOOR, Settings, Source, encode_json
 from bench.user_code import Target, running_user_code
 
 if TYPE_CHECKING:
@@ -69,16 +69,19 @@ def _replay_case(job: CaseJob, gpu: "CudaDevice", found: Replay) -> None:
         found.sources, unprofiled = record.sources[variant.name], loaded.program.run
         loaded.program.run = lambda mode: _profiled(lambda: unprofiled(mode), gpu, found)
         expected = run.check(TIMED_FIXTURE, run.timed_input, [STREAM]).checker.expected
-        if variant.role != "floor":
-            outputs = {name: each for name, each in run.outputs().items() if name in expected}
+        outputs = {name: each for name, each in run.outputs().items() if name in expected}
+        is_copy = variant.name == COPY_FLOOR
+        if is_copy:
+            expected, outputs = ({"": gpu.memory.read(each)} for each in problem.copied)
+        if is_copy or variant.role != "floor":
             name, first = next(iter(outputs.items()))
             found.correctness = Correctness(
-                op=problem.operation,
+                op=COPY_FLOOR if is_copy else problem.operation,
                 stage=case.name,
-                shape=list(problem.shaped(name, first).shape),
+                shape=[first.size] if is_copy else list(problem.shaped(name, first).shape),
                 **_errors(list(outputs.values()), [expected[each] for each in outputs]),
                 math_policy={"dtype": first.dtype.name} | _compilers_math(found.sources),
-                scope="Against float64; exact once rounded to the type",
+                scope=f"Against {'its input' if is_copy else 'float64, rounded to the type'}",
             )
     if variant.name in record.skipped:
         raise UnsupportedError(record.skipped[variant.name])

@@ -59,7 +59,8 @@ class OutputCheck:
                 if loaded.traced and mode in USUAL_MODES:
                     self._check_trace(loaded, loaded.traced, mode.name)
             except CheckError as error:
-                raise CheckError(f"{error} ({mode.name} mode, fixture {self._fixture})") from error
+                fixture = f", fixture {self._fixture}" if self._values else ""
+                raise CheckError(f"{error} ({mode.name} mode{fixture})") from error
 
     def _check_program(self, loaded: LoadedVariant, program: Program, mode: str) -> None:
         variant = loaded.variant

@@ -49,6 +49,8 @@ class FamilyViews:
     bytes_note = "The least that the work must read and write"
     # Further metrics that an article may bind. They are times, and `bound_value` gives them.
     bound_metrics: Sequence[str] = ()
+    # Whether it times the stages of a graph's life, which `life` then recomputes.
+    has_life = False
 
     def facts(self, record: CaseRecord) -> list[str]:
         """For a case's heading."""

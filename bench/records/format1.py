@@ -15,13 +15,17 @@ from bench.records.fields import Count, Name
 
 TypeName = Literal["fp32", "fp16", "bf16"]
 
+# Format 1 had one hash for all kernels, which no later checkout has. This is that of the runs in
+# results/. While they are there, a test holds the default kernels to their machine code.
+RECORDED_KERNELS = "449376be2435e7c5e24279089d74478dac4f7a56bb5e8c299febcd03c3f703d7"
+
 COMPARISON_FAMILY = "user"
 # The mode in which a Python callable's kernels are launched without Python.
 NATIVE = "native"
 COMPARISON_MODES = (
     STREAM,
-    Mode(NATIVE, is_graph=False, against=(STREAM.name,)),
     Mode(GRAPH.name, is_graph=True, against=(STREAM.name, NATIVE)),
+    Mode(NATIVE, is_graph=False, against=(STREAM.name,)),
 )
 
 

@@ -335,11 +335,11 @@ class Summary(format1.SummaryKeys, kw_only=True):
 class Versioned(Struct):
     format_version: int = 1
 
-    def require_known(self, path: Path) -> None:
-        if self.format_version > FORMAT_VERSION:
+    def require_known(self, path: Path, newest: int = 1) -> None:
+        if self.format_version > newest:
             raise UsageError(
                 f"{path} has format version {self.format_version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade launchbench."
+                f"{newest}. Upgrade launchbench."
             )
 
 
@@ -371,8 +371,10 @@ def read_json_text(path: Path, what: str) -> str:
 
 
 def decode_versioned(text: str, path: Path, schema: type[_Document], what: str) -> _Document:
+    # Only the summary has changed its format so far.
+    newest = FORMAT_VERSION if issubclass(schema, Summary) else 1
     try:
-        msgspec.json.decode(text, type=Versioned).require_known(path)
+        msgspec.json.decode(text, type=Versioned).require_known(path, newest)
         return msgspec.json.decode(text, type=schema)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not {what}: {error}") from error

@@ -58,7 +58,7 @@ def test_a_case_too_large_for_the_device_is_refused_before_any_other_runs(cli, t
         ('[[case]]\nname = "a"\nrow_length = [1]', "unknown field `row_length`"),
         ('[[case]]\nname = "a"', "needs `rows` and `cols`, or `row_lengths`"),
         ('[[case]]\nname = "a"\nrows = 2', "needs both"),
-        ('[[case]]\nname = "a"\nrows = 2\ncols = 1.5', "$.case[0].cols"),
+        ('[[case]]\nname = "a"\nrows = 2\ncols = 1.5', "$.cols"),
         ('[[case]]\nname = "a"\nrow_lengths = []', "has no rows"),
         (
             '[[case]]\nname = "a"\nrow_lengths = [4, 0]',

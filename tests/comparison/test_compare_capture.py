@@ -144,7 +144,7 @@ def test_synchronising(xp):
         return y
 
     said = refusal(xp, step)
-    assert "it synchronises. test_compare_proof.py, line " in said
+    assert "it synchronises. test_compare_capture.py, line " in said
     assert ": stream.synchronize() CUDARuntimeError" in said
 
 

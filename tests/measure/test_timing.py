@@ -12,8 +12,6 @@ from pytest import approx  # noqa: PT013
 from standin import Script, installed_driver
 
 from bench.devices.cuda.calls import submit
-from bench.families.softmax.cases import case_from_name
-from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.batches import MAX_GATED_LAUNCHES
 from bench.records.summary import METRICS, Batches
 
@@ -140,12 +138,10 @@ def test_the_summary_follows_exactly_from_the_samples_file(scripted):
     assert stored.median == np.percentile(paired, 50)
 
 
-def peer_that_launches_tuned(device, case, before_launch):
+def peer_that_launches_tuned(device, before_launch):
     """Stands in for PyTorch: a Python function that launches a kernel on the device's buffers."""
 
-    def softmax_callable(step, memory, stream):
-        layout = SoftmaxProblem(case_from_name(case), 0)
-        layout.input, layout.output = step.input, step.output
+    def softmax_callable(library, layout, config, memory, stream):
         calls = device.load(BY_NAME["tuned"].plan(layout, device)).calls["stream"]
         return lambda: (before_launch(), submit(calls, 1))
 
@@ -160,7 +156,7 @@ def test_a_peers_python_cost_is_in_stream_mode_only_and_the_table_says_so(
     def spend_10_us():
         installed_driver().now += 10_000
 
-    peer = peer_that_launches_tuned(device, CASE, spend_10_us)
+    peer = peer_that_launches_tuned(device, spend_10_us)
     monkeypatch.setattr("bench.families.softmax.peers.softmax_callable", peer)
     monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: device)
     assert "torch" not in cli("run", "--case", CASE, "--rounds", 1).out
@@ -174,7 +170,7 @@ def test_ctrl_c_inside_a_peer_is_not_swallowed(scripted, monkeypatch):
         raise KeyboardInterrupt
 
     device = scripted(Script())
-    peer = peer_that_launches_tuned(device, CASE, interrupt)
+    peer = peer_that_launches_tuned(device, interrupt)
     monkeypatch.setattr("bench.families.softmax.peers.softmax_callable", peer)
     with pytest.raises(KeyboardInterrupt):
         run(CASE, device, "torch")

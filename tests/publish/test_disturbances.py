@@ -10,9 +10,8 @@ import pytest
 from helpers import ROOT, edit_json, flat, reseal
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from bench.publish.figures.catalogue import Catalogue
+from bench.cli.opening import open_publication
 from bench.publish.figures.page_layout import house_style
-from bench.records.saved_run import SavedRun
 
 STORED = ROOT / "tests/format-1"
 THROTTLED, SHARED = "in 4 of 6 rounds", "3 other processes"
@@ -34,7 +33,7 @@ def disturbed(folder, name="softmax", case="two-rows"):
 def drawn_texts(run):
     """Each figure's texts by its name, once none is seen to cover another."""
     found = {}
-    for drawing in Catalogue(SavedRun(run)).drawings:
+    for drawing in open_publication(run).figures().drawings:
         with house_style():
             figure = drawing.draw().figure
             renderer = FigureCanvasAgg(figure).get_renderer()

@@ -96,9 +96,9 @@ def test_windows_line_ends_are_named_as_the_cause(cli, run):
         (SAMPLES, r"(?m)(^3,0,empty_sync,)", r"\1x", "could not convert"),
         (TRACE, r"(?m)^C,\d+,700,.*\n", "", "task C of tile 700 is missing"),
         (TRACE, r"(?m)^(A,\d+,5,.*\n)", r"\1\1", "task A of tile 5 is out of place"),
-        (TRACE, r"(?m)^(C,\d+,700,)\d+", r"\g<1>1", "C of tile 700 began before its row's B"),
+        (TRACE, r"(?m)^(C,\d+,700,)\d+", r"\g<1>1", "C of tile 700 began before the last B"),
         (TRACE, r"(?m)^(B,9,-1,.*),1$", r"\1,2", "B of row 9 ran more than once"),
-        (TRACE, r"(?m)^([AC]),0,0,", r"\1,1,0,", "do not cover the rows and tiles"),
+        (TRACE, r"(?m)^([AC]),0,0,", r"\1,1,0,", "do not cover the work"),
         (TRACE, r"(?m)^(C,\d+,700,\d+,)\d+", r"\g<1>99968", "span_us is 8.48, not 99.968"),
         (GRAPH, r"node_2\"\[", 'gone"[', "has 2 nodes; the summary says 3"),
     ],
@@ -235,7 +235,7 @@ def test_every_reader_names_a_bad_summary(cli, run, command):
     for damaged, code, message in (
         (text.replace('"sms": 132', '"sms": 133'), 1, "has changed since the run"),
         (text[:5000], 2, "is not a run's summary"),
-        (text.replace('"format_version": 1', '"format_version": 2'), 2, "has format version 2"),
+        (text.replace('"format_version": 1', '"format_version": 3'), 2, "has format version 3"),
     ):
         summary.write_text(damaged)
         outcome = cli(*arguments)

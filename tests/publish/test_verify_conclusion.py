@@ -146,7 +146,7 @@ TIMES = {"p10": 1, "median": 2, "p90": 3}
         ("softmax", f"{TIMINGS}|setup|staged|capture_us", -1, "set-up time of staged"),
         ("user", "timing_cases|step|control", None, "aa_control, but not their ratios"),
         ("softmax", f"{TIMINGS}|missing_samples|fused_graph", "why", "timings of fused_graph"),
-        ("softmax", f"{TIMINGS}|life", {"capture_us": TIMES}, "only a chain has"),
+        ("softmax", f"{TIMINGS}|life", {"capture_us": TIMES}, "family does not time"),
         ("softmax", f"{TIMINGS}|timing_variants|copy_stream", None, "timings of copy_stream"),
         ("softmax", f"{TIMINGS}|timing_variants|empty_graph|gated_us", None, "lacks gated_us"),
         ("softmax", f"{TIMINGS}|timing_variants|staged_stream|host_batch_us", TIMES, "less time"),

@@ -110,7 +110,7 @@ def test_resume_needs_the_same_case_file(cli, interrupted, tmp_path):
     interrupted(*arguments)
     assert "give the same --case again" in cli("run", "--resume", "--out", "run").err
     (tmp_path / "own.toml").write_text(text.format(3))
-    assert "case b began with other row lengths" in cli(*arguments, "--resume").err
+    assert "case b began with another shape" in cli(*arguments, "--resume").err
     (tmp_path / "own.toml").write_text(text.format(2))
     assert cli(*arguments, "--resume").code == 0
     assert finished(tmp_path / "run") == ["a", "b"]

@@ -25,6 +25,7 @@ SERIES_A_PAGE = 4
 
 class ChainViews(FamilyViews):
     bound_metrics = ("fixed_us", "per_node_us")
+    has_life = True
 
     def facts(self, record: CaseRecord) -> list[str]:
         shape = record.chain

@@ -125,7 +125,8 @@ class BoundValues:
 
     def _is_binding(self, comment: Comment) -> bool:
         """A mistyped binding must fail and not pass unseen, yet other comments are no bindings."""
-        words, cases = _WORD.findall(" ".join(comment.words).lower()), self._runs.main.summary.cases
+        words, main = _WORD.findall(" ".join(comment.words).lower()), self._runs.main
+        cases = main.summary.cases if isinstance(main, SavedRun) else {}
 
         def signs(some: list[str]) -> int:
             return (

@@ -1,6 +1,6 @@
 """Runs every check, and gathers the outcomes in one record."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
@@ -16,6 +16,7 @@ from bench.publish.verify.stored_values import check_stored_values
 from bench.publish.verify.timings import check_timings
 from bench.publish.verify.traces import check_traces
 from bench.publish.verify.work import check_graphs, check_work
+from bench.records.format1 import RECORDED_KERNELS
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Source, Summary, read_versioned
 from bench.records.verification import Check, Verification
@@ -72,8 +73,10 @@ def _check_completeness(run: SavedRun) -> Check:
     return check
 
 
-def begin_verification(summary: Summary, sources: Iterable[Source]) -> Verification:
+def begin_verification(summary: Summary, sources: Collection[Source]) -> Verification:
     changes = [has_changed(source) for source in sources if not source.is_users]
+    if not sources and summary.environment.kernel_sha256 not in (None, RECORDED_KERNELS):
+        changes.append(True)
     return Verification(
         **asdict(summary),
         checked_at=datetime.now(UTC).isoformat(),

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, astuple
 
 from bench.formatting import counted, listed
 from bench.model.modes import MODES
+from bench.publish.family_views import views_of
 from bench.records.saved_run import SavedRun
 from bench.records.summary import (
     AA_CONTROL,
@@ -169,6 +170,8 @@ def _names(timings: CaseTimings) -> Iterator[str]:
 def _claims(record: CaseRecord, timings: CaseTimings) -> Iterator[str]:
     if both := set(record.skipped) & {*timings.variants, *timings.timing_variants}:
         yield f"it lists {listed(sorted(both))} as both timed and skipped"
+    if timings.life and not views_of(record.family).has_life:
+        yield f"it has the life of a graph, which the {record.family} family does not time"
     for metric in METRICS if record.unverified or record.unmatched else ():
         for pair, ratio in timings.ratios(metric).items():
             variants = {name.rpartition("_")[0] for name in pair.split("/") if name != AA_CONTROL}
