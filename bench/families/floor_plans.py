@@ -8,7 +8,16 @@ from bench.errors import CheckError
 from bench.families.cache_hints import fits_in_l2, hint_defines, with_hints
 from bench.families.sizes import ceil_div
 from bench.model.family import Config
-from bench.model.plan import EMPTY_PLAN, Capacity, Kernel, Launch, Memory, Module, Plan
+from bench.model.plan import (
+    EMPTY_PLAN,
+    FLOOR_OPTION,
+    Capacity,
+    Kernel,
+    Launch,
+    Memory,
+    Module,
+    Plan,
+)
 from bench.model.problem import Problem
 
 
@@ -18,7 +27,8 @@ def empty(problem: object, capacity: Capacity) -> Plan:
 
 def copy(problem: Problem, capacity: Capacity, config: Config) -> Plan:
     threads, vectors, nbytes = config["threads"], config["vectors"], problem.copied[0].nbytes
-    module = Module.of("harness/copy.cu", THREADS=threads, VECTORS=vectors, **hint_defines(config))
+    defines = {"THREADS": threads, "VECTORS": vectors, **hint_defines(config)}
+    module = Module.of("harness/copy.cu", FLOOR_OPTION, **defines)
     arguments = (*problem.copied, np.int64(nbytes))
     blocks = ceil_div(nbytes, 16 * threads * vectors)
     return Plan((Launch(Kernel(module, "copy", threads), blocks, arguments),))

@@ -219,4 +219,6 @@ def pack_arguments(launch: Launch, address_of: Callable[[Buffer], int]) -> Itera
             yield np.array([address_of(buffer) if buffer else 0 for buffer in pointers], np.uint64)
 
 
-EMPTY_PLAN = Plan((Launch(Kernel(Module.of("harness/empty.cu"), "empty", 32), 1),))
+# The floors do no arithmetic. A cubin lists its options, and this keeps theirs as it was recorded.
+FLOOR_OPTION = "--fmad=false"
+EMPTY_PLAN = Plan((Launch(Kernel(Module.of("harness/empty.cu", FLOOR_OPTION), "empty", 32), 1),))

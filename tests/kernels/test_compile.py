@@ -39,7 +39,7 @@ def every_launch(capacity=H100):
         *(matrix(4096, 128), matrix(5, 32768), packed(8192), packed(1, 300_001, dtype="bf16")),
     ):
         for variant in select_variants(case, []):
-            for options in ({}, {"traced": True}) if variant.ordering else ({},):
+            for options in ({}, {"traced": True}) if variant.is_traced else ({},):
                 with suppress(UnsupportedError):
                     launches += variant.plan(SoftmaxProblem(case, 0), capacity, **options).launches
     return [*launches, *candidate_launches(capacity)]
