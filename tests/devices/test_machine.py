@@ -12,7 +12,6 @@ from standin import DEVICE_ATTRIBUTES, Script, installed_driver
 from bench.devices import selection
 from bench.devices.cuda import nvml
 from bench.devices.emulator.gxx import compiler_version
-from bench.devices.emulator.scheduler import load_scheduler
 from bench.publish.findings import warnings
 from bench.records.summary import CaseTimings, GpuState
 
@@ -114,7 +113,6 @@ def test_blocking_launches_are_not_timed(cli, pretend_gpu, monkeypatch):
 
 def test_a_missing_compiler(cli, monkeypatch):
     compiler_version.cache_clear()
-    load_scheduler.cache_clear()
     monkeypatch.setenv("PATH", "")
     outcome = cli(*RUN, "--device", "cpu")
     assert outcome.code == 3

@@ -12,12 +12,13 @@ _SYNTAX = re.compile(
     r"expected .*|stray .*|missing terminating .*|unterminated .*|invalid preprocessing .*"
     r"|invalid suffix .*|#error .*|#e\w+ without .*|.*: No such file or directory"
     r"|redeclaration of .*|too (?:few|many) arguments to function '[^'(]*\b(?!__)\w+\(.*"
+    r"|'(?!.*(?:cooperative_groups|cuda)::)[^']*' (?:\{aka .*\} )?has no member named .*"
     r"|static assertion failed.*|assignment of read-only .*"
 )
 # The names that CUDA has, or may have in a later release.
 _CUDA_NAME = re.compile(
     r"__|cu[A-Z]|cu(?:da|b|te|tlass|rand|blas)|CU|nv|NV|wmma|thrust|tex[123CF]|surf[123C]"
-    r"|atomic[A-Z]|make_|h2?[a-z]{3,5}\d*$|\w+4_(?:16|32)a$"
+    r"|atomic[A-Z]|make_|\w+4_(?:16|32)a$"
     r"|(?:[jy][01n]|cyl_bessel_i[01]|erfcx|r?norm(?:[34]d)?|remquo|scalbln|alloca)f?$"
 )
 

@@ -19,6 +19,7 @@ from bench.devices.emulator.gxx import (
 )
 from bench.devices.emulator.library import Library, Manifest
 from bench.devices.emulator.preprocessing import Preprocessed, preprocess
+from bench.devices.emulator.scheduler import load_scheduler
 from bench.devices.emulator.translation import Translation
 from bench.devices.sources import folder_hash, source_hash
 from bench.errors import MachineError
@@ -39,6 +40,8 @@ _VOLATILE_HOOKS = (
     "-fsanitize=thread",
     *("--param=tsan-distinguish-volatile=1", "--param=tsan-instrument-func-entry-exit=0"),
 )
+# For the lines of faults and of undefined functions. Some linkers misread version 5.
+_LINE_NUMBERS = ("-gdwarf-4", "-g1")
 _CALL = re.compile(r'edge: \{ sourcename: "(.*?)" targetname: "(.*?)"')
 _REFUSED = re.compile(r"_ZN8emulator7refusedILj(\d+)E")
 
@@ -49,15 +52,29 @@ class _NothingRunsError(Exception):
 
 
 def load_module(module: Module, kernels: Path) -> Library:
-    return _load(module, kernels, source_hash(module, kernels))
+    if module.is_users:
+        return _load(module, kernels)
+    return _load_our_own(module, kernels, source_hash(module, kernels))
 
 
 @cache
-def _load(module: Module, kernels: Path, _source_hash: str) -> Library:
+def _load_our_own(module: Module, kernels: Path, _source_hash: str) -> Library:
+    """Spares each further emulator of a process the preprocessor's time."""
+    return _load(module, kernels)
+
+
+def _load(module: Module, kernels: Path) -> Library:
     try:
         source = preprocess(module, kernels)
         # Modules whose defines make no difference to the text share one build.
-        ingredients = (source, module.templates, _own_hash(), compiler_version(), _cpu_flags())
+        ingredients = (
+            source,
+            module.templates,
+            module.is_users,
+            _own_hash(),
+            compiler_version(),
+            _cpu_flags(),
+        )
         path = cached_build(
             f"{Path(module.file).stem[:64]}.so",
             ingredients,
@@ -91,13 +108,19 @@ class _Build:
         self._module, self._missing_headers = module, source.missing_headers
         self._translation = Translation(source, module.templates)
         self._flags = [*_KERNEL_FLAGS, *_cpu_flags(), source.standard]
-        self._flags += _CHECKS if module.is_users else ()
+        self._flags += (*_CHECKS, *_LINE_NUMBERS) if module.is_users else ()
         self._flags += _VOLATILE_HOOKS if self._translation.has_volatile else ()
         self._mistake: str | None = None
         self._has_failed = False
 
     def write(self, path: Path) -> None:
-        libraries = [*C_LIBRARIES, *(["-Wl,--as-needed", "-lstdc++"] * self._module.is_users)]
+        libraries = [
+            "-xnone",
+            load_scheduler()._name,
+            "-Wl,-z,defs",
+            *C_LIBRARIES,
+            *(["-Wl,--as-needed", "-lstdc++"] * self._module.is_users),
+        ]
         while True:
             try:
                 if self._translation.refusals:
@@ -130,6 +153,8 @@ class _Build:
             raise _NothingRunsError(Manifest(failure=failure, mistake=self._mistake))
 
     def _mistake_in(self, error: Diagnostic) -> str | None:
+        if mistake := self._translation.mistake_at_entry(error):
+            return mistake
         place = error.places[0]
         line = self._translation.own_line(place)
         if line is None or self._missing_headers or not is_mistake(error.message, line):

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from pathlib import Path
 
 from bench.devices.base import Memory, PackedArguments, Program
 from bench.devices.emulator.compiler import load_module
 from bench.devices.emulator.gxx import compiler_version
-from bench.devices.emulator.launch_order import launch_orders
+from bench.devices.emulator.launch_order import LaunchOrders
 from bench.devices.emulator.library import Library
 from bench.devices.emulator.memory import HostMemory
 from bench.devices.emulator.scheduler import load_scheduler, run_threads
@@ -74,15 +75,18 @@ class Emulator:
             self._require_runnable(launch.kernel, launch.grid, launch.start == "cooperative")
         # As in a CUDA graph, the arguments are frozen now; stream mode packs them at each launch.
         frozen = [PackedArguments(launch, self.memory) for launch in launches]
-        orders = itertools.cycle(launch_orders(plan, self.parameters, self._seed))
+        orders = LaunchOrders(plan, self.parameters, self._seed)
 
-        def run(name: str) -> None:
-            (mode,) = (each for each in modes if each.name == name)
-            for number in next(orders) * mode.iterations:
+        def submit(mode: Mode, order: list[int]) -> None:
+            for number in order * mode.iterations:
                 launch = launches[number]
                 packed = frozen[number] if mode.is_graph else PackedArguments(launch, self.memory)
                 is_cooperative = launch.start == "cooperative"
                 self.run_grid(launch.kernel, launch.grid, packed.address, is_cooperative)
+
+        def run(name: str) -> None:
+            (mode,) = (each for each in modes if each.name == name)
+            orders.run_next(partial(submit, mode), self.memory)
 
         return Program(plan, run, len(launches), _dot(plan))
 

@@ -19,10 +19,11 @@ LIBRARY_FLAGS = (
     "-fno-diagnostics-show-caret",
 )
 # Naming the libraries leaves out those of the sanitizers, and the slow link with libstdc++.
-C_LIBRARIES = ("-nodefaultlibs", "-lm", "-lc", "-lgcc")
+C_LIBRARIES = ("-nodefaultlibs", "-lm", "-ldl", "-lpthread", "-lc", "-lgcc")
 
-_LINE = re.compile(r"(?P<file>.+?):(?P<line>\d+):(?:\d+:)? +(?P<text>.*)")
-_ERROR = re.compile(r"(?:fatal error|error|sorry, unimplemented): (.*)")
+# The linker may put its own name first, and a section after the line.
+_LINE = re.compile(r"(?:\S*ld: )?(?P<file>.+?):(?P<line>\d+):(?:\d+:|\(.*?\):)? +(?P<text>.*)")
+_ERROR = re.compile(r"(?:(?:fatal error|error|sorry, unimplemented): |(?=undefined reference))(.*)")
 
 
 class Place(NamedTuple):
@@ -63,6 +64,14 @@ def compiler_version() -> str:
             "Install it, for example with: apt install g++"
         )
     return gxx("-dumpfullversion", "-dumpmachine").strip()
+
+
+def places_of(library: str, offset: int) -> list[Place]:
+    """The line of an instruction, and then the lines at which its function was inlined."""
+    # It comes with binutils, as the assembler and the linker do.
+    command = ["addr2line", "--inlines", f"--exe={library}", hex(offset)]
+    found = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace").stdout
+    return [Place(file, int(line)) for file, line in re.findall(r"(?m)^(/.*):(\d+)", found)]
 
 
 def gxx(*arguments: str, source: str = "", folder: Path | None = None) -> str:

@@ -4,14 +4,40 @@ Two launches race if neither waits for the other, and one may write a buffer tha
 Between them, the orders run each such pair both ways round. Sets of launches are bit masks here.
 """
 
+import itertools
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from bench.model.plan import Buffer, Kernel, Parameter, Plan
+import numpy as np
+
+from bench.model.plan import Argument, Array, Buffer, Kernel, Memory, Parameter, Plan
+
+# Each plan is checked in two modes, with two inputs.
+_CHECKED_RUNS = 4
 
 
-def launch_orders(
+class LaunchOrders:
+    """Any four runs in a row show what each order leads to."""
+
+    def __init__(
+        self, plan: Plan, parameters: Callable[[Kernel], list[Parameter]], seed: int
+    ) -> None:
+        self._plan = plan
+        self._orders = _orders_of(plan, parameters, seed)
+        self._runs = itertools.count(seed)
+
+    def run_next(self, run: Callable[[list[int]], None], memory: Memory) -> None:
+        number = next(self._runs)
+        if len(self._orders) <= _CHECKED_RUNS:
+            run(self._orders[number % len(self._orders)])
+        elif number % 2:
+            _run_the_most_telling(self._orders, run, self._plan, memory)
+        else:
+            run(list(range(len(self._plan.steps))))
+
+
+def _orders_of(
     plan: Plan, parameters: Callable[[Kernel], list[Parameter]], seed: int
 ) -> list[list[int]]:
     count = len(plan.steps)
@@ -53,11 +79,10 @@ def _sharing_a_written_buffer(
     uses = []
     for number, launch in enumerate(plan.launches):
         for argument, parameter in zip(launch.arguments, parameters(launch.kernel), strict=False):
-            for buffer in argument if isinstance(argument, tuple) else (argument,):
-                if isinstance(buffer, Buffer):
-                    users[buffer] |= 1 << number
-                    writers[buffer] |= (not parameter.points_to_const) << number
-                    uses.append((number, buffer))
+            for buffer in _buffers_in(argument):
+                users[buffer] |= 1 << number
+                writers[buffer] |= (not parameter.points_to_const) << number
+                uses.append((number, buffer))
     rivals = [0] * len(plan.steps)
     for number, buffer in uses:
         rivals[number] |= users[buffer] if writers[buffer] >> number & 1 else writers[buffer]
@@ -73,3 +98,48 @@ def _union(masks: Iterator[int]) -> int:
     for mask in masks:
         union |= mask
     return union
+
+
+def _run_the_most_telling(
+    orders: list[list[int]], run: Callable[[list[int]], None], plan: Plan, memory: Memory
+) -> None:
+    """Runs every order from the same start. Keeps the outcome least like that of the plan's own."""
+    buffers = {
+        buffer
+        for launch in plan.launches
+        for each in launch.arguments
+        for buffer in _buffers_in(each)
+    }
+
+    def read() -> dict[Buffer, Array]:
+        return {buffer: memory.read(buffer) for buffer in buffers}
+
+    def write(contents: dict[Buffer, Array]) -> None:
+        for buffer, values in contents.items():
+            memory.write(buffer, values)
+
+    def outcome_of(order: list[int]) -> dict[Buffer, Array]:
+        write(start)
+        run(order)
+        return read()
+
+    def distance(outcome: dict[Buffer, Array]) -> int:
+        return sum(_count_differences(outcome[buffer], usual[buffer]) for buffer in buffers)
+
+    start = read()
+    usual = outcome_of(list(range(len(plan.steps))))
+    write(max(map(outcome_of, orders), key=distance))
+
+
+def _count_differences(first: Array, second: Array) -> int:
+    """The order of atomic additions changes the last bits of a float, which is no race."""
+    if first.dtype.kind == "f" or first.dtype.name == "bfloat16":
+        with np.errstate(invalid="ignore"):
+            close = np.isclose(first.astype(float), second.astype(float), 1e-4, equal_nan=True)
+        return int(np.count_nonzero(~close))
+    return int(np.count_nonzero(first != second))
+
+
+def _buffers_in(argument: Argument) -> list[Buffer]:
+    pointers = argument if isinstance(argument, tuple) else (argument,)
+    return [pointer for pointer in pointers if isinstance(pointer, Buffer)]

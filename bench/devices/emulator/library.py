@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import json
-import re
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,18 +48,14 @@ class Library:
     functions: ctypes.CDLL | None = None
     # Of all its `__shared__` variables together.
     shared_bytes: int = 0
+    path: str = ""
 
     @classmethod
     def open(cls, module: Module, path: Path) -> Self:
-        try:
-            functions = ctypes.CDLL(str(path))
-        except OSError as error:
-            if not (missing := re.search(r"undefined symbol: (.*)", str(error))):
-                raise
-            return cls(module, Manifest(failure=f"{module.file}: {missing[1]} is not defined"))
+        functions = ctypes.CDLL(str(path))
         functions.emulator_manifest.restype = ctypes.c_char_p
         manifest = Manifest(**json.loads(functions.emulator_manifest()))
-        return cls(module, manifest, functions, _thread_local_bytes(path.read_bytes()))
+        return cls(module, manifest, functions, _thread_local_bytes(path.read_bytes()), str(path))
 
     def entry(self, kernel: str) -> int:
         """The address of the function that runs one thread."""

@@ -14,6 +14,7 @@ from bench.devices.emulator.gxx import (
     GxxError,
     compiler_version,
     gxx,
+    places_of,
 )
 from bench.devices.emulator.library import Library
 from bench.devices.emulator.translation import DYNAMIC_ROOM
@@ -22,6 +23,8 @@ from bench.errors import CheckError, MachineError
 from bench.model.plan import Extent, Kernel, dimensions
 
 _HERE = Path(__file__).parent
+# Kernel libraries ask for the scheduler by this name, and get the one that is already loaded.
+_NAME = "launchbench-scheduler.so"
 _Size = ctypes.c_uint * 3
 # The scheduler's state is global, so it runs one grid at a time.
 _lock = threading.Lock()
@@ -45,14 +48,13 @@ class _Launch(ctypes.Structure):
 @cache
 def load_scheduler() -> ctypes.CDLL:
     source = _HERE / "runtime/scheduler.cpp"
-    flags = (*LIBRARY_FLAGS, f"-I{INCLUDE}", str(source), *C_LIBRARIES)
+    flags = (*LIBRARY_FLAGS, f"-I{INCLUDE}", str(source), *C_LIBRARIES, f"-Wl,-soname={_NAME}")
     ingredients = (source.read_bytes(), folder_hash(_HERE, "*.h"), flags, compiler_version())
     try:
         path = cached_build("scheduler.so", ingredients, lambda path: gxx(*flags, f"-o{path}"))
     except GxxError as error:
         raise MachineError(f"g++ failed:\n{error}") from None
-    # Global, so that the kernel libraries find its symbols.
-    scheduler = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+    scheduler = ctypes.CDLL(str(path))
     scheduler.mend_bands.argtypes = [ctypes.c_void_p, ctypes.c_long] * 2
     return scheduler
 
@@ -61,7 +63,7 @@ def run_threads(
     library: Library, kernel: Kernel, grid: Extent, arguments: int, **settings: int
 ) -> None:
     """`settings` has the last five fields of `_Launch`."""
-    text = ctypes.c_char_p()
+    text, fault_offset = ctypes.c_char_p(), ctypes.c_size_t()
     with _lock:
         dynamic_offset = library.dynamic_shared_offset()
         launch = _Launch(
@@ -74,9 +76,11 @@ def run_threads(
             *(_Size(*dimensions(size)) for size in (grid, kernel.block, kernel.cluster)),
             **settings,
         )
-        outcome = load_scheduler().run_grid(ctypes.byref(launch), ctypes.byref(text))
+        outcome = load_scheduler().run_grid(*map(ctypes.byref, (launch, text, fault_offset)))
         message = (text.value or b"").decode(errors="replace")
     if outcome == _Outcome.REFUSED:
         raise library.refusal(kernel.name, int(message))
     if outcome == _Outcome.FAILED:
-        raise CheckError(f"kernel {kernel.name} stopped: {message}")
+        places = places_of(library.path, fault_offset.value) if fault_offset else []
+        own = [f"{place}: " for place in places if not place.file.startswith(str(INCLUDE))]
+        raise CheckError(f"kernel {kernel.name} stopped: {''.join(own[:1])}{message}")

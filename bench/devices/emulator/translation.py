@@ -86,6 +86,20 @@ class Translation:
     def own_line(self, place: Place) -> str | None:
         return next(map(self._source.text_of, self._source.spans_at(place)), None)
 
+    def mistake_at_entry(self, error: Diagnostic) -> str | None:
+        """The entry points come last in the text, so they suffer from what came before."""
+        file, line = error.places[0]
+        if file != _ENTRY_FILE:
+            return None
+        code = self._source.code
+        end = self._source.place_of(len(code.rstrip()))
+        if code.count("{") > code.count("}") or not code.rstrip().endswith(("}", ";")):
+            return f"{end}: the file ends in the middle of a declaration"
+        for entry in self.entries[line - 1 : line]:
+            if not entry.declaration:
+                return f"{end.file}: {entry.name} is no instance of a kernel in this file"
+        return None
+
     def cut_out(self, errors: list[tuple[Diagnostic, str]]) -> bool:
         """Removes what has each error, for the reason beside it. False if nothing was removed."""
         cut_before, refusals_before = set(self._cut), len(self.refusals)

@@ -4,6 +4,7 @@
 // Every first run waits for this file to compile, so it uses no header of the C++ library.
 #include "emulator/scheduler.h"
 
+#include <dlfcn.h>
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -127,6 +128,7 @@ Bits fruitless_polls, ticks;
 
 sigjmp_buf way_out;
 char message[1024];
+size_t* fault_offset;
 
 uint3 unravel(unsigned number, dim3 size) {
   return {number % size.x, number / size.x % size.y, number / size.x / size.y};
@@ -452,7 +454,11 @@ void clean_up() {
   current = &NO_BLOCK;
 }
 
-void on_fault(int number, const siginfo_t& details) {
+void on_fault(int number, const siginfo_t& details, void* instruction) {
+  Dl_info faulty, module;
+  if (dladdr(instruction, &faulty) && dladdr(reinterpret_cast<void*>(launch.entry), &module) &&
+      faulty.dli_fbase == module.dli_fbase)
+    *fault_offset = static_cast<char*>(instruction) - static_cast<char*>(module.dli_fbase);
   if (number == SIGFPE) fail("integer division by zero");
   if (number != SIGSEGV && number != SIGBUS) fail("it trapped or aborted");
   if (running && fibers.guards(running, details.si_addr)) fail("stack overflow");
@@ -546,10 +552,12 @@ void refuse(unsigned number) {
 }
 
 // Returns an Outcome. After a failure `text` says why, and after a refusal it holds its number.
-extern "C" EMULATOR_EXPORT int run_grid(const Launch* asked, const char** text) {
+// If an instruction of the kernel faulted, `offset` says where in the module's library it lies.
+extern "C" EMULATOR_EXPORT int run_grid(const Launch* asked, const char** text, size_t* offset) {
   const CaughtSignals caught(on_fault);
   launch = *asked;
   *text = message;
+  fault_offset = offset;
   if (const int outcome = sigsetjmp(way_out, true)) {
     clean_up();
     fibers.discard_all();

@@ -7,7 +7,7 @@ namespace emulator {
 
 class CaughtSignals {
  public:
-  using Handler = void (*)(int number, const siginfo_t& details);
+  using Handler = void (*)(int number, const siginfo_t& details, void* instruction);
 
   explicit CaughtSignals(Handler handler) {
     on_fault = handler;
@@ -28,11 +28,22 @@ class CaughtSignals {
   }
 
  private:
-  static void receive(int number, siginfo_t* details, void*) {
-    if (pthread_equal(pthread_self(), owner)) on_fault(number, *details);
+  static void receive(int number, siginfo_t* details, void* context) {
+    if (pthread_equal(pthread_self(), owner)) on_fault(number, *details, instruction_of(context));
     // The fault is not a kernel's, so it goes to the handler that the process had.
     restore_handlers();
     raise(number);
+  }
+
+  static void* instruction_of(void* context) {
+    const mcontext_t& registers = static_cast<ucontext_t*>(context)->uc_mcontext;
+#if defined(__x86_64__)
+    return reinterpret_cast<void*>(registers.gregs[REG_RIP]);
+#elif defined(__aarch64__)
+    return reinterpret_cast<void*>(registers.pc);
+#else
+    return nullptr;
+#endif
   }
 
   static void restore_handlers() {
