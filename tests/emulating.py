@@ -1,8 +1,11 @@
 """Runs a user's kernels on the emulator, with NumPy arrays as their buffers."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from bench.devices.emulator.device import Emulator
 from bench.model.plan import Buffer, Kernel, Launch, Module, Plan
@@ -34,3 +37,14 @@ def launch(module, name, grid, block, *arguments, device=None, start="ordinary",
 
 def unwritten(shape, dtype=np.float32):
     return np.full(shape, np.nan if np.dtype(dtype).kind in "fV" else 99, dtype)
+
+
+def nvcc_errors(module, folder):
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not installed")
+    lines = [f"#define {name} {value}" for name, value in module.defines]
+    lines.append(f'#include "{module.file}"')
+    lines += [f"auto instance_{at} = {name};" for at, name in enumerate(module.templates)]
+    (folder / "whole.cu").write_text("\n".join(lines))
+    command = ["nvcc", "-w", "-std=c++17", "-arch=sm_90", "-ptx", "whole.cu"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr

@@ -1,8 +1,8 @@
-"""The emulator's intrinsics give what CUDA defines, and its test kernels are real CUDA."""
+"""The emulator's intrinsics give what CUDA defines."""
 
 import numpy as np
 import pytest
-from emulating import SOURCES, launch, unwritten
+from emulating import SOURCES, launch, nvcc_errors, unwritten
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
@@ -28,6 +28,7 @@ FORMULAS = {
     "sinpif(x)": lambda x: np.sin(np.pi * x),
     "cospif(x)": lambda x: np.cos(np.pi * x),
     "abs(x)": abs,
+    "pow(x * x, 0.75f)": lambda x: abs(x) ** 1.5,
     "min(x, 0.5)": lambda x: np.minimum(x, 0.5),
     'fmaxf(nanf(""), x)': lambda x: x,
     "(double)sizeof(exp(x))": lambda x: 4 + 0 * x,
@@ -56,6 +57,10 @@ FUNCTIONS = Module(
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def test_the_source_is_real_cuda(tmp_path):
+    assert nvcc_errors(FUNCTIONS, tmp_path) == ""
 
 
 def test_math_and_integer_functions(rng):

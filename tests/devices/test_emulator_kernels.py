@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from emulating import SOURCES, launch, unwritten
+from emulating import SOURCES, launch, nvcc_errors, unwritten
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -21,6 +21,11 @@ every_start_order = pytest.mark.parametrize("seed", [0, 2, 3])
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("module", [TRANSFORMER, CLASSICS])
+def test_the_source_is_real_cuda(module, tmp_path):
+    assert nvcc_errors(module, tmp_path) == ""
 
 
 def test_layer_norm(rng):

@@ -200,3 +200,54 @@ def test_a_file_from_windows_in_a_folder_with_an_odd_name(tmp_path):
     assert result_of(Module(str(path))) == 7
     with pytest.raises(UnsupportedError, match=f"{path}:4"):
         load(Module(str(path)), "ptx")
+
+
+def test_a_kernel_may_have_the_name_of_a_math_function(tmp_path):
+    text = 'extern "C" __global__ void tanh(int* x) { *x = 8 * tanh(M_PI) + isinf(INFINITY) - 1; }'
+    assert result_of(module_in(tmp_path, text, templates=("tanh",)), "tanh") == 7
+
+
+@pytest.mark.parametrize("value", ["(1u << (32 + *x)) - 1", "unsigned(*x - 2.5f)", "1e20 + *x"])
+def test_arithmetic_that_only_a_gpu_saturates_is_refused(tmp_path, value):
+    with pytest.raises(UnsupportedError, match=r"user\.cu:1"):
+        result_of(module_in(tmp_path, f"__global__ void plain(int* x) {{ *x = {value}; }}"))
+
+
+def test_an_overload_that_cannot_run_is_never_replaced_by_another(tmp_path):
+    text = """__device__ int seven(double) { return 0; }
+    __device__ constexpr int seven(int x) { return __vabs2(x); }
+    __global__ void plain(int* x) { *x = seven(*x); }"""
+    with pytest.raises(UnsupportedError, match=r"user\.cu:2"):
+        load(module_in(tmp_path, text), "plain")
+
+
+def test_the_users_macros_do_not_reach_the_emulators_headers(tmp_path):
+    text = """#define BLOCK 2
+    #define value 3
+    #include <cuda_fp16.h>
+    #include <cooperative_groups.h>
+    __global__ void plain(T* x) { *x = BLOCK + value + GRID + A; assert(false); }"""
+    defines = (("T", "int"), ("GRID", 1), ("NDEBUG", 1))
+    assert result_of(module_in(tmp_path, text, defines=defines, options=("-D", "A"))) == 7
+
+
+def test_odd_corners_of_the_language(tmp_path):
+    text = r"""#include <cuda_bf16.h>
+    static __device__ const int TABLE[] = {1'000, '}', '"', 4};
+    template <int N = 3> struct Row {
+      int cells[N];
+      __device__ Row() : cells{1} {}
+      __device__ auto operator()(int at) const -> int { return cells[at]; }
+    };
+    namespace { static __global__ __launch_bounds__(256,
+        2) void
+    plain(int* __restrict__ const x) {
+      __shared__ alignas(128) __half halves[3];
+      volatile half* shared = halves;
+      shared[0] = __float2half(2);
+      halves[1] = 1.0f;
+      const __nv_bfloat16 two(shared[0]);
+      if (size_t(halves) % 128) printf(R"(})");
+      else *x = TABLE[3] + Row<>()(0) + int(two) * int(halves[1]);
+    } }"""
+    assert result_of(module_in(tmp_path, text)) == 7

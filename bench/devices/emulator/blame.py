@@ -13,6 +13,7 @@ _SYNTAX = re.compile(
     r"|invalid suffix .*|#error .*|#e\w+ without .*|.*: No such file or directory"
     r"|redeclaration of .*|too (?:few|many) arguments to function '[^'(]*\b(?!__)\w+\(.*"
     r"|'(?!.*(?:cooperative_groups|cuda)::)[^']*' (?:\{aka .*\} )?has no member named .*"
+    r"|cannot convert '(?:const )?(?:int|float|double)\*' to '(?:const )?(?:int|float|double)\*'.*"
     r"|static assertion failed.*|assignment of read-only .*"
 )
 # The names that CUDA has, or may have in a later release.

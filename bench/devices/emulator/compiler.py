@@ -35,7 +35,7 @@ _KERNEL_FLAGS = (
     "-mtls-dialect=" + ("trad" if platform.machine() == "aarch64" else "gnu"),
 )
 # instrumentation.h has the functions that these make g++ call.
-_CHECKS = ("-fsanitize=alignment,integer-divide-by-zero,return",)
+_CHECKS = ("-fsanitize=alignment,integer-divide-by-zero,return,shift-exponent,float-cast-overflow",)
 _VOLATILE_HOOKS = (
     "-fsanitize=thread",
     *("--param=tsan-distinguish-volatile=1", "--param=tsan-instrument-func-entry-exit=0"),
@@ -145,11 +145,13 @@ class _Build:
 
     def _cut_out(self, errors: list[Diagnostic]) -> None:
         translation = self._translation
+        # g++ says this before it names the unknown type of a function's first parameter.
+        errors = [each for each in errors if not each.message.endswith("declared void")] or errors
         # One error may cause others, so only the very first is judged.
         if not self._has_failed:
             self._mistake, self._has_failed = self._mistake_in(errors[0]), True
         if not translation.cut_out([(each, self._reason(each)) for each in errors]):
-            failure = self._reason(errors[0])
+            failure = self._mistake or self._reason(errors[0])
             raise _NothingRunsError(Manifest(failure=failure, mistake=self._mistake))
 
     def _mistake_in(self, error: Diagnostic) -> str | None:
@@ -158,6 +160,9 @@ class _Build:
         place = error.places[0]
         line = self._translation.own_line(place)
         if line is None or self._missing_headers or not is_mistake(error.message, line):
+            return None
+        # Host code may name a kernel, which has been renamed.
+        if any(error.message.startswith(f"'{each.name}'") for each in self._translation.entries):
             return None
         return f"{place}: {error.message}"
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bench.model.plan import Argument, Array, Buffer, Kernel, Memory, Parameter, Plan
+from bench.model.plan import Array, Buffer, Kernel, Launch, Memory, Parameter, Plan, pack_arguments
 
 # Each plan is checked in two modes, with two inputs.
 _CHECKED_RUNS = 4
@@ -78,8 +78,9 @@ def _sharing_a_written_buffer(
     users, writers = defaultdict[Buffer, int](int), defaultdict[Buffer, int](int)
     uses = []
     for number, launch in enumerate(plan.launches):
-        for argument, parameter in zip(launch.arguments, parameters(launch.kernel), strict=False):
-            for buffer in _buffers_in(argument):
+        pointed_at = _buffers_by_argument(launch)
+        for buffers, parameter in zip(pointed_at, parameters(launch.kernel), strict=False):
+            for buffer in buffers:
                 users[buffer] |= 1 << number
                 writers[buffer] |= (not parameter.points_to_const) << number
                 uses.append((number, buffer))
@@ -107,8 +108,8 @@ def _run_the_most_telling(
     buffers = {
         buffer
         for launch in plan.launches
-        for each in launch.arguments
-        for buffer in _buffers_in(each)
+        for each in _buffers_by_argument(launch)
+        for buffer in each
     }
 
     def read() -> dict[Buffer, Array]:
@@ -140,6 +141,14 @@ def _count_differences(first: Array, second: Array) -> int:
     return int(np.count_nonzero(first != second))
 
 
-def _buffers_in(argument: Argument) -> list[Buffer]:
-    pointers = argument if isinstance(argument, tuple) else (argument,)
-    return [pointer for pointer in pointers if isinstance(pointer, Buffer)]
+def _buffers_by_argument(launch: Launch) -> Iterator[list[Buffer]]:
+    """Packing an argument asks for the address of each buffer that it points into."""
+    found: list[Buffer] = []
+
+    def note(buffer: Buffer) -> int:
+        found.append(buffer)
+        return 0
+
+    for _ in pack_arguments(launch, note):
+        yield found.copy()
+        found.clear()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from bench.errors import UnsupportedError, unknown
+from bench.errors import UnsupportedError, UsageError, unknown
 from bench.model.plan import Module, Parameter
 
 _DTYPES = {
@@ -77,11 +77,11 @@ class Library:
         return locate() if locate else None
 
     def refusal(self, kernel: str, number: int) -> UnsupportedError:
-        return _cannot_run(kernel, self.manifest.refusals[number])
+        return cannot_run(kernel, self.manifest.refusals[number])
 
     def _number_of(self, kernel: str) -> int:
         if self.manifest.failure:
-            raise _cannot_run(kernel, self.manifest.failure)
+            raise cannot_run(kernel, self.manifest.failure)
         names = ["".join(name.split()) for name in self.manifest.kernels]
         wanted = "".join(kernel.split()).removeprefix("::")
         # An `extern "C"` kernel goes by its bare name, also where it lies in a namespace.
@@ -89,10 +89,12 @@ class Library:
         if wanted not in names and len(within) != 1:
             advice = f"{self.module.file} has: {', '.join(self.manifest.kernels) or 'none'}."
             raise unknown("kernel", kernel, self.manifest.kernels, advice)
+        if names.count(wanted) > 1:
+            raise UsageError(f"{self.module.file} has more than one kernel named {kernel}.")
         return names.index(wanted if wanted in names else within[0])
 
 
-def _cannot_run(kernel: str, reason: str) -> UnsupportedError:
+def cannot_run(kernel: str, reason: str) -> UnsupportedError:
     return UnsupportedError(f"the emulator cannot run {kernel}: {reason}")
 
 

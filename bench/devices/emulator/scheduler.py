@@ -16,7 +16,7 @@ from bench.devices.emulator.gxx import (
     gxx,
     places_of,
 )
-from bench.devices.emulator.library import Library
+from bench.devices.emulator.library import Library, cannot_run
 from bench.devices.emulator.translation import DYNAMIC_ROOM
 from bench.devices.sources import folder_hash
 from bench.errors import CheckError, MachineError
@@ -31,7 +31,7 @@ _lock = threading.Lock()
 
 
 class _Outcome(IntEnum):
-    FINISHED, FAILED, REFUSED = range(3)
+    FINISHED, FAILED, REFUSED, UNDEFINED = range(4)
 
 
 class _Launch(ctypes.Structure):
@@ -80,6 +80,8 @@ def run_threads(
         message = (text.value or b"").decode(errors="replace")
     if outcome == _Outcome.REFUSED:
         raise library.refusal(kernel.name, int(message))
+    if outcome == _Outcome.UNDEFINED:
+        raise cannot_run(kernel.name, message)
     if outcome == _Outcome.FAILED:
         places = places_of(library.path, fault_offset.value) if fault_offset else []
         own = [f"{place}: " for place in places if not place.file.startswith(str(INCLUDE))]

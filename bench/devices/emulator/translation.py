@@ -46,13 +46,16 @@ class Translation:
         self.has_volatile = "volatile" in _ASM.sub("", source.code)
         self._has_dynamic_shared = bool(_DYNAMIC_SHARED.search(source.code))
         self._replace_keywords()
+        self._replace_dynamic_shared()
         self._replace_asm()
         self.entries = self._plain_kernels()
+        words = set(re.findall(r"\w+", source.code))
         known = {entry.name for entry in self.entries}
         self.entries += [
             Entry(name, expression)
             for name, expression in zip(templates, preprocessed.templates, strict=True)
-            if name not in known
+            # A bare name that is nowhere in the file is a typo, which `Library` reports.
+            if name not in known and ("<" in name or expression.split(":")[-1] in words)
         ]
 
     def text(self, manifest: object = None) -> str:
@@ -103,27 +106,37 @@ class Translation:
     def cut_out(self, errors: list[tuple[Diagnostic, str]]) -> bool:
         """Removes what has each error, for the reason beside it. False if nothing was removed."""
         cut_before, refusals_before = set(self._cut), len(self.refusals)
+        places = [(self.own_place(error), reason) for error, reason in errors]
+        for place, reason in places:
+            for line in self._source.spans_at(place) if place else []:
+                self._cut_out_line(line, reason, cut_before)
+        if self._cut != cut_before:
+            return True
+        # An entry point fails too where its kernel does, so these errors count only if they remain.
         for error, reason in errors:
-            if place := self.own_place(error):
-                for line in self._source.spans_at(place):
-                    self._cut_out_line(line, reason, cut_before)
-            elif (last := error.places[-1]).file == _ENTRY_FILE:
+            if (last := error.places[-1]).file == _ENTRY_FILE:
                 for entry in self.entries[last.line - 1 : last.line]:
                     self._drop(entry, reason)
-        return self._cut != cut_before or len(self.refusals) > refusals_before
+        return len(self.refusals) > refusals_before
 
     def _cut_out_line(self, line: Span, reason: str, cut_before: set[Span]) -> None:
         """Takes a function's body first, and its whole declaration only if the error remains."""
-        for declaration in self._source.declarations:
-            if not _overlap(declaration.span, line) or declaration.span in self._cut:
+        source = self._source
+        declarations = [each for each in source.declarations if _overlap(each.span, line)]
+        for declaration in declarations:
+            if declaration.span in self._cut:
                 continue
             bodies = {body for body in declaration.bodies if _overlap(body, line)} - cut_before
             for body in sorted(bodies - self._cut, key=lambda body: body.start):
-                self._source.replace(body, f"{{ {self._refuse(reason)}; }}")
+                # The condition keeps a constexpr function valid.
+                refusal = f"if (!__builtin_is_constant_evaluated()) {self._refuse(reason)};"
+                source.replace(body, f"{{ {refusal} }}")
             self._cut |= bodies
-            # Without a specialisation, the general template would silently take its place.
-            if not bodies and not _SPECIALISATION.match(self._source.code, declaration.span.start):
-                self._source.replace(declaration.span, "")
+            # If a specialisation or a sound overload went, another would silently take its place.
+            may_be_sound = declaration.bodies and len(declarations) > 1
+            is_special = _SPECIALISATION.match(source.code, declaration.span.start)
+            if not (bodies or may_be_sound or is_special):
+                source.replace(declaration.span, "")
                 self._cut.add(declaration.span)
                 for entry in self.entries:
                     if entry.declaration is declaration:
@@ -142,17 +155,12 @@ class Translation:
         source = self._source
         for found in re.finditer(r"\b(__global__|__shared__)\b", source.code):
             source.replace(Span(*found.span()), "thread_local" if found[1] == "__shared__" else "")
-        for found in _DYNAMIC_SHARED.finditer(source.code):
-            words = " ".join(re.sub(r"\b(extern|__shared__)\b", "", found[0][:-1]).split())
-            if source.is_in_function(found.start()):
-                # g++ ignores an asm label inside a template, so here the array is a pointer.
-                pointer = r"(*const \1)\2 = emulator::DynamicShared{}"
-                new = re.sub(r"(\w+) ?\[ ?\]((?: ?\[[^]]*\])*)", pointer, words)
-            else:
-                new = f'extern __thread {words} __asm__("emulator_dynamic_shared")'
-            source.replace(Span(*found.span()), f"{new};")
         checks: dict[Span, str] = {}
         for name, span in source.attributes:
+            # Unlike nvcc, g++ takes alignas only before or after all other specifiers.
+            if name == "alignas" and source.code[: span.start].rstrip().endswith("__shared__"):
+                argument = " ".join(source.text_of(span).removeprefix(name).split())
+                source.replace(span, f"__attribute__((aligned{argument}))")
             if name in ("__launch_bounds__", "__cluster_dims__"):
                 source.replace(span, "")
                 call = " ".join(source.text_of(span).replace(name, name.strip("_")).split())
@@ -162,6 +170,18 @@ class Translation:
                         checks[brace] = f"{checks.get(brace, '{')} emulator::{call};"
         for brace, text in checks.items():
             source.replace(brace, text)
+
+    def _replace_dynamic_shared(self) -> None:
+        source = self._source
+        for found in _DYNAMIC_SHARED.finditer(source.code):
+            words = " ".join(re.sub(r"\b(extern|__shared__)\b", "", found[0][:-1]).split())
+            if source.is_in_function(found.start()) and "[" in words:
+                # g++ ignores an asm label inside a template, so here the array is a pointer.
+                pointer = r"(*const \1)\2 = emulator::DynamicShared{}"
+                new = re.sub(r"(\w+) ?\[[^]]*\]((?: ?\[[^]]*\])*)", pointer, words)
+            else:
+                new = f'extern __thread {words} __asm__("emulator_dynamic_shared")'
+            source.replace(Span(*found.span()), f"{new};")
 
     def _replace_asm(self) -> None:
         source = self._source
@@ -174,13 +194,19 @@ class Translation:
                 source.replace(Span(found.start(), end), new)
 
     def _plain_kernels(self) -> list[Entry]:
-        entries = []
-        for declaration in self._source.declarations:
-            if declaration.bodies:
-                head = self._source.code[declaration.span.start : declaration.bodies[0].start]
-                if (found := _KERNEL_NAME.search(head)) and not re.search(r"\btemplate\b", head):
-                    name = "::".join([*declaration.namespaces, found[1]])
-                    entries.append(Entry(name, f"::{name}", declaration))
+        source, entries = self._source, list[Entry]()
+        for declaration in source.declarations:
+            if not declaration.bodies:
+                continue
+            head = declaration.span.start, declaration.bodies[0].start
+            found = _KERNEL_NAME.search(source.code, *head)
+            if found and not re.compile(r"\btemplate\b").search(source.code, *head):
+                # A new name keeps a kernel such as `tanh` apart from the function of that name.
+                own_name = found[1] if "::" in found[1] else f"emulator_kernel_{len(entries)}"
+                source.replace(Span(*found.span(1)), own_name)
+                name = "::".join([*declaration.namespaces, found[1]])
+                expression = "::".join(["", *declaration.namespaces, own_name])
+                entries.append(Entry(name, expression, declaration))
         return entries
 
 

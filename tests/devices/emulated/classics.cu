@@ -7,7 +7,9 @@
 namespace cg = cooperative_groups;
 
 // NVRTC has no <stdint.h>, so people write this.
+#ifdef __CUDACC_RTC__
 typedef long long int64_t;
+#endif
 
 template <int TILE>
 __global__ void matmul(float* c, const float* a, const float* b, int n) {

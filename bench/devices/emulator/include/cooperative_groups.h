@@ -1,6 +1,7 @@
 // Takes the place of CUDA's header of this name: the grid, the cluster, the block, and the groups
 // that lie within one warp.
 #pragma once
+#include <stdint.h>
 
 namespace emulator {
 

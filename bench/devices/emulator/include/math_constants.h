@@ -10,14 +10,14 @@
 #define CUDART_INF __builtin_inf()
 #define CUDART_NAN __builtin_nan("")
 
-#define CUDART_PI emulator::PI
+#define CUDART_PI M_PI
 #define CUDART_PIO2 (CUDART_PI / 2)
 #define CUDART_PIO4 (CUDART_PI / 4)
-#define CUDART_SQRT_TWO __builtin_sqrt(2.0)
-#define CUDART_SQRT_HALF __builtin_sqrt(0.5)
+#define CUDART_SQRT_TWO M_SQRT2
+#define CUDART_SQRT_HALF M_SQRT1_2
 #define CUDART_SQRT_2OPI __builtin_sqrt(2 / CUDART_PI)
-#define CUDART_LN2 __builtin_log(2.0)
-#define CUDART_L2E (1 / CUDART_LN2)
+#define CUDART_LN2 M_LN2
+#define CUDART_L2E M_LOG2E
 
 #define CUDART_PI_F float(CUDART_PI)
 #define CUDART_PIO2_F float(CUDART_PIO2)

@@ -35,7 +35,7 @@ struct Launch {
   unsigned resident, most_resident, is_cooperative, sms, seed;
 };
 
-enum Outcome { FINISHED, FAILED, REFUSED, RESTART };
+enum Outcome { FINISHED, FAILED, REFUSED, UNDEFINED, RESTART };
 
 namespace {
 
@@ -551,7 +551,13 @@ void refuse(unsigned number) {
   siglongjmp(way_out, REFUSED);
 }
 
-// Returns an Outcome. After a failure `text` says why, and after a refusal it holds its number.
+void refuse_undefined(const char* file, unsigned line, const char* what) {
+  snprintf(message, sizeof message, "%s:%u: %s, for which a GPU gives another result than the CPU",
+           file, line, what);
+  siglongjmp(way_out, UNDEFINED);
+}
+
+// Returns an Outcome. `text` then says why the launch ended early, or holds a refusal's number.
 // If an instruction of the kernel faulted, `offset` says where in the module's library it lies.
 extern "C" EMULATOR_EXPORT int run_grid(const Launch* asked, const char** text, size_t* offset) {
   const CaughtSignals caught(on_fault);

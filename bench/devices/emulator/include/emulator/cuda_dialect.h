@@ -26,6 +26,9 @@
 
 using size_t = decltype(sizeof 0);
 using ptrdiff_t = __PTRDIFF_TYPE__;
+namespace std {
+using ::ptrdiff_t, ::size_t;
+}
 #ifndef NULL
 #define NULL __null
 #endif

@@ -15,10 +15,19 @@ struct alignas(2) _H {
   unsigned short __x;
 
   _H() = default;
+  _H(const _H&) = default;
   constexpr _H(_RAW raw) : __x(raw.x) {}
   template <class T, class = emulator::If<emulator::is_number<T>, T>>
   _H(T value) : __x(emulator::round_to_16_bits<_FRACTION>(value)) {}
+  // From a volatile value, or from the other 16-bit type.
+  template <class T, class = decltype(T::__x)>
+  _H(const T& other) : _H(float(other)) {}
+  _H& operator=(const _H&) = default;
+  // As a template, it leaves the type trivially copyable.
+  template <class = void>
+  void operator=(const _H& value) volatile { __x = value.__x; }
   operator float() const { return _TO_FLOAT(__x); }
+  operator float() const volatile { return _TO_FLOAT(__x); }
   operator _RAW() const { return {__x}; }
 };
 

@@ -7,7 +7,12 @@ namespace emulator {
 // The start of each record that g++ passes to a handler.
 struct SourceLocation {
   const char* file;
-  unsigned line;
+  unsigned line, column;
+};
+
+struct FloatCast {
+  SourceLocation at;
+  const struct { unsigned short kind, width; }* from;
 };
 
 }  // namespace emulator
@@ -22,6 +27,19 @@ EMULATOR_HIDDEN void __ubsan_handle_divrem_overflow(const emulator::SourceLocati
 
 EMULATOR_HIDDEN void __ubsan_handle_missing_return(const emulator::SourceLocation* at) {
   emulator::fail("%s:%u: the function ended without returning a value", at->file, at->line);
+}
+
+// C++ leaves the next two undefined. A GPU saturates, and kernels that count on that work there.
+EMULATOR_HIDDEN void __ubsan_handle_shift_out_of_bounds(const emulator::SourceLocation* at, void*,
+                                                        void*) {
+  emulator::refuse_undefined(at->file, at->line, "it shifts by a type's whole width or more");
+}
+
+EMULATOR_HIDDEN void __ubsan_handle_float_cast_overflow(const emulator::FloatCast* cast, size_t bits) {
+  using namespace emulator;
+  // A NaN most likely comes from poisoned memory. That is a fault, which the output should show.
+  if (cast->from->width == 32 ? isnan(as<float>(bits)) : isnan(as<double>(bits))) return;
+  refuse_undefined(cast->at.file, cast->at.line, "it casts a float to an integer that cannot hold it");
 }
 
 // Other threads run before each volatile access. That ends spin-waits, and keeps the lanes of a

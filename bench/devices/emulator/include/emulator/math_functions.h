@@ -3,6 +3,24 @@
 // The overloads for float are templates, which give way to those of <math.h> if that is included.
 #pragma once
 
+// nvcc gives every file these, although the file includes nothing.
+#define INFINITY (__builtin_inff())
+#define HUGE_VALF INFINITY
+#define NAN (__builtin_nanf(""))
+#define M_E __builtin_exp(1.0)
+#define M_LN2 __builtin_log(2.0)
+#define M_LN10 __builtin_log(10.0)
+#define M_LOG2E (1 / M_LN2)
+#define M_LOG10E __builtin_log10(M_E)
+#define M_PI 3.14159265358979323846
+#define M_PI_2 (M_PI / 2)
+#define M_PI_4 (M_PI / 4)
+#define M_1_PI (1 / M_PI)
+#define M_2_PI (2 / M_PI)
+#define M_2_SQRTPI (2 / __builtin_sqrt(M_PI))
+#define M_SQRT2 __builtin_sqrt(2.0)
+#define M_SQRT1_2 __builtin_sqrt(0.5)
+
 #define EMULATOR_FLOAT template <class T> emulator::If<emulator::is_one_of<T, float>, float>
 
 #define EMULATOR_MATH_1(name)                \
@@ -53,7 +71,6 @@ inline float fminf(float a, float b) noexcept { return min(a, b); }
 }
 
 EMULATOR_FLOAT fma(T a, T b, T c) { return fmaf(a, b, c); }
-EMULATOR_FLOAT pow(T x, int y) { return powf(x, y); }
 EMULATOR_FLOAT modf(T x, T* whole) { return modff(x, whole); }
 template <class T>
 emulator::If<emulator::is_one_of<T, float>, void> sincos(T x, T* sine, T* cosine) { sincosf(x, sine, cosine); }
@@ -65,12 +82,10 @@ EMULATOR_CLASSIFY(signbit)
 
 namespace emulator {
 
-constexpr double PI = 3.14159265358979323846;
-
 // The angle is folded into a quarter turn first, so that a whole number gives exactly zero.
 inline double sin_pi(double x) {
   const double angle = remainder(x, 2.0);
-  return sin(PI * (fabs(angle) > 0.5 ? copysign(1.0, angle) - angle : angle));
+  return sin(M_PI * (fabs(angle) > 0.5 ? copysign(1.0, angle) - angle : angle));
 }
 
 // Finds the x at which erfc(x) is y, by Newton's method on the logarithm, which is concave.
@@ -78,14 +93,14 @@ inline double inverse_erfc(double y) {
   if (y > 1) return -inverse_erfc(2 - y);
   double x = sqrt(-log(y));
   for (int step = 0; step < 12 && y > 0; ++step)
-    x += log(erfc(x) / y) * erfc(x) * exp(x * x) * sqrt(PI) / 2;
+    x += log(erfc(x) / y) * erfc(x) * exp(x * x) * sqrt(M_PI) / 2;
   return x;
 }
 
 inline double inverse_erf(double y) {
   if (fabs(y) > 0.5) return copysign(inverse_erfc(1 - fabs(y)), y);
   double x = y;
-  for (int step = 0; step < 6; ++step) x -= (erf(x) - y) * exp(x * x) * sqrt(PI) / 2;
+  for (int step = 0; step < 6; ++step) x -= (erf(x) - y) * exp(x * x) * sqrt(M_PI) / 2;
   return x;
 }
 

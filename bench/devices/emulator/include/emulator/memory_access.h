@@ -14,9 +14,11 @@ template <class T> void __stwt(T* address, emulator::Same<T> value) { *address =
 template <class T> T __ldcv(const T* address) { return emulator::poll(address); }
 template <class T>
 T __ldcg(const T* address) {
-  // It is also the usual load for data in bulk, so it polls only when it reads an address again.
+  // It is also the usual load for data in bulk, so it only now and then lets other threads run.
   static const T* last;
+  static unsigned char calls;
   if (last == address) emulator::before_poll(address);
+  else if (++calls == 0) emulator::let_others_run();
   return *(last = address);
 }
 

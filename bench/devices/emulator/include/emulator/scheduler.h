@@ -70,6 +70,7 @@ EMULATOR_EXPORT Bits tick();
 [[noreturn]] EMULATOR_EXPORT void fail(const char* format, ...);
 // Ends a launch that has come to code which the emulator cannot run.
 [[noreturn]] EMULATOR_EXPORT void refuse(unsigned number);
+[[noreturn]] EMULATOR_EXPORT void refuse_undefined(const char* file, unsigned line, const char* what);
 
 EMULATOR_INLINE void hand_over(Handover next) { switch_context(next.from, next.to); }
 EMULATOR_INLINE unsigned lane() { return thread_in_block % 32; }
