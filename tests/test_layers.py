@@ -74,8 +74,8 @@ def mentions_of_families(tree):
             if is_name or re.search(rf"\b({names})-[\d*A-Z]|bench\.families", node.value):
                 yield node.value
         elif isinstance(node, ast.Attribute) and re.fullmatch(rf"({names})(_fits)?", node.attr):
-            # A table of driver calls has rows of its own.
-            yield from {node.attr} - {"row"}
+            # A table of driver calls has rows of its own, and text is decoded everywhere.
+            yield from {node.attr} - {"row", "decode"}
         elif isinstance(node, ast.ImportFrom) and node.module.startswith("bench.families"):
             yield node.module
 
