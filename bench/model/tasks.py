@@ -12,6 +12,9 @@ from msgspec import Meta, Struct
 # Safe as a cell of a trace's CSV file.
 _Word = Annotated[str, Meta(pattern=r"^\w[\w.-]{0,59}\Z")]
 
+# The label of a kind whose tasks only wait. Figures show it in grey.
+WAITING = "waiting"
+
 
 class Wait(Struct, frozen=True):
     kind: _Word
@@ -44,6 +47,11 @@ class TaskGraph(Struct, frozen=True):
         return any(kind.is_whole_group for kind in kinds) or any(
             w.offset is not None for w in waits
         )
+
+    @property
+    def groups_follow_each_other(self) -> bool:
+        """As a model's layers do, and a matrix's rows do not."""
+        return any(wait.offset for kind in self.kinds for wait in kind.waits)
 
     def __post_init__(self) -> None:
         names = {kind.name for kind in self.kinds}

@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from bench.formatting import listed, microseconds
 from bench.kernel_names import clipped
 from bench.model.plan import Array
-from bench.model.tasks import TaskGraph
+from bench.model.tasks import WAITING, TaskGraph
 from bench.publish.figures.page_layout import (
     DPI,
     INNER_WIDTH,
@@ -33,6 +33,9 @@ _ACROSS, _HEAD, _PLOT, _FOOT, _AXIS_ROOM = 3, 0.36, 1.98, 0.44, 0.42
 _LEAST_PIXELS = 2
 # A trace this many times as long as the shortest would squeeze the rest, and gets its own scale.
 _OUTLIER = 8
+# Where more groups than this follow each other, a task would be too narrow to see on an SM.
+_MOST_GROUPS_BY_SM = 4
+_WAITING_COLOUR = "#c8c8c8"
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,14 @@ def timeline_figure(
     graphs = [launch.trace.graph for launch in launches]
     labels = dict.fromkeys(kind.label for graph in graphs for kind in graph.kinds)
     colours = {label: TASK_COLOURS[at % len(TASK_COLOURS)] for at, label in enumerate(labels)}
+    if WAITING in colours:
+        colours[WAITING] = _WAITING_COLOUR
     legend: list[Artist] = [
         Patch(color=colour, label=clipped(label, 30))
         for label, colour in list(colours.items())[: len(TASK_COLOURS)]
     ]
     # A line marks the end of the first kind of task, which shows whether the others overlap it.
-    firsts = {graph.kinds[0].name for graph in graphs if len(graph.kinds) > 1}
+    firsts = {graph.kinds[0].name for graph in graphs if _has_phases(graph)}
     first = next(iter(firsts)) if len(firsts) == 1 else "task of the first kind"
     if firsts:
         legend.append(key(f"the last {first} ends", color=INK, linestyle="--", linewidth=0.8))
@@ -62,17 +67,18 @@ def timeline_figure(
         else "One launch of a build that stamps each task, from its first start to its last end. "
         "That leaves out the launch and includes the stamps, so it is not the variant's timing."
     )
-    note += (
-        " Where two kinds of task run on an SM at once, they split its lane."
-        if lanes == "sm"
-        else f" An early task starts before the last {first} ends."
-    )
+    if lanes == "sm":
+        note += " Where two kinds of task run on an SM at once, they split its lane."
+    elif firsts:
+        note += f" An early task starts before the last {first} ends."
+    else:
+        note += " Where two kinds of task run at once, they split the lane."
     if len(labels) > len(TASK_COLOURS):
         note += f" The colours repeat for {listed(list(labels)[len(TASK_COLOURS) :], 3)}."
-    across = min(_ACROSS, len(launches))
+    across = ceil(len(launches) / ceil(len(launches) / _ACROSS))
     height, width = _HEAD + _PLOT + _FOOT, INNER_WIDTH / across
     layout = PageLayout(title, note, source, height * ceil(len(launches) / across), legend)
-    tasks = [launch.trace.columns() for launch in launches]
+    tasks, parts = zip(*(_shown(launch.trace, lanes) for launch in launches), strict=True)
     spans = [max(1, int(each["end_ns"].max())) for each in tasks]
     shared = max(span for span in spans if span <= _OUTLIER * min(spans))
     count = max(int(each[lanes].max()) for each in tasks) + 1
@@ -88,7 +94,7 @@ def timeline_figure(
             left, top + 0.1, f"{record.variant}: {lasted}{own_scale}", size=8, bold=True, room=room
         )
         graph, early = launch.trace.graph, _early_tasks(launch.trace)
-        layout.text(left, top + 0.25, early, size=6.5, room=room, color=FAINT)
+        layout.text(left, top + 0.25, parts[number] or early, size=6.5, room=room, color=FAINT)
         axes = layout.axes(left, top + _HEAD, room, _PLOT)
         picture = _painted(graph, colours, columns, columns[lanes], count, end, round(room * DPI))
         extent = (0, end / unit, count - 0.5, -0.5)
@@ -106,7 +112,28 @@ def timeline_figure(
     return layout
 
 
+def _shown(trace: Trace, lanes: Lanes) -> tuple[dict[str, Array], str]:
+    """The tasks to draw and, unless they are all, which they are."""
+    columns, graph = trace.columns(), trace.graph
+    groups = np.unique(columns["group"])
+    if lanes != "sm" or not graph.groups_follow_each_other or len(groups) <= _MOST_GROUPS_BY_SM:
+        return columns, ""
+    first, second = groups[len(groups) // 2 - 1 :][:2]
+    is_shown = np.isin(columns["group"], (first, second))
+    part = {name: column[is_shown] for name, column in columns.items()}
+    start = part["start_ns"].min()
+    part |= {name: part[name] - start for name in ("start_ns", "end_ns")}
+    return part, f"only {graph.group} {first} and {graph.group} {second}"
+
+
+def _has_phases(graph: TaskGraph) -> bool:
+    """Whether all tasks of the first kind could end before any other starts."""
+    return len(graph.kinds) > 1 and not graph.groups_follow_each_other
+
+
 def _early_tasks(trace: Trace) -> str:
+    if not _has_phases(trace.graph):
+        return ""
     first, *later = (kind.name for kind in trace.graph.kinds)
     counts = [(trace.early(kind, before=first), len(trace.stamps[kind]), kind) for kind in later]
     if len(counts) > 2:
