@@ -8,11 +8,13 @@ from bench.publish.disturbances import Disturbance
 from bench.records.summary import CaseTimings, Summary
 
 
-def findings(view: CaseView) -> str:
+def findings(view: CaseView, graphed: str | None = None) -> str:
+    """The last sentence says what a graph does for `graphed`, or else for the winner."""
     ranked = list(view.ranking())
     if not ranked:
         return ""
-    sentences = (_winner(view, ranked), _losses(view, ranked), graph_effect(view, ranked[0]))
+    effect = graph_effect(view, graphed if graphed in ranked else ranked[0])
+    sentences = (_winner(view, ranked), _losses(view, ranked), effect)
     return " ".join(filter(None, sentences))
 
 
