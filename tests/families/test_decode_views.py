@@ -1,18 +1,26 @@
 """A decode run's table, ladder and verification, on the stand-in driver with made-up times."""
 
-import json
 import re
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from decode_helpers import VARIANTS, seeded_problem
 from helpers import edit_json, reseal
 
+from bench.devices.emulator.device import Emulator
 from bench.families.decode.ladder import rungs
+from bench.families.decode.shapes import SHAPES
 from bench.families.decode.views import DecodeViews
+from bench.model.tasks import WAITING
 from bench.publish.case_view import CaseView
 from bench.publish.figures.page_layout import Source
+from bench.publish.figures.timelines import Launch, timeline_figure
 from bench.records.saved_run import SavedRun
 from bench.records.summary import read_summary
+from bench.records.traces import Trace
 
 CASE = "decode-tiny-3"
 OURS = ["separate", "fused", "fused_pdl", "megakernel"]
@@ -135,4 +143,28 @@ def test_diff_does_not_compare_two_shapes_that_move_the_same_bytes(run, recorded
     assert cli("diff", recorded, run).code == 0
     edit_json(run / "summary.json", lambda summary: summary["cases"][CASE]["sizes"].update(swap))
     reseal(run)
-    assert "shape" in json.dumps(json.loads(cli("diff", recorded, run, "--json").out))
+    outcome = cli("diff", recorded, run)
+    assert outcome.code == 2
+    assert "shape" in outcome.err
+
+
+def test_a_deep_models_timeline_by_sm_shows_two_layers_with_waits_in_grey():
+    problem, emulator = seeded_problem(replace(SHAPES["tiny"], layers=9)), Emulator()
+    tasks = VARIANTS["megakernel"].plan(problem, emulator, traced=True).tasks
+    stamps = tasks.stamps.initial.copy()
+    for kind in tasks.graph.kinds:
+        # Each layer takes 10 µs, and waits for the first 4 of them.
+        slots, start = tasks.slots[kind.name], 10_000 * tasks.groups[kind.name]
+        stamps["start_ns"][slots] = start + (0 if kind.label == WAITING else 4000)
+        stamps["end_ns"][slots] = start + (4000 if kind.label == WAITING else 10_000)
+    launch = Launch(SimpleNamespace(variant="megakernel"), Trace.from_stamps(stamps, tasks))
+    by_sm, by_layer = (
+        timeline_figure("", Source(""), [launch], lanes, emulated=False).figure.axes[0]
+        for lanes in ("sm", "group")
+    )
+    assert by_sm.get_xlim()[1] == pytest.approx(20, rel=0.02)
+    assert by_layer.get_xlim()[1] == pytest.approx(100, rel=0.02)
+    lane = by_sm.images[0].get_array()[0]
+    assert np.mean((lane == 0xC8).all(axis=1)) == pytest.approx(0.4, abs=0.02)
+    # No line marks the end of a first phase, since every layer has all the phases.
+    assert not by_sm.lines

@@ -55,8 +55,8 @@ def ladder_figure(title: str, source: Source, views: Sequence[CaseView]) -> Page
         key("read, the floor, as a graph", color=INK, linestyle="--", linewidth=0.8),
     ]
     note = (
-        "The median time of one decode step and a sync, on the host's clock. Each row is set "
-        "against the row above it, and a step that loses time is in red. Each case has its own "
+        "The median time to decode one token and sync, on the host's clock. Each row is set "
+        "against the row above it, and a row that loses time is in red. Each case has its own "
         "scale."
     )
     across = min(2, len(views))
@@ -92,7 +92,7 @@ def _panel(layout: PageLayout, view: CaseView, left: float, top: float, width: f
         gains = [f"{saved:,.1f}", factor(before_us / time.median)] if before_us else ["", ""]
         write(y, [microseconds(time.median), *gains], ALERT if saved < 0 else INK)
     end = 1.03 * max(floor_us or 0, *(step.time.p90 for step in steps))
-    axes.set(xlim=(0, end), ylim=(len(steps) - 0.5, -0.5), xlabel="µs a token")
+    axes.set(xlim=(0, end), ylim=(len(steps) - 0.5, -0.5), xlabel="µs on the host's clock")
     axes.yaxis.set_visible(False)
     axes.xaxis.grid(True, color=RULE)
     set_ticks(axes.xaxis, linear_ticks(0, end, 4))

@@ -55,11 +55,13 @@ def _bind(
         step()
     # PyTorch does not know of our graph, and would give the memory of its temporaries to other
     # tensors or back to the driver. In a pool of their own, they stay until the plan is released.
-    pool = torch.cuda.MemPool()
+    kept = {"step": step, "pool": torch.cuda.MemPool()}
+    # Left to the garbage collector, they could be freed in the middle of a later case's timing.
+    cleanup.callback(kept.clear)
 
     def step_in_pool() -> None:
-        with torch.cuda.use_mem_pool(pool):
-            step()
+        with torch.cuda.use_mem_pool(kept["pool"]):
+            kept["step"]()
 
     return step_in_pool
 

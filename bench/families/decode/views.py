@@ -11,7 +11,7 @@ from bench.model.modes import MODES
 from bench.publish.case_view import CaseView
 from bench.publish.document import Block, Note, table
 from bench.publish.family_views import FamilyViews, OwnFigure, paged
-from bench.publish.findings import graph_effect
+from bench.publish.findings import findings
 from bench.records.summary import CaseRecord, Summary
 
 if TYPE_CHECKING:
@@ -54,9 +54,7 @@ class DecodeViews(FamilyViews):
 
     def findings(self, view: CaseView) -> str:
         """A graph matters most to the baseline, which has the most launches."""
-        usual = super().findings(view)
-        effect = graph_effect(view, view.baseline or "")
-        return usual if effect in usual else f"{usual} {effect}"
+        return findings(view, graphed=view.baseline)
 
     def figures(self, summary: Summary, views: Sequence[CaseView]) -> Iterator[OwnFigure]:
         from bench.families.decode.ladder import ladder_figure, rungs
