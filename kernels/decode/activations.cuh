@@ -21,10 +21,6 @@ DEVICE bool gives_up(u32 polls, u32* gave_up) {
   return load_relaxed(gave_up) != 0;
 }
 
-DEVICE void pause_between_polls() {
-  if (POLL_PAUSE_NS > 0) __nanosleep(POLL_PAUSE_NS);
-}
-
 // The tag of a vector that has been written this often before. It starts as zeros.
 DEVICE u32 tag_after(u32 earlier_writes) { return ~earlier_writes & 1; }
 
@@ -42,13 +38,14 @@ struct Activations {
   DEVICE float read_back(int index) const { return untagged(load_relaxed(word(index))); }
 
   // Reads the four floats from `4 * quad_of(i)` on into `quads[i]`, or zeros if that is negative.
-  template <int COUNT, class QuadOf>
+  // Whole warps must call it if IS_LARGE, which says that polling all of it would crowd the cache.
+  template <bool IS_LARGE = false, int COUNT, class QuadOf>
   DEVICE void read(float4 (&quads)[COUNT], QuadOf quad_of) const {
     uint4 words[COUNT];
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
       words[i] = quad_of(i) < 0 ? uint4{tag, tag, tag, tag} : load(quad_of(i));
-    if (PERSISTENT) poll_until_current(words, quad_of);
+    if (PERSISTENT) poll_until_current<IS_LARGE>(words, quad_of);
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
       quads[i] = {untagged(words[i].x), untagged(words[i].y), untagged(words[i].z),
@@ -60,19 +57,35 @@ struct Activations {
   DEVICE uint4 load(int quad) const { return load_relaxed(reinterpret_cast<uint4*>(values) + quad); }
   static DEVICE float untagged(u32 word) { return __uint_as_float(PERSISTENT ? word & ~1u : word); }
 
-  template <int COUNT, class QuadOf>
+  DEVICE u32 is_stale(uint4 quad) const {
+    return ((quad.x ^ tag) | (quad.y ^ tag) | (quad.z ^ tag) | (quad.w ^ tag)) & 1;
+  }
+
+  // Returns false if it gave up.
+  DEVICE bool watch(int quad) const {
+#pragma unroll 1
+    for (u32 polls = 1; is_stale(load(quad)); ++polls)
+      if (gives_up(polls, gave_up)) return false;
+    return true;
+  }
+
+  template <bool IS_LARGE, int COUNT, class QuadOf>
   DEVICE void poll_until_current(uint4 (&words)[COUNT], QuadOf quad_of) const {
 #pragma unroll 1
     for (u32 polls = 1;; ++polls) {
       // All are tested before any is loaded again, so that the loads are in flight together.
       u32 stale = 0;
 #pragma unroll
-      for (int i = 0; i < COUNT; ++i) {
-        const uint4 quad = words[i];
-        stale |= (((quad.x ^ tag) | (quad.y ^ tag) | (quad.z ^ tag) | (quad.w ^ tag)) & 1) << i;
+      for (int i = 0; i < COUNT; ++i) stale |= is_stale(words[i]) << i;
+      if constexpr (IS_LARGE) {
+        // One lane watches one missing quad for the warp, at the price of a further round trip.
+        const u32 lanes = __ballot_sync(ALL_LANES, stale != 0);
+        if (lanes == 0) return;
+        const bool watches = lane_in_warp() == __ffs(lanes) - 1;
+        if (__any_sync(ALL_LANES, watches && !watch(quad_of(__ffs(stale) - 1)))) return;
+      } else if (stale == 0 || gives_up(polls, gave_up)) {
+        return;
       }
-      if (stale == 0 || gives_up(polls, gave_up)) return;
-      pause_between_polls();
 #pragma unroll
       for (int i = 0; i < COUNT; ++i)
         if (stale >> i & 1) words[i] = load(quad_of(i));

@@ -18,7 +18,7 @@ DEVICE u64 better(u64 a, u64 b) { return a > b ? a : b; }
 // Thread 0 gets the result. The megakernel calls this twice in a row, so each USE has its memory.
 template <int USE>
 DEVICE u64 best_of_block(const Worker& worker, u64 best) {
-  __shared__ u64 of_warps[WARPS];
+  u64(&of_warps)[WARPS] = worker.header.candidates[USE];
 #pragma unroll
   for (int bit = 1; bit < WARP; bit *= 2) best = better(best, __shfl_xor_sync(ALL_LANES, best, bit));
   if (lane_in_warp() == 0) of_warps[threadIdx.x / WARP] = best;

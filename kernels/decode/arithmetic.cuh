@@ -73,6 +73,7 @@ DEVICE float4 normalise_head(float4 values, float4 gains) {
 // RoPE at one position. It pairs each value with the one that lies half a head away.
 class Rotation {
  public:
+  Rotation() = default;
   DEVICE Rotation(const Step& step, int position) {
     const int quad = position * HALF + threadIdx.x % HALF;
     cosines = __ldca(reinterpret_cast<const float4*>(step.cosines) + quad);

@@ -6,7 +6,7 @@
 #include "activations.cuh"
 #include "arithmetic.cuh"
 #include "block.cuh"
-#include "readers.cuh"
+#include "reader.cuh"
 
 constexpr int ATTENTION_TASKS = HEADS / TASK_HEADS * SPLITS;
 // A position's key, and likewise its value, lies in this many neighbouring lanes.
@@ -24,15 +24,24 @@ constexpr int MERGE_BYTES = sizeof(float4) * SPLITS * PARTIAL_QUADS;
 // Rounds of keys and of values take turns, and a thread has the same positions in both.
 using CacheTiles = Tiling<VECTOR * WARP * MOST_VECTORS_A_LANE, 2>;
 
+constexpr int MOST_CACHE_ROUNDS =
+    2 * ceil_div(ceil_div(CAPACITY, SPLITS) * ENTRY_LANES, CacheTiles::ROUND_VECTORS);
+// The sums of several heads leave fewer registers for rounds, above all in a crowded SM.
+constexpr bool IS_CROWDED = RESIDENT_BLOCKS * THREADS > 256;
+constexpr int MOST_HELD_CACHE_ROUNDS =
+    IS_CROWDED && STAGES ? 1 : TASK_HEADS > (IS_CROWDED ? 1 : 2) ? 2 : 4;
+using CacheReader = Reader<CacheTiles, MOST_CACHE_ROUNDS, true, MOST_HELD_CACHE_ROUNDS>;
+
 struct AttentionTask {
   int first_head, kv_head, split;
   Stream<CacheTiles> stream;
 
-  // The splits share the cache's first `positions` entries.
-  DEVICE AttentionTask(const Step& step, int layer, int positions, u32 number)
+  // The splits share the entries that are in the cache. A fused task brings the newest one itself.
+  DEVICE AttentionTask(const Step& step, int layer, int position, bool is_fused, u32 number)
       : first_head(number / SPLITS * TASK_HEADS), kv_head(first_head / (HEADS / KV_HEADS)),
         split(number % SPLITS) {
-    const int first = u32(positions) * split / SPLITS, end = u32(positions) * (split + 1) / SPLITS;
+    const u32 positions = is_fused ? position : position + 1;
+    const int first = positions * split / SPLITS, end = positions * (split + 1) / SPLITS;
     const i64 offset = cache_offset(layer, kv_head, first);
     stream = {step.keys + offset, step.values + offset, (end - first) * ENTRY_LANES};
   }
@@ -54,6 +63,7 @@ class RunningSoftmax {
     rescale(before);
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) sum += weights[i] = fast_exp2(weights[i] - largest);
+    compute_now(sum);
   }
 
   template <int COUNT>
@@ -126,18 +136,20 @@ template <bool IS_FUSED>
 class NewHeads {
  public:
   DEVICE NewHeads(const Step& step, int layer, int position, const AttentionTask& task)
-      : step(step), task(task), entry(cache_offset(layer, task.kv_head, position)),
-        rotation(step, position) {
+      : step(step), task(task), entry(cache_offset(layer, task.kv_head, position)) {
+    if (IS_FUSED) rotation = Rotation(step, position);
     if (IS_FUSED && HAS_QK_NORM)
       gains = load_quad((is_query() ? step.q_norm : step.k_norm) + layer * HEAD_WIDTH, quad());
   }
 
-  DEVICE void read(const Activations& projected, float4* scratch) const {
-    if (threadIdx.x / WARP * WARP >= COUNT * HEAD_QUADS) return;
+  DEVICE void read(const Activations& projected) {
     const int head = is_query() ? task.first_head + slot()
                                 : HEADS + (slot() - TASK_HEADS) * KV_HEADS + task.kv_head;
-    float4 loaded[1];
     projected.read(loaded, [&](int) { return slot() < COUNT ? head * HEAD_QUADS + quad() : -1; });
+  }
+
+  DEVICE void prepare(float4* scratch) const {
+    if (threadIdx.x / WARP * WARP >= COUNT * HEAD_QUADS) return;
     float4 four = loaded[0];
     if (IS_FUSED) four = rotation.of(HAS_QK_NORM ? normalise_head(four, widened(gains)) : four);
     constexpr float SCORE_SCALE = LOG2_E * (HEAD_WIDTH == 64 ? 0.125f : 0.08838834764831845f);
@@ -163,8 +175,9 @@ class NewHeads {
   const Step& step;
   const AttentionTask& task;
   const i64 entry;
-  const Rotation rotation;
+  Rotation rotation{};
   uint2 gains{};
+  float4 loaded[1];
 };
 
 struct AttentionVectors {
@@ -194,11 +207,13 @@ template <bool IS_FUSED>
 DEVICE void attend_in_task(Worker& worker, const Step& step, int layer, int position, int number,
                            const AttentionVectors& vectors) {
   TaskTimer timer(step, worker.operation, number);
-  const AttentionTask task(step, layer, IS_FUSED ? position : position + 1, number);
-  const NewHeads<IS_FUSED> new_heads(step, layer, position, task);
-  // The sums of many heads leave fewer registers for loads.
-  Reader<CacheTiles, (TASK_HEADS > 2 ? smaller(DEPTH, 2) : DEPTH)> reader(worker.ring, task.stream);
-  await_input(reader, [&] { new_heads.read(vectors.projected, worker.scratch); });
+  const AttentionTask task(step, layer, position, IS_FUSED, number);
+  NewHeads<IS_FUSED> new_heads(step, layer, position, task);
+  CacheReader reader(worker.ring, task.stream);
+  wait_for_prerequisite();
+  new_heads.read(vectors.projected);
+  reader.start();
+  new_heads.prepare(worker.scratch);
   worker.sync();  // the new heads are in shared memory
   timer.end_wait();
 
@@ -223,13 +238,15 @@ DEVICE void attend_in_task(Worker& worker, const Step& step, int layer, int posi
     weigh(key, [](int) { return lane_in_warp() < ENTRY_LANES; });
     add(value);
   }
-  constexpr int PERIOD = larger(reader.PERIOD, 2);
-#pragma unroll 1
-  for (int first = 0; first < task.stream.rounds(); first += PERIOD) {
+  // Unrolled, a short task needs no code to request rounds that it cannot have.
+  constexpr int PERIOD = larger(CacheReader::PERIOD, 2);
+#pragma unroll(MOST_CACHE_ROUNDS <= 2 * PERIOD ? 2 : 1)
+  for (int first = 0; first < MOST_CACHE_ROUNDS; first += PERIOD) {
+    if (first >= task.stream.rounds()) break;
 #pragma unroll
     for (int turn = 0; turn < PERIOD; turn += 2) {
       const int round = first + turn;
-      if (round >= task.stream.rounds()) break;
+      if (round >= min(MOST_CACHE_ROUNDS, task.stream.rounds())) break;
       const auto is_there = [&](int i) { return task.stream.holds(round, i); };
       reader.take(round, turn, [&](const auto& keys) { weigh(keys, is_there); });
       reader.take(round + 1, turn + 1, add);
@@ -268,7 +285,7 @@ DEVICE void attend(Role& role, const Step& step, int layer, int position,
         prefetch_to_l2(step.q_norm + layer * HEAD_WIDTH, HEAD_WIDTH * sizeof(bf16));
         prefetch_to_l2(step.k_norm + layer * HEAD_WIDTH, HEAD_WIDTH * sizeof(bf16));
       }
-      role.ring.feed(AttentionTask(step, layer, IS_FUSED ? position : position + 1, number).stream);
+      role.ring.feed(AttentionTask(step, layer, position, IS_FUSED, number).stream);
     }
   });
   ++role.operation;

@@ -37,6 +37,17 @@ class TaskTimer {
   u64 start_ns;
 };
 
+// A block's shared memory starts with this. The ring and the scratch space follow at HEADER_BYTES.
+struct Header {
+  // For matvec.cuh: the products of a batch of rounds, and each warp's sum of squares.
+  float products[2 * THREADS], squares[WARPS];
+  // For argmax.cuh.
+  u64 candidates[2][WARPS];
+  RingBarriers ring;
+  NamedBarrier workers;
+};
+static_assert(sizeof(Header) <= HEADER_BYTES && HEADER_BYTES % 128 == 0);
+
 struct Feeder {
   static constexpr bool WORKS = false;
   Ring ring;
@@ -47,61 +58,49 @@ struct Worker {
   static constexpr bool WORKS = true;
   Ring ring;
   int operation;
+  Header& header;
   float4* scratch;
-  // Null if the block has no feeder.
-  NamedBarrier* barrier;
+  bool has_feeder;
 
   DEVICE void sync() const {
-    if (barrier) sync_named<THREADS>(barrier);
+    if (has_feeder) sync_named<THREADS>(&header.workers);
     else __syncthreads();
   }
 };
 
-DEVICE uint4* dynamic_shared() {
-  extern __shared__ __align__(128) uint4 memory[];
-  return memory;
+// The ring gets up to MOST_SLOTS, from the shared memory that the scratch space leaves.
+template <int SCRATCH_BYTES, int MOST_SLOTS = 0>
+DEVICE Worker make_worker(int operation) {
+  constexpr int ROOM = SHARED_BYTES - HEADER_BYTES - SCRATCH_BYTES;
+  constexpr int SLOTS = smaller(MOST_SLOTS, ROOM / SLOT_BYTES);
+  static_assert(ROOM >= 0 && (SLOTS > 0 || MOST_SLOTS == 0), "too little shared memory");
+  extern __shared__ __align__(128) char dynamic_shared[];
+  char* memory = static_cast<char*>(pinned(dynamic_shared));
+  Header& header = *reinterpret_cast<Header*>(memory);
+  const Ring ring(reinterpret_cast<uint4*>(memory + HEADER_BYTES), &header.ring, SLOTS);
+  float4* scratch = reinterpret_cast<float4*>(memory + HEADER_BYTES + SLOTS * SLOT_BYTES);
+  return {ring, operation, header, scratch, SLOTS > 0};
 }
 
-// For a kernel of THREADS that streams nothing, and so has no ring and no feeder.
-template <int SCRATCH_BYTES = 0>
-DEVICE Worker worker_without_ring(int operation) {
-  static_assert(SCRATCH_BYTES <= SHARED_BYTES, "too little shared memory");
-  let_dependents_start();
-  return {{nullptr, nullptr, 0}, operation, reinterpret_cast<float4*>(dynamic_shared()), nullptr};
-}
-
-// Runs `work(role)` in each role. The ring gets the shared memory that the scratch space leaves.
+// Runs `work(role)` in each role.
 template <int SCRATCH_BYTES, class Work>
 DEVICE void in_each_role(int operation, Work work) {
-  constexpr int SLOTS = smaller(STAGES, (SHARED_BYTES - SCRATCH_BYTES) / SLOT_BYTES);
-  static_assert(SCRATCH_BYTES <= SHARED_BYTES && (SLOTS > 0 || !STAGES), "too little shared memory");
-  __shared__ RingBarriers ring_barriers;
-  __shared__ NamedBarrier workers_barrier;
-  const Ring ring(dynamic_shared(), &ring_barriers, SLOTS);
   if (EARLY_TRIGGER) let_dependents_start();
+  Worker worker = make_worker<SCRATCH_BYTES, STAGES>(operation);
   if constexpr (STAGES > 0) {
-    if (threadIdx.x < WARP) ring.open();
-    if (threadIdx.x == 0) open_barrier(&workers_barrier);
+    if (threadIdx.x == THREADS) {
+      worker.ring.open();
+      open_barrier(&worker.header.workers);
+    }
     __syncthreads();
     if (warp_in_block() == WARPS) {
       if (lane_in_warp() != 0) return;
-      Feeder feeder{ring, operation};
+      Feeder feeder{worker.ring, operation};
       work(feeder);
       // The next kernel's weights now follow the last of this one's without a gap.
       if (!EARLY_TRIGGER) let_dependents_start();
       return;
     }
   }
-  float4* scratch = reinterpret_cast<float4*>(dynamic_shared() + SLOTS * MOST_VECTORS_A_ROUND);
-  Worker worker{ring, operation, scratch, STAGES ? &workers_barrier : nullptr};
   work(worker);
-}
-
-// Waits for an operation's input with `read_input`, and starts the reader as soon as that is over.
-template <class Reader, class ReadInput>
-DEVICE void await_input(Reader& reader, ReadInput read_input) {
-  wait_for_prerequisite();
-  if (!PERSISTENT) reader.start();
-  read_input();
-  if (PERSISTENT) reader.start();
 }

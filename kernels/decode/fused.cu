@@ -18,7 +18,8 @@ KERNEL BLOCK_BOUNDS fused_attention(Step step, int layer, int operation) {
 
 #if SPLITS > 1
 KERNEL __launch_bounds__(THREADS) fused_merge(Step step, int layer, int operation) {
-  Worker worker = worker_without_ring<MERGE_BYTES>(operation);
+  let_dependents_start();
+  Worker worker = make_worker<MERGE_BYTES>(operation);
   merge_splits(worker, step, Layer{step, layer}.attention());
 }
 #endif
@@ -44,5 +45,5 @@ KERNEL BLOCK_BOUNDS fused_head(Step step, int, int operation) {
 }
 
 KERNEL __launch_bounds__(THREADS) fused_argmax(Step step, int, int operation) {
-  pick_token(worker_without_ring(operation), step, 0);
+  pick_token(make_worker<0>(operation), step, 0);
 }

@@ -5,6 +5,9 @@
 
 #ifdef EMULATED
 
+DEVICE void* pinned(void* shared) { return shared; }
+DEVICE void compute_now(float&) {}
+
 struct SlotBarrier {
   unsigned short arrivals, missing;
   u32 phase;
@@ -68,13 +71,23 @@ using SlotBarrier = u64;
 
 DEVICE u32 shared_address(const void* variable) { return __cvta_generic_to_shared(variable); }
 
+// Returns the same address in shared memory, but ptxas cannot know that. It would otherwise work
+// the address out again before every use, from a special register that is slow to read.
+DEVICE void* pinned(void* shared) {
+  return __cvta_shared_to_generic(__shfl_sync(ALL_LANES, shared_address(shared), 0));
+}
+
+// Keeps the compiler from putting off the work that gives this value. If it did, that work's
+// inputs would stay in registers beside those that were loaded to replace them.
+DEVICE void compute_now(float& value) { asm volatile("" : "+f"(value)); }
+
 DEVICE void open_barrier(SlotBarrier* barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
                ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
 
 DEVICE void show_barriers_to_copies() {
-  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
 DEVICE void arrive(SlotBarrier* barrier) {

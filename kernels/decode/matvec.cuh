@@ -5,7 +5,7 @@
 #include "activations.cuh"
 #include "arithmetic.cuh"
 #include "block.cuh"
-#include "readers.cuh"
+#include "reader.cuh"
 
 // The input lies in shared memory as two planes, with the low and the high half of each octet. With
 // this gap between them, neither its stores nor its loads meet in a bank.
@@ -30,9 +30,13 @@ class HeldInput {
   }
 
   DEVICE void read() {
+    constexpr bool IS_LARGE = COLUMNS * sizeof(float) > POLL_KIB * 1024;
     if (input.embedded)
       each_quad([&](int i) { quads[i] = widened(load_quad(input.embedded, quad_of(i))); });
-    else input.activations.read(quads, [](int i) { return has(i) ? quad_of(i) : -1; });
+    else input.activations.read<IS_LARGE>(quads, [](int i) { return has(i) ? quad_of(i) : -1; });
+  }
+
+  DEVICE void apply_gains() {
     if (IS_NORMED)
       each_quad([&](int i) {
         squares += dot(quads[i], quads[i]);
@@ -82,7 +86,9 @@ class HeldInput {
 template <int ROWS, int COLUMNS, int MATRICES = 1>
 struct Share {
   using Tiles = Tiling<COLUMNS, MATRICES>;
+  static constexpr bool MAY_BE_EMPTY = ROWS < BLOCKS;
   static constexpr int MOST_ROWS = ceil_div(ROWS, BLOCKS);
+  static constexpr int MOST_ROUNDS = ceil_div(MOST_ROWS, Tiles::ROUND_ROWS) * MATRICES;
   int first_row, rows;
   Stream<Tiles> stream;
 
@@ -95,7 +101,7 @@ struct Share {
  private:
   // The spare rows are spread evenly. With fewer rows than blocks, the last blocks have none.
   static DEVICE int start_of(u32 block) {
-    if (ROWS < BLOCKS) return min(int(block), ROWS);
+    if (MAY_BE_EMPTY) return min(int(block), ROWS);
     return block * (ROWS / BLOCKS) + block * (ROWS % BLOCKS) / BLOCKS;
   }
 };
@@ -103,16 +109,6 @@ struct Share {
 // A warp adds up this many rounds together, and the block finishes this many rounds of each matrix
 // together, which gives a thread at most one row.
 constexpr int GROUP_ROUNDS = 4, BATCH_ROUNDS = WARP;
-
-struct MatvecSums {
-  alignas(16) float products[2 * BATCH_ROUNDS * WARPS];
-  alignas(16) float squares[WARPS];
-};
-
-DEVICE MatvecSums& matvec_sums() {
-  __shared__ MatvecSums sums;
-  return sums;
-}
 
 // Adds up four values over the warp in six shuffles. Lane 8 * n gets the sum of `values[n]`.
 DEVICE float sum_four(const float (&values)[GROUP_ROUNDS]) {
@@ -124,20 +120,24 @@ DEVICE float sum_four(const float (&values)[GROUP_ROUNDS]) {
 }
 
 // Leaves the product of each round and each warp in `products`.
-template <class Reader, int COUNT>
+template <int MOST_ROUNDS, class Reader, int COUNT>
 DEVICE void multiply_rounds(Reader& reader, int first_round, int end_round, const Octet (&x)[COUNT],
                             float* products) {
   static_assert(GROUP_ROUNDS % Reader::PERIOD == 0, "DEPTH must divide a group of rounds");
-#pragma unroll 1
+  // A short product is all latency, so it is unrolled and stops at its last round. A long one
+  // finishes its last group, which spares every other group the test.
+  constexpr bool IS_SHORT = MOST_ROUNDS <= 2 * GROUP_ROUNDS;
+#pragma unroll(IS_SHORT ? 2 : 1)
   for (int group = first_round; group < end_round; group += GROUP_ROUNDS) {
     float sums[GROUP_ROUNDS] = {};
 #pragma unroll
     for (int turn = 0; turn < GROUP_ROUNDS; ++turn) {
-      if (group + turn >= end_round) break;
+      if (IS_SHORT && group + turn >= end_round) break;
       reader.take(group + turn, turn, [&](const uint4(&vectors)[COUNT]) {
         sums[turn] = dot(vectors[0], x[0]);
 #pragma unroll
         for (int i = 1; i < COUNT; ++i) sums[turn] += dot(vectors[i], x[i]);
+        compute_now(sums[turn]);
       });
     }
     const float sum = sum_four(sums);
@@ -168,17 +168,17 @@ DEVICE void multiply(Worker& worker, const Step& step, const Share& share, const
   using Tiles = typename Share::Tiles;
   constexpr int PLANE = plane_quads(Tiles::COLUMNS), BATCH_ROWS = BATCH_ROUNDS * Tiles::ROUND_ROWS;
   TaskTimer timer(step, worker.operation++, blockIdx.x);
-  if (share.rows == 0) return;
+  if (Share::MAY_BE_EMPTY && share.rows == 0) return wait_for_prerequisite();
   const auto has_row = [&](int batch) { return threadIdx.x < min(BATCH_ROWS, share.rows - batch); };
   const auto row_in = [&](int batch) { return share.first_row + batch + threadIdx.x; };
 
   HeldInput<Tiles::COLUMNS, IS_NORMED> held(input);
-  Reader<Tiles, DEPTH> reader(worker.ring, share.stream);
-  float residual = 0;
-  await_input(reader, [&] {
-    if (has_row(0)) residual = residual_of(row_in(0));
-    held.read();
-  });
+  Reader<Tiles, Share::MOST_ROUNDS, false> reader(worker.ring, share.stream);
+  wait_for_prerequisite();
+  float residual = has_row(0) ? residual_of(row_in(0)) : 0;
+  held.read();
+  reader.start();
+  held.apply_gains();
   held.hand_out([&](int quad, float4 four) { worker.scratch[quad % 2 * PLANE + quad / 2] = four; });
   worker.sync();  // the input is in shared memory
   timer.end_wait();
@@ -189,14 +189,15 @@ DEVICE void multiply(Worker& worker, const Step& step, const Share& share, const
     const float4* low = worker.scratch + Tiles::column(i);
     x[i] = Tiles::has(i) ? Octet{low[0], low[PLANE]} : Octet{};
   }
-  MatvecSums& sums = matvec_sums();
-  held.share_squares(sums.squares);
+  Header& sums = worker.header;
 
 #pragma unroll 1
   for (int batch = 0, round = 0;; batch += BATCH_ROWS) {
-    const int end_round = min(round + BATCH_ROUNDS * Tiles::MATRICES, share.stream.rounds());
-    multiply_rounds(reader, round, end_round, x, sums.products);
+    // A block with fewer rounds than others takes as many, so that the count is a constant.
+    const int end_round = min(round + BATCH_ROUNDS * Tiles::MATRICES, Share::MOST_ROUNDS);
+    multiply_rounds<Share::MOST_ROUNDS>(reader, round, end_round, x, sums.products);
     round = end_round;
+    if (batch == 0) held.share_squares(sums.squares);
     worker.sync();  // the batch's products are in shared memory
     const bool is_last = Share::MOST_ROWS <= BATCH_ROWS || batch + BATCH_ROWS >= share.rows;
     if (is_last) timer.end();

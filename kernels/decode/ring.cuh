@@ -16,11 +16,12 @@ class Ring {
   DEVICE Ring(uint4* memory, RingBarriers* barriers, int slots)
       : memory(memory), barriers(barriers), slots(slots) {}
 
-  // The first warp calls this, and the block then meets at a barrier.
+  // One thread calls this, and the block then meets at a barrier.
   DEVICE void open() const {
-    if (threadIdx.x < slots) {
-      open_barrier(barriers->full + threadIdx.x, 1);
-      open_barrier(barriers->empty + threadIdx.x, WARPS);
+#pragma unroll
+    for (int each = 0; each < slots; ++each) {
+      open_barrier(barriers->full + each, 1);
+      open_barrier(barriers->empty + each, WARPS);
     }
     show_barriers_to_copies();
   }

@@ -48,6 +48,7 @@ DEVICE void normalise(const Step& step, int operation, const bf16* gains, float*
   const TaskTimer timer(step, operation, 0);
   HeldInput<HIDDEN, true> held({between_kernels(step.after_layers), gains});
   held.read();
+  held.apply_gains();
   held.share_squares(squares);
   __syncthreads();
   const float factor = held.factor(squares);
@@ -108,7 +109,7 @@ KERNEL BLOCK_BOUNDS attention(Step step, int layer, int operation, Temporaries) 
 
 #if SPLITS > 1
 KERNEL SMALL_BLOCK merge(Step step, int, int operation, Temporaries) {
-  Worker worker = worker_without_ring<MERGE_BYTES>(operation);
+  Worker worker = make_worker<MERGE_BYTES>(operation);
   merge_splits(worker, step, attention_vectors(step));
 }
 #endif
@@ -162,10 +163,10 @@ KERNEL SMALL_BLOCK candidates(Step step, int, int operation, Temporaries) {
 #pragma unroll 4
   for (int token = blockIdx.x * THREADS + threadIdx.x; token < VOCABULARY; token += BLOCKS * THREADS)
     best = better(best, candidate(step.logits[token], token));
-  post_candidate(worker_without_ring(operation), step, best, 0);
+  post_candidate(make_worker<0>(operation), step, best, 0);
   timer.end();
 }
 
 KERNEL SMALL_BLOCK argmax(Step step, int, int operation, Temporaries) {
-  pick_token(worker_without_ring(operation), step, 0);
+  pick_token(make_worker<0>(operation), step, 0);
 }

@@ -3,9 +3,13 @@
 docs/decode-kernels.md says what each parameter does, and gives the reasons for the defaults.
 """
 
-from collections.abc import Iterable
-
-from bench.families.decode.kernel_geometry import MOST_THREADS, ROUND_VALUES_A_THREAD, row_widths
+from bench.families.decode.kernel_geometry import (
+    MOST_THREADS,
+    PDL_OVERLAP,
+    ROUND_VALUES_A_THREAD,
+    Geometry,
+    row_widths,
+)
 from bench.families.decode.problem import DecodeProblem
 from bench.families.sizes import ceil_div
 from bench.model.family import Config
@@ -14,65 +18,76 @@ from bench.model.plan import HOPPER, Capacity
 _USUAL_THREADS = 256
 # One block attends to this many bytes of cache in less time than merging splits would take.
 _UNSPLIT_BYTES = 96 * 1024
-# Past these, a thread runs out of registers, or the merge takes longer than more blocks save.
-_MOST_TASK_HEADS, _MOST_SPLITS = 4, 32
+# Past this, the merge takes longer than more blocks save.
+_MOST_SPLITS = 32
 _FEWEST_POSITIONS_A_SPLIT = 32
 # More than any GPU has room for, so the ring takes all the shared memory that it can.
 _ALL_STAGES = 14
+# Twice the threads make rounds twice as large, and leave each thread half the registers.
+_WIDE = {"threads": MOST_THREADS, "depth": 2, "prefetch": 2}
+_WIDE_RING = _WIDE | {"prefetch": 1}
 
 
 def separate_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config]:
     """Without a wait to fill, a ring only adds its set-up to each kernel, so it is no default."""
-    default = _registers(problem) | {"blocks_per_sm": 1} | _attention(problem, capacity)[0]
-    changes = [{"blocks_per_sm": 2}, {"blocks_per_sm": 2, "depth": 2}, {"depth": 2}, {"ld_cs": 0}]
-    changes += [_WIDE_REGISTERS, *_attention(problem, capacity)[1:]]
+    changes = [{}, {"blocks_per_sm": 2, "depth": 2}, _WIDE, {"depth": 2}, {"ld_cs": 0}]
+    configs = [_in_registers(problem) | each | {"prefetch": 0} for each in changes]
     if capacity.architecture >= HOPPER:
-        changes.append({"stages": _ALL_STAGES})
-    return _distinct(default | change for change in ({}, *changes))
+        configs.append(_in_ring(problem) | {"prefetch": 1})
+    return _completed(configs, {"blocks_per_sm": 1}, problem, capacity)
 
 
 fused_configs = separate_configs
 
 
 def fused_pdl_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config]:
-    attention, *other_attention = _attention(problem, capacity)
-    ring = _ring(problem) | {"early_trigger": 0} | attention
-    registers = _registers(problem) | {"early_trigger": 0} | attention
-    early = {"early_trigger": 1}
-    ring_changes = [early, {"depth": 2}, {"depth": 4}, {"stages": 3}, {"ld_cs": 0}]
-    register_changes = [{}, early, {"depth": 2}, {"prefetch": 0}]
-    return _distinct(
-        [ring, *(registers | change for change in register_changes)]
-        + [ring | change for change in (*ring_changes, *other_attention)]
-    )
+    # Two kernels share an SM's registers, so each holds fewer rounds than the megakernel does.
+    ring, registers = _in_ring(problem), _in_registers(problem)
+    ring["prefetch"] = min(ring["prefetch"], 2)
+    early, shallow = {"early_trigger": 1}, {"depth": 2, "prefetch": 2}
+    configs = [
+        ring,
+        *(registers | change for change in ({}, early, shallow, {"prefetch": 0})),
+        *(ring | each for each in (early, {"depth": 2}, {"depth": 4}, {"stages": 3}, {"ld_cs": 0})),
+    ]
+    return _completed(configs, {"early_trigger": 0}, problem, capacity, PDL_OVERLAP)
 
 
 def megakernel_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config]:
-    attention, *other_attention = _attention(problem, capacity)
-    registers = _registers(problem) | {"poll_pause_ns": 0} | attention
-    register_changes = [{}, {"prefetch": 2}, {"prefetch": 0}, _WIDE_REGISTERS]
-    in_registers = [registers | change for change in register_changes]
-    default, in_ring = registers, []
+    registers = _in_registers(problem)
+    configs = [registers | change for change in ({}, {"prefetch": 2}, {"prefetch": 0}, _WIDE)]
     if capacity.architecture >= HOPPER:
-        default = _ring(problem) | {"poll_pause_ns": 0} | attention
-        ring_changes = [{"depth": 2}, {"depth": 4}, {"depth": 6}, {"stages": 6}, _WIDE_RING]
-        in_ring = [default | change for change in ring_changes]
-    changes = [{"poll_pause_ns": 100}, {"ld_cs": 0}, *other_attention]
-    return _distinct([default, *in_ring, *in_registers, *(default | each for each in changes)])
+        changes = [{}, {"depth": 2}, {"depth": 4}, {"depth": 6}, {"prefetch": 1}, _WIDE_RING]
+        configs[:0] = (_in_ring(problem) | change for change in changes)
+    configs[1:1] = (configs[0] | each for each in ({"poll_kib": 64}, {"poll_kib": 0}, {"ld_cs": 0}))
+    return _completed(configs, {"poll_kib": 6}, problem, capacity)
 
 
-_WIDE_REGISTERS = {"threads": MOST_THREADS, "depth": 2}
-_WIDE_RING = {"threads": MOST_THREADS, "depth": 2}
+def _completed(
+    configs: list[Config],
+    usual: Config,
+    problem: DecodeProblem,
+    capacity: Capacity,
+    overlapping_kernels: int = 1,
+) -> list[Config]:
+    """Gives each the likeliest way to cut attention into tasks, and the first the others too."""
+    ways = []
+    for config in configs:
+        registers = Geometry(problem.shape, capacity, config, overlapping_kernels).most_registers
+        cuts = _attention(problem, capacity, 4 if registers > 128 else 2)
+        ways.append([usual | config | cut for cut in cuts])
+    completed = [*(each[0] for each in ways), *ways[0][1:]]
+    return list({frozenset(config.items()): config for config in completed}.values())
 
 
-def _registers(problem: DecodeProblem) -> Config:
-    """Either way, 64 KiB a block are in flight."""
+def _in_registers(problem: DecodeProblem) -> Config:
+    """With either number of threads, a block has 64 KiB in flight."""
     usual = {"threads": _USUAL_THREADS, "stages": 0, "depth": 4, "prefetch": 4, "ld_cs": 1}
-    return usual if _fits_usual_threads(problem) else usual | _WIDE_REGISTERS
+    return usual if _fits_usual_threads(problem) else usual | _WIDE
 
 
-def _ring(problem: DecodeProblem) -> Config:
-    usual = {"threads": _USUAL_THREADS, "stages": _ALL_STAGES, "depth": 3, "ld_cs": 1}
+def _in_ring(problem: DecodeProblem) -> Config:
+    usual = _in_registers(problem) | {"stages": _ALL_STAGES, "depth": 3}
     return usual if _fits_usual_threads(problem) else usual | _WIDE_RING
 
 
@@ -80,7 +95,7 @@ def _fits_usual_threads(problem: DecodeProblem) -> bool:
     return max(row_widths(problem.shape).values()) <= ROUND_VALUES_A_THREAD * _USUAL_THREADS
 
 
-def _attention(problem: DecodeProblem, capacity: Capacity) -> list[Config]:
+def _attention(problem: DecodeProblem, capacity: Capacity, most_task_heads: int) -> list[Config]:
     """Ways to cut attention into tasks, the likeliest first."""
     shape, positions = problem.shape, problem.position + 1
     group = shape.heads // shape.kv_heads
@@ -91,18 +106,7 @@ def _attention(problem: DecodeProblem, capacity: Capacity) -> list[Config]:
         return {"task_heads": task_heads, "splits": max(1, most)}
 
     # Heads that share a task read their keys and values only once.
-    divisors = [count for count in range(_MOST_TASK_HEADS, 0, -1) if group % count == 0]
+    divisors = [count for count in range(most_task_heads, 0, -1) if group % count == 0]
     if 4 * positions * shape.head_width <= _UNSPLIT_BYTES:
         return [{"task_heads": 1, "splits": 1}, spread(1)]
     return [spread(task_heads) for task_heads in divisors]
-
-
-def _distinct(configs: Iterable[Config]) -> list[Config]:
-    """Only loads into registers have a `prefetch`, and it cannot exceed their `depth`."""
-    found = []
-    for config in map(dict, configs):
-        prefetch = min(config.pop("prefetch", 0), config["depth"])
-        config |= {} if config["stages"] else {"prefetch": prefetch}
-        if config not in found:
-            found.append(config)
-    return found

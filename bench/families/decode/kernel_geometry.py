@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bench.errors import UnsupportedError
 from bench.families.decode.kernel_arguments import PARTIAL_EXTRA_FLOATS
 from bench.families.decode.shapes import ModelShape
+from bench.families.sizes import ceil_div
 from bench.model.family import Config
 from bench.model.plan import HOPPER, Capacity
 
@@ -12,7 +13,10 @@ WARP = 32
 MOST_THREADS = 512
 # In one round each thread takes up to four vectors of eight weights, and a row must fit in a round.
 ROUND_VALUES_A_THREAD = 32
+# With dependent launch, a kernel and the next one must fit on an SM together.
+PDL_OVERLAP = 2
 _KIB = 1024
+_SM_REGISTERS, _SM_QUARTERS = 65536, 4
 # The shared memory of an SM, by architecture. From sm_80 on, each block costs it a further KiB.
 _SM_SHARED_KIB = {75: 64, 80: 164, 87: 164, 90: 228, 100: 228, 103: 228, 110: 228}
 _OTHER_SM_SHARED_KIB = 100
@@ -27,11 +31,6 @@ def row_widths(shape: ModelShape) -> dict[str, int]:
         "num_attention_heads times head_dim": shape.q_width,
         "intermediate_size": shape.mlp,
     }
-
-
-def static_shared_bytes(threads: int) -> int:
-    """No kernel declares more than this: two floats a thread, and barriers and small arrays."""
-    return 8 * threads + 768
 
 
 @dataclass(frozen=True)
@@ -63,14 +62,25 @@ class Geometry:
         return min(wanted, MOST_THREADS // self.threads)
 
     @property
+    def most_registers(self) -> int:
+        """Of a thread. A warp takes its registers from one quarter of an SM."""
+        warps = ceil_div(self.resident_blocks * self.block_threads // WARP, _SM_QUARTERS)
+        return _SM_REGISTERS // _SM_QUARTERS // (warps * WARP)
+
+    @property
     def attention_tasks(self) -> int:
         return self.shape.heads // self.config["task_heads"] * self.config["splits"]
+
+    @property
+    def header_bytes(self) -> int:
+        """Room for `Header` in block.cuh: two floats a thread, and barriers and small arrays."""
+        return 8 * self.threads + 640
 
     @property
     def shared_bytes(self) -> int:
         """The same for all kernels of a plan, since an SM must drain to change its share of it."""
         slot = 2 * ROUND_VALUES_A_THREAD * self.threads
-        scratch, stages = self._scratch_bytes, self.config["stages"]
+        scratch, stages = self.header_bytes + self._scratch_bytes, self.config["stages"]
         needed = scratch + min(stages, _FEWEST_SLOTS) * slot
         for blocks in range(self.resident_blocks, 0, -1):
             if needed <= (room := self._room(blocks)):
@@ -81,7 +91,7 @@ class Geometry:
             f"and this GPU has room for {self._room(1):,}"
         )
 
-    def __post_init__(self) -> None:
+    def require_supported(self) -> None:
         longest = ROUND_VALUES_A_THREAD * self.threads
         for key, width in row_widths(self.shape).items():
             if width > longest:
@@ -106,4 +116,4 @@ class Geometry:
         architecture = self.capacity.architecture
         of_sm = _SM_SHARED_KIB.get(architecture, _OTHER_SM_SHARED_KIB) * _KIB
         reserved = _KIB if architecture >= 80 else 0
-        return of_sm // blocks - reserved - static_shared_bytes(self.threads)
+        return of_sm // blocks - reserved

@@ -17,7 +17,7 @@ from bench.families.decode.kernel_configs import (
     megakernel_configs,
     separate_configs,
 )
-from bench.families.decode.kernel_geometry import Geometry
+from bench.families.decode.kernel_geometry import PDL_OVERLAP, Geometry
 from bench.families.decode.operations import (
     Operation,
     fused_operations,
@@ -42,8 +42,17 @@ from bench.model.plan import (
 )
 
 __all__ = [
-    *("check_read", "fused", "fused_configs", "fused_pdl", "fused_pdl_configs", "megakernel"),
-    *("megakernel_configs", "read", "read_configs", "separate", "separate_configs"),
+    "check_read",
+    "fused",
+    "fused_configs",
+    "fused_pdl",
+    "fused_pdl_configs",
+    "megakernel",
+    "megakernel_configs",
+    "read",
+    "read_configs",
+    "separate",
+    "separate_configs",
 ]
 
 # Polls before a wait of the megakernel gives up. They take seconds, and a whole step milliseconds.
@@ -70,7 +79,7 @@ def fused_pdl(
 ) -> Plan:
     if capacity.architecture < HOPPER:
         raise UnsupportedError("dependent launch needs sm_90 or later")
-    geometry = Geometry(problem.shape, capacity, config, overlapping_kernels=2)
+    geometry = Geometry(problem.shape, capacity, config, PDL_OVERLAP)
     build = _Build("fused", problem, geometry, fused_operations(geometry), traced)
     return build.kernels("fused_", is_dependent=True)
 
@@ -111,6 +120,7 @@ class _Build:
         operations: Sequence[Operation],
         traced: bool,
     ) -> None:
+        geometry.require_supported()
         self._file, self._problem, self._geometry = file, problem, geometry
         self._operations, self._stamps_waits = operations, file != "separate"
         is_persistent = file == "megakernel"
@@ -124,15 +134,16 @@ class _Build:
             "THREADS": geometry.threads,
             "BLOCKS": geometry.blocks,
             "RESIDENT_BLOCKS": geometry.resident_blocks,
+            "HEADER_BYTES": geometry.header_bytes,
             "SHARED_BYTES": geometry.shared_bytes,
             "STAGES": config["stages"],
             "DEPTH": config["depth"],
-            "PREFETCH": config.get("prefetch", 0),
+            "PREFETCH": config["prefetch"],
             "STREAM_LOADS": config["ld_cs"],
             "TASK_HEADS": config["task_heads"],
             "SPLITS": config["splits"],
             "EARLY_TRIGGER": config.get("early_trigger", 0),
-            "POLL_PAUSE_NS": config.get("poll_pause_ns", 0),
+            "POLL_KIB": config.get("poll_kib", 0),
             "PERSISTENT": 0,
             "PATIENCE": 1,
             "TRACED": self.tasks is not None,

@@ -1,0 +1,60 @@
+// How a worker gets its vectors of each round: from the ring if there are STAGES, and otherwise
+// straight from global memory. Either way it holds the next few rounds in registers.
+#pragma once
+#include "ring.cuh"
+
+constexpr int HELD_ROUNDS = STAGES ? PREFETCH : DEPTH;
+
+// A reader is made before the wait for the operation's input, and requests PREFETCH rounds then.
+// Where a round has no vector for a thread, the thread gets zeros if NEEDS_ZEROS. Otherwise it gets
+// them only past the end of a row, and may get anything for a row that is not there.
+template <class Tiles, int MOST_ROUNDS, bool NEEDS_ZEROS, int MOST_HELD = HELD_ROUNDS>
+class Reader {
+ public:
+  static constexpr int PERIOD = smaller(MOST_HELD, HELD_ROUNDS);
+
+  DEVICE Reader(Ring& ring, const Stream<Tiles>& stream) : ring(ring), stream(stream) {
+#pragma unroll
+    for (int round = 0; round < EARLY; ++round) request(round, round);
+  }
+
+  // Requests the rest, after the input's own loads, which would otherwise queue behind them.
+  DEVICE void start() {
+#pragma unroll
+    for (int round = EARLY; round < PERIOD; ++round) request(round, round);
+  }
+
+  // Hands over the next round. `turn` is known at compile time, and is the round modulo PERIOD.
+  template <class Use>
+  DEVICE void take(int round, int turn, Use use) {
+    use(held[turn % PERIOD]);
+    request(round + PERIOD, turn);
+  }
+
+ private:
+  static constexpr int EARLY = smaller(PREFETCH, PERIOD);
+
+  DEVICE void request(int round, int turn) {
+    if (round >= MOST_ROUNDS) return;
+    uint4(&vectors)[Tiles::LANE_VECTORS] = held[turn % PERIOD];
+    if constexpr (STAGES > 0) {
+      if (round >= stream.rounds()) return;
+      const uint4* own = ring.next_round() + Tiles::place(0);
+#pragma unroll
+      for (int i = 0; i < Tiles::LANE_VECTORS; ++i)
+        vectors[i] = (NEEDS_ZEROS ? stream.holds(round, i) : Tiles::has(i)) ? own[i * WARP] : uint4{};
+      ring.release();
+    } else {
+      const uint4* own = stream.start(round) + Tiles::place(0);
+#pragma unroll
+      for (int i = 0; i < Tiles::LANE_VECTORS; ++i)
+        if (stream.holds(round, i)) vectors[i] = load_vector(own + i * WARP);
+        else if (NEEDS_ZEROS) vectors[i] = {};
+      if (!EARLY_TRIGGER && round == stream.rounds() - 1) let_dependents_start();
+    }
+  }
+
+  Ring& ring;
+  const Stream<Tiles> stream;
+  uint4 held[PERIOD][Tiles::LANE_VECTORS] = {};
+};
