@@ -257,6 +257,13 @@ def test_a_wrong_entry_is_refused(tmp_path, entry, named):
         read_case_file(case_file(tmp_path, **entry))
 
 
+def test_a_folder_may_be_given_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    save_model(tmp_path / "mö del")
+    (tmp_path / "cases").mkdir()
+    assert model_problem(tmp_path / "cases", "~/mö del").shape == LLAMA
+
+
 def test_a_config_with_a_byte_order_mark_is_read(tmp_path):
     config = save_model(tmp_path / "model") / "config.json"
     config.write_text(config.read_text(), "utf-8-sig")

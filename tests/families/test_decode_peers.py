@@ -1,6 +1,8 @@
 """The peers' arithmetic, on PyTorch for the CPU, and their whole path where there is a GPU."""
 
 import ctypes
+import weakref
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -104,6 +106,33 @@ def test_the_host_never_reads_a_value_so_a_step_can_be_captured(attention_kernel
     )
     step()
     assert tensors["next_token"]._version == 1
+
+
+def test_a_bound_peer_steps_inside_its_own_pool_until_it_is_released(on_the_cpu, monkeypatch):
+    pools, entered = weakref.WeakSet(), []
+
+    class Pool:
+        def __init__(self):
+            pools.add(self)
+
+    @contextmanager
+    def use_mem_pool(pool):
+        before = memory.read(problem.next_token)[0]
+        yield
+        entered.append((pool in pools, before, memory.read(problem.next_token)[0]))
+
+    monkeypatch.setattr("bench.families.pytorch.torch_on", lambda stream: torch)
+    monkeypatch.setattr(torch.cuda, "MemPool", Pool)
+    monkeypatch.setattr(torch.cuda, "use_mem_pool", use_mem_pool)
+    problem = seeded_problem()
+    memory = prepared(problem, values := problem.fixture(TIMED_FIXTURE))
+    (call,) = VARIANTS["torch"].plan(problem, SimpleNamespace(architecture=90)).steps
+    with ExitStack() as cleanup:
+        step = call.bind(memory, 0, cleanup)
+        problem.prepare(memory, NO_PLAN, values)
+        step()
+    assert entered == [(True, -1, problem.checker(values).expected["logits"].argmax())]
+    assert not pools
 
 
 def test_a_gpu_without_bfloat16_skips_the_peers():

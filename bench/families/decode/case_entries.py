@@ -1,5 +1,6 @@
 """A case of a real model, from a table of a case file."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,16 +27,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
 
 def case_from_entry(table: Mapping[str, Any], folder: Path) -> DecodeCase:
     entry = msgspec.convert(table, _Entry)
-    model: Path | str = folder / entry.model
-    if Path(model).is_dir():
-        model = Path(model).resolve()
-    elif _HUB_NAME.fullmatch(entry.model) and not Path(model).exists():
-        model = entry.model
-    else:
-        raise UsageError(
-            f"the `model` of case {entry.name} must be a folder, or a name on the Hugging Face hub "
-            f"such as OWNER/MODEL. {model} is no folder."
-        )
+    model = _located(entry, folder)
     with naming(model):
         shape = read_shape(config_path(model))
     if outside := [token for token in entry.tokens if not 0 <= token < shape.vocabulary]:
@@ -44,3 +36,16 @@ def case_from_entry(table: Mapping[str, Any], folder: Path) -> DecodeCase:
             f"allows 0 to {shape.vocabulary - 1}."
         )
     return DecodeCase(entry.name, shape, len(entry.tokens) - 1, model, entry.tokens)
+
+
+def _located(entry: _Entry, folder: Path) -> Path | str:
+    # Unlike Path's method, this function does not raise if there is no such user.
+    path = folder / os.path.expanduser(entry.model)  # noqa: PTH111
+    if path.is_dir():
+        return path.resolve()
+    if _HUB_NAME.fullmatch(entry.model) and not path.exists():
+        return entry.model
+    raise UsageError(
+        f"the `model` of case {entry.name} must be a folder, or a name on the Hugging Face hub "
+        f"such as OWNER/MODEL. {path} is no folder."
+    )

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,9 @@ def config_path(model: Path | str) -> Path:
     return _download("hf_hub_download", model, filename=CONFIG_FILE)
 
 
+@cache
 def weights_folder(model: Path | str) -> Path:
+    """The hub is asked once, so that the weights that are hashed are those that are run."""
     if isinstance(model, Path):
         return model
     return _download("snapshot_download", model, allow_patterns=["model*.safetensors", INDEX_FILE])
