@@ -25,6 +25,7 @@ _USUAL_VALUES: dict[str, tuple[object, ...]] = {
     "use_sliding_window": (False,),
     "is_causal": (True,),
     "attention_chunk_size": (),
+    "per_layer_config": (),
     "quantization_config": (),
     "auto_map": (),
 }

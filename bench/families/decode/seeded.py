@@ -64,5 +64,5 @@ def _normal_rows(rng: np.random.Generator, sizes: tuple[int, ...], deviation: fl
     pool = (deviation * rng.standard_normal(places + width, np.float32)).astype(bfloat16)
     # NumPy copies its own integers much faster than it copies bfloat16.
     windows = sliding_window_view(pool.view(np.uint16), width)
-    chosen: Array = windows[rng.choice(places, rows, replace=False)]
-    return chosen.view(bfloat16).reshape(sizes)
+    chosen: Array = windows[rng.choice(places, rows, replace=False)].view(bfloat16)
+    return chosen.reshape(sizes)
