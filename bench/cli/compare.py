@@ -71,12 +71,13 @@ def compare(
     )
 
     from bench.comparison.options import CheckOptions
-    from bench.comparison.result import compare_works, mismatch_message, settings_for
+    from bench.comparison.result import compare_works, mismatch_message
     from bench.comparison.work import works_in_files
     from bench.devices.selection import open_real_gpu
+    from bench.measure.request import settings_of
     from bench.records.run_paths import require_unused
 
-    settings = settings_for(cold, rounds, batch)
+    settings = settings_of(cold=cold, rounds=rounds, batch=batch)
     # The target stands in for the reference, which can be loaded only once the GPU is chosen.
     options = CheckOptions(reference_at, rtol, atol, outputs_differ, allow_changes)
     if out:

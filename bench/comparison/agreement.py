@@ -1,11 +1,12 @@
 """Whether a graph's values are those of the calls that it stands for."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from bench.comparison.arrays import is_float, same_bits
+from bench.comparison.arrays import same_bits
+from bench.model.numerics import differences, is_float, typical_size, wide_chunks
 from bench.model.plan import Array
 
 # Calls that differ by more than this `distance` have nothing to be held to.
@@ -14,7 +15,6 @@ TIMES_THE_NOISE = 4
 # Sums in another order can agree in a few calls by luck. By the bytes of a real number.
 _LEAST_TOLERANCE = {8: 1e-11, 4: 1e-5}
 _ONE_ROUNDING = {"float16": 2**-10, "bfloat16": 2**-7}
-_CHUNK = 2**18
 
 
 class Expectation:
@@ -63,37 +63,3 @@ def distance(expected: Array, found: Array) -> float:
             shares = apart[apart > 0] / (np.abs(right[apart > 0]) + typical)
             worst = max(worst, np.nan_to_num(shares.max(initial=0), nan=np.inf, posinf=np.inf))
     return float(worst)
-
-
-def differences(expected: Array, found: Array) -> Array:
-    """Zero where both hold a NaN or the same infinity, and infinite where only one does."""
-    with np.errstate(all="ignore"):
-        apart: Array = np.abs(expected - found)
-    if (odd := ~np.isfinite(apart)).any():
-        right, got = expected[odd], found[odd]
-        apart[odd] = np.where((right == got) | (np.isnan(right) & np.isnan(got)), 0, np.inf)
-    return apart
-
-
-def typical_size(values: Array) -> float:
-    """The median size of the finite elements that are not zero. It allows for cancellation.
-
-    No outlier can inflate a median. A mask such as -1e9 could, where it fills half of the array.
-    """
-    every = 1 + values.size // _CHUNK
-    chunks = map(np.abs, wide_chunks(values))
-    sample = [each[(each > 0) & (each < np.inf)][::every].copy() for each in chunks]
-    if not (sizes := np.concatenate(sample)).size:
-        return 0.0
-    median, rest = np.median(sizes), sizes[sizes < sizes.max() / 100]
-    is_masked = rest.size and np.count_nonzero(sizes > 0.99 * sizes.max()) >= sizes.size / 2
-    return float(np.median(rest) if is_masked else median)
-
-
-def wide_chunks(values: Array) -> Iterator[Array]:
-    """Its elements as 64-bit floats, a part at a time, so that a large array needs no wide copy."""
-    flat, wide = values.reshape(-1), np.complex128 if values.dtype.kind == "c" else np.float64
-    for start in range(0, flat.size, _CHUNK):
-        with np.errstate(invalid="ignore"):
-            chunk = flat[start : start + _CHUNK].astype(wide)
-        yield chunk

@@ -153,10 +153,6 @@ def located(array: Any) -> DeviceArray | None:
     return None
 
 
-def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "fc" or "float" in dtype.name
-
-
 def same_bits(first: Array, second: Array) -> bool:
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from bench.comparison.agreement import checksum, distance
-from bench.comparison.arrays import DeviceArray, is_float, same_bits
+from bench.comparison.arrays import DeviceArray, same_bits
 from bench.devices.base import Memory
 from bench.errors import MachineError
 from bench.formatting import size
+from bench.model.numerics import is_float
 from bench.model.plan import Array
 
 _PATTERN_LENGTH = 1021

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
-from numbers import Real
 
-from bench.comparison.work import Work, as_name
+from bench.comparison.work import Work
 from bench.errors import UsageError, unknown
+from bench.model.tolerance import Tolerance
+from bench.records.fields import as_name
 
 REFERENCE = "the reference"
 
@@ -21,10 +21,7 @@ class CheckOptions:
     allow_changes: bool = False
 
     def __post_init__(self) -> None:
-        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
-            is_number = isinstance(value, Real) and not isinstance(value, bool)
-            if value is not None and not (is_number and 0 <= value < inf):
-                raise UsageError(f"`{name}` must be a finite number from 0 up, not {value!r}.")
+        Tolerance(self.rtol, self.atol)  # refuses what is no tolerance
         if self.outputs_differ and (self.reference is not None or self.has_tolerance):
             raise UsageError(
                 "Outputs that are meant to differ are not compared, so `reference`, `rtol` and "

@@ -10,11 +10,11 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from bench.comparison.agreement import differences, typical_size, wide_chunks
 from bench.comparison.arrays import DeviceArray
-from bench.comparison.tolerance import default_rtol, is_narrow, rounding_step
 from bench.errors import BenchError
+from bench.model.numerics import nudged, typical_size, usual_difference, wide_chunks
 from bench.model.plan import Array
+from bench.model.tolerance import default_rtol, is_narrow
 
 _TRIES, _TIMES_THE_MOVEMENT = 2, 8
 _Contents = Mapping[DeviceArray, Array]
@@ -34,7 +34,7 @@ class RoundingNoise(Generic[_Run]):
         """What rounding may add to `values`, which `pick` finds in a run."""
         runs, input_size = self._runs_for(rtol)
         moved = (each for run in runs for each in pick(run) if each.shape == values.shape)
-        movement = max((_usual_difference(values, each) for each in moved), default=0.0)
+        movement = max((usual_difference(values, each) for each in moved), default=0.0)
         # An output that moves by much of an input's size has crossed a threshold instead.
         most = float(np.sqrt(rtol)) * input_size
         # A narrow type's tolerance has room for usual rounding, and more would hide real errors.
@@ -53,26 +53,11 @@ class RoundingNoise(Generic[_Run]):
         }
         runs = []
         for random in map(np.random.default_rng, range(_TRIES if inputs else 0)):
-            nudged = {array: _nudged(values, random) for array, values in inputs.items()}
+            moved = {array: nudged(values, random) for array, values in inputs.items()}
             try:
-                runs.append(self._run_from(nudged))
+                runs.append(self._run_from(moved))
             except BenchError:
                 raise
             except Exception:  # the work insists on its inputs, such as a symmetric matrix
                 return [], 0.0
         return runs, max(map(typical_size, inputs.values()), default=0.0)
-
-
-def _nudged(values: Array, random: np.random.Generator) -> Array:
-    """Whole numbers stay as they are, since they may serve as indices or flags."""
-    step, chunks = rounding_step(values.dtype), []
-    for chunk in wide_chunks(values):
-        factors = 1 + random.choice([-step, step], len(chunk)) * (chunk != np.round(chunk))
-        chunks.append((chunk * factors).astype(values.dtype))
-    return np.concatenate(chunks).reshape(values.shape)
-
-
-def _usual_difference(first: Array, second: Array) -> float:
-    """Nine elements in ten differ by no more, so a few that crossed a threshold do not count."""
-    apart = map(differences, wide_chunks(first), wide_chunks(second))
-    return float(np.median([np.quantile(each, 0.9, method="higher") for each in apart]))

@@ -12,11 +12,11 @@ from bench.comparison.journal import scrambled
 from bench.comparison.options import REFERENCE, CheckOptions
 from bench.comparison.rounding_noise import RoundingNoise
 from bench.comparison.state import UserState
-from bench.comparison.tolerance import Tolerance, default_rtol, has_numbers
 from bench.comparison.trials import Outcome, Overrides, Trial
 from bench.comparison.work import Work
 from bench.formatting import listed
 from bench.model.plan import Array
+from bench.model.tolerance import Tolerance, default_rtol, has_numbers
 from bench.records.summary import Agreement
 
 

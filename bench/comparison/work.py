@@ -1,17 +1,14 @@
 """A user's callables, with their outputs and their reset."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from bench.errors import UsageError
-from bench.records.fields import Name
+from bench.records.fields import as_name
 from bench.user_code import Target, theirs
 
 if TYPE_CHECKING:
@@ -111,12 +108,6 @@ def name_for(function: Any) -> str:
         function = function.func
     name = getattr(function, "__name__", type(function).__name__)
     return "work" if name == "<lambda>" else str(name)
-
-
-def as_name(text: str) -> str:
-    """Room is left for the mode that follows it."""
-    name = re.sub(r"[^\w.-]+", "-", text).strip("_.-")[:50] or "work"
-    return msgspec.convert(name, Name)
 
 
 def _with_stream(role: str, function: Any, stream: object) -> Callable[[], object]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from bench.comparison.arrays import DeviceArray, is_float
+from bench.comparison.arrays import DeviceArray
 from bench.comparison.work import works_in_files
 from bench.counters.jobs import CaseJob, JobOrder, UserJob
 from bench.counters.record import FAILED, PASSED, SKIPPED, UNVERIFIED, Correctness, Replay
@@ -22,6 +22,7 @@ from bench.measure.case_files import select_cases
 from bench.measure.case_run import CaseRun
 from bench.measure.suite import new_summary, require_room
 from bench.model.modes import STREAM
+from bench.model.numerics import is_float
 from bench.model.plan import Array
 from bench.model.problem import TIMED_FIXTURE
 from bench.model.registry import family_of
@@ -40,10 +41,10 @@ def main() -> None:
     try:
         gpu = open_real_gpu(str(order.device), "profile")
         found.environment = new_summary(gpu, Settings()).environment
-        if isinstance(order.job, CaseJob):
-            _replay_case(order.job, gpu, found)
-        else:
-            with running_user_code(), ExitStack() as cleanup:
+        with running_user_code(), ExitStack() as cleanup:
+            if isinstance(order.job, CaseJob):
+                _replay_case(order.job, gpu, found)
+            else:
                 _replay_callable(order.job, gpu, found, cleanup)
     except UnsupportedError as reason:
         found.status, found.reason = SKIPPED, str(reason)

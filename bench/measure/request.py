@@ -58,6 +58,16 @@ def resolve_request(
     return Request(served, settings, out, resumed, left_out)
 
 
+def settings_of(**given: object) -> Settings:
+    """From the arguments of a Python call, which no command line has checked."""
+    try:
+        settings = msgspec.convert(given, Settings)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"Cannot measure: {error}.".replace("`$.", "`")) from None
+    require_one_call_if_cold(settings)
+    return settings
+
+
 def require_one_call_if_cold(settings: Settings) -> None:
     if settings.cold and settings.batch not in (None, 1):
         raise UsageError("A cold run times single calls, since a batch would warm the cache.")

@@ -13,7 +13,7 @@ from ml_dtypes import bfloat16
 from test_compare import PLUGIN, program  # noqa: F401
 
 import bench
-from bench.comparison.tolerance import Tolerance
+from bench.model.tolerance import Tolerance
 
 VALUES = np.linspace(-3, 3, 64, dtype=np.float32)
 compare = partial(bench.compare, rounds=6, batch=2)

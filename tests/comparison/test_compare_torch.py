@@ -198,7 +198,7 @@ KERNELS = {
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_tolerance_on_real_kernels(place, kernel, dtype):
     from bench.comparison.arrays import located
-    from bench.comparison.tolerance import Tolerance
+    from bench.model.tolerance import Tolerance
 
     torch.manual_seed(0)
     inputs = torch.randn(3, 8, 256, 64).to(place, dtype)

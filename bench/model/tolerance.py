@@ -1,13 +1,21 @@
 """Whether two computations gave the same values, but for rounding."""
 
 from dataclasses import dataclass
-from typing import Any
+from math import inf
+from numbers import Real
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from bench.comparison.agreement import differences, typical_size, wide_chunks
-from bench.comparison.arrays import is_float
+from bench.errors import UsageError
+from bench.model.numerics import (
+    differences,
+    is_float,
+    limits_of,
+    rounding_step,
+    typical_size,
+    wide_chunks,
+)
 from bench.model.plan import Array
 
 # Long sums in another order need hundreds of roundings. The narrow types are summed in fp32, and
@@ -17,6 +25,16 @@ _RTOL |= {"complex128": _RTOL["float64"], "complex64": _RTOL["float32"]}
 # That is several percent in a narrow type, but rounding takes few elements near the limit. An
 # error that takes more than this share of it on average is real.
 _AVERAGE_SHARE = 1 / 6
+# An atol that shrinks with its element is this many times its relative allowance. In
+# fp32 the two then come to 0.05%.
+_MOST_RTOLS = 4
+
+
+class Judgement(NamedTuple):
+    # How the values differ, as the rest of a sentence. None if they agree.
+    mismatch: str | None
+    # The largest difference, as a share of what is allowed.
+    worst_share: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -26,36 +44,51 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
 
+    def __post_init__(self) -> None:
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if value is not None and not (is_number and 0 <= value < inf):
+                raise UsageError(f"`{name}` must be a finite number from 0 up, not {value!r}.")
+
     def described(self, *dtypes: np.dtype[Any]) -> str:
         rtol = default_rtol(*dtypes) if self.rtol is None else self.rtol
         return f"rtol={rtol:.2g}" + ("" if self.atol is None else f" and atol={self.atol:.2g}")
 
     def mismatch(self, expected: Array, found: Array, noise: float = 0) -> str | None:
-        """How they differ, as the rest of a sentence. `noise` is added to the default atol."""
+        return self.judge(expected, found, noise).mismatch
+
+    def judge(
+        self, expected: Array, found: Array, noise: float = 0, least_atol: float = inf
+    ) -> Judgement:
+        """`noise` is added to the default atol. With `least_atol`, that atol shrinks with each
+        element as far as this, so that small elements are checked as closely as large ones.
+        """
         if expected.squeeze().shape != found.squeeze().shape:
-            return f"has the shape {found.shape} instead of {expected.shape}"
+            return Judgement(f"has the shape {found.shape} instead of {expected.shape}")
         default = default_rtol(expected.dtype, found.dtype)
         if not (_is_number(expected.dtype) and _is_number(found.dtype)):
             is_same = expected.dtype == found.dtype and expected.tobytes() == found.tobytes()
-            return None if is_same else "holds other bytes"
+            return Judgement(None if is_same else "holds other bytes")
         if not default and self == Tolerance():
             # A 64-bit float cannot hold every integer.
             wrong = expected.reshape(-1) != found.reshape(-1)
-            count = int(np.count_nonzero(wrong))
-            return _described(expected, found, count, int(wrong.argmax()), 0) if count else None
+            count, first = int(np.count_nonzero(wrong)), int(wrong.argmax())
+            return Judgement(_described(expected, found, count, first, 0) if count else None)
         rtol = default if self.rtol is None else self.rtol
         atol = self.atol
         if atol is None:
             atol = rtol * typical_size(expected) + noise + _smallest_step(expected, found)
-        count, (_, worst_at, allowed), average = _measured(expected, found, rtol, atol)
+        count, (share, worst_at, allowed), average = _measured(
+            expected, found, rtol, atol, least_atol
+        )
         if count:
-            return _described(expected, found, count, worst_at, allowed)
+            return Judgement(_described(expected, found, count, worst_at, allowed), share)
         # The average of a few elements varies more.
         most = _AVERAGE_SHARE * (1 + expected.size**-0.5)
         if self == Tolerance() and is_narrow(rtol) and not noise and average > most:
             worst = _element(expected, found, worst_at)
-            return f"is further off on average than rounding explains. {worst}"
-        return None
+            return Judgement(f"is further off on average than rounding explains. {worst}", share)
+        return Judgement(None, share)
 
 
 def default_rtol(*dtypes: np.dtype[Any]) -> float:
@@ -69,19 +102,11 @@ def is_narrow(rtol: float) -> bool:
     return rtol > _RTOL["float32"]
 
 
-def rounding_step(dtype: np.dtype[Any]) -> float:
-    return float(_limits(dtype).eps)
-
-
 def has_numbers(values: Array) -> bool:
     """An array of NaN equals another, and shows nothing."""
     return not (
         is_float(values.dtype) and all(np.isnan(each).all() for each in wide_chunks(values))
     )
-
-
-def _limits(dtype: np.dtype[Any]) -> Any:
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def _is_number(dtype: np.dtype[Any]) -> bool:
@@ -91,11 +116,11 @@ def _is_number(dtype: np.dtype[Any]) -> bool:
 def _smallest_step(*arrays: Array) -> float:
     """Near zero a type's steps stop shrinking, which fp16 reaches below 6e-5."""
     floats = (each.dtype for each in arrays if is_float(each.dtype))
-    return max((float(_limits(each).smallest_subnormal) for each in floats), default=0.0)
+    return max((float(limits_of(each).smallest_subnormal) for each in floats), default=0.0)
 
 
 def _measured(
-    expected: Array, found: Array, rtol: float, atol: float
+    expected: Array, found: Array, rtol: float, atol: float, least_atol: float
 ) -> tuple[int, tuple[float, int, float], float]:
     """How many elements are too far apart, the worst one, and the root mean square of the shares.
 
@@ -104,7 +129,11 @@ def _measured(
     count, worst, squares, start = 0, (0.0, 0, 0.0), 0.0, 0
     for right, got in zip(wide_chunks(expected), wide_chunks(found), strict=True):
         apart = differences(right, got)
-        allowed = atol + rtol * np.nan_to_num(np.abs(right), posinf=0)
+        relative = rtol * np.nan_to_num(np.abs(right), posinf=0)
+        allowed = atol + relative
+        if least_atol < atol:
+            shrunk = np.clip(_MOST_RTOLS * relative, least_atol, atol)
+            allowed = np.where(right == 0, allowed, shrunk + relative)
         with np.errstate(all="ignore"):
             shares = np.where(apart == 0, 0, apart / allowed)
             squares += float(shares @ shares)

@@ -1,0 +1,97 @@
+"""One case that was measured from Python, and is held in memory until it is saved."""
+
+from copy import deepcopy
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+from bench.errors import UsageError, unknown
+from bench.model.modes import Series
+from bench.model.plan import Array
+from bench.publish.case_view import CaseView
+from bench.publish.document import Block
+from bench.publish.render.html import to_html_fragment
+from bench.publish.render.terminal import to_text
+from bench.publish.run_view import body, heading
+from bench.records.files import samples_file
+from bench.records.folder import CaseResult, open_run
+from bench.records.run_paths import default_folder
+from bench.records.samples import Samples
+from bench.records.summary import METRICS, Summary, Verdict
+
+
+class Result:
+    """The properties are of the variant `name`. `result[other]` has those of another."""
+
+    def __init__(self, begun: Summary, case: CaseResult, name: str) -> None:
+        self.name = name
+        self._begun, self._case = begun, case
+        self.summary = deepcopy(begun)
+        case.add_to(self.summary)
+
+    def __getitem__(self, name: str) -> Self:
+        if name not in self.names:
+            raise KeyError(name)
+        return type(self)(self._begun, self._case, name)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._case.graph_nodes)
+
+    @property
+    def speedup(self) -> float:
+        """Stream over graph, for one call and a sync."""
+        ratios = self._view.timings.paired_completion_ratios
+        return ratios[f"{self.name}_stream/{self.name}_graph"].median
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """On the graph. None if its outputs are unverified."""
+        gain = self._view.graph_gain(self.name)
+        return gain.verdict if gain else None
+
+    @property
+    def nodes(self) -> int:
+        return self._case.graph_nodes[self.name]
+
+    @property
+    def payback_replays(self) -> int | None:
+        """None unless the graph is faster."""
+        return self._view.payback_replays(self.name)
+
+    @property
+    def modes(self) -> list[str]:
+        timed, modes = self._view.timings.timing_variants, self._case.record.modes
+        names = [mode.name for mode in sorted(modes, key=lambda mode: mode.is_graph)]
+        return [mode for mode in names if str(Series(self.name, mode)) in timed]
+
+    def samples(self, mode: str, metric: str = "host_single_us") -> Array:
+        """Microseconds, one for each round. NaN where none was taken."""
+        for kind, asked, known in (("mode", mode, self.modes), ("metric", metric, METRICS)):
+            if asked not in known:
+                raise unknown(kind, asked, known, f"There are {', '.join(known)}.")
+        taken = Samples.from_csv(self._case.files[samples_file(self._case.name)].decode())
+        return taken.of(str(Series(self.name, mode)), metric)
+
+    def save(self, folder: str | PathLike[str] | None = None) -> Path:
+        """As a run, in a new or empty folder. The default is results/<run_id>."""
+        path = default_folder(self.summary.run_id) if folder is None else Path(folder).expanduser()
+        with open_run(path, deepcopy(self._begun), resume=False) as run:
+            run.add(self._case)
+        return path
+
+    def blocks(self) -> list[Block]:
+        return [heading(self.summary), *body(self.summary)]
+
+    def __repr__(self) -> str:
+        return to_text(self.blocks())
+
+    def _repr_html_(self) -> str:
+        return to_html_fragment(self.blocks())
+
+    @property
+    def _view(self) -> CaseView:
+        if not self._case.timings or self.name not in self.names:
+            why = "the run was emulated" if self.summary.emulated else "it did not pass its checks"
+            raise UsageError(f"{self.name} has no timings, because {why}.")
+        return CaseView(self.summary, self._case.name)
