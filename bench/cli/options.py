@@ -29,7 +29,8 @@ CaseOption = Annotated[
     Option(
         "--case",
         metavar="CASE",
-        help="A case's name, a shipped suite, a glob over those, or a TOML file. Repeatable.",
+        help="A case's name, a shipped suite, a glob over those, a TOML file, or FILE.py:FUNCTION "
+        "for your own kernels. Repeatable.",
         autocompletion=_complete_case,
     ),
 ]

@@ -95,13 +95,13 @@ def profile(
             _save(record, out)
     else:
         from bench.counters.jobs import UserJob, case_jobs
-        from bench.user_code import Target
+        from bench.user_code import Target, running_user_code
 
         for each in filter(None, [*(targets or []), outputs, reset]):
             Target.parse(each)
-        jobs: list[CaseJob | UserJob] = (
-            [*case_jobs(case, variant or [], peers, seed)] if case else []
-        )
+        jobs: list[CaseJob | UserJob] = []
+        with running_user_code():
+            jobs += case_jobs(case, variant or [], peers, seed) if case else []
         jobs += [UserJob(each, outputs, reset) for each in dict.fromkeys(targets or [])]
         record, out = _collect(jobs, _collector(device, cache_control, timeout), least_bytes, out)
     _show(record, details, as_json)

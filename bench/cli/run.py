@@ -25,7 +25,6 @@ from bench.errors import (
     INTERRUPTED,
     OUT_OF_HOST_MEMORY,
     BenchError,
-    CheckError,
     MachineError,
     UsageError,
 )
@@ -61,7 +60,7 @@ def run(
     ] = None,
     cold: ColdOption = False,
     traces: Annotated[
-        Traces | None, typer.Option(help="Which traces to save. Default: small, up to 128 rows.")
+        Traces | None, typer.Option(help="Which traces to save. Default: only small ones.")
     ] = None,
     keep_arrays: Annotated[
         bool, typer.Option("--keep-arrays", help="Save the input and each variant's output.")
@@ -94,18 +93,24 @@ def run(
 
     from bench.cli.progress import progress_bar
     from bench.devices.selection import open_device
-    from bench.measure.suite import begin_summary, run_suite
+    from bench.measure.suite import begin_summary, require_success, run_suite
     from bench.publish.run_view import body, heading
     from bench.records.run_paths import default_folder
+    from bench.user_code import running_user_code
 
     if device == "auto" and request.resumed and request.resumed.emulated:
         device = "cpu"
     opened = open_device(device, request.settings.seed)
-    summary = begin_summary(request, opened)
+    with running_user_code():
+        summary = begin_summary(request, opened)
     folder = request.out or default_folder(summary.run_id)
     print_all([heading(summary)], stderr=as_json, wrap=False)
     print_left_out(request.left_out)
-    with _advising_resume(folder), progress_bar(summary.unfinished) as on_stage:
+    with (
+        _advising_resume(folder),
+        progress_bar(summary.unfinished) as on_stage,
+        running_user_code(),
+    ):
         run_suite(request, opened, summary, folder, on_stage)
 
     if as_json:
@@ -113,10 +118,7 @@ def run(
     else:
         print_all([*body(summary), ""])
     print_message(f"Saved in {folder}")
-    if failed := [name for name, record in summary.cases.items() if record.failed]:
-        raise CheckError(
-            f"Checks failed in {', '.join(failed)}. A variant that fails is not timed."
-        )
+    require_success(summary, request.cases)
 
 
 @contextmanager

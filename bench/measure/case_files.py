@@ -83,7 +83,10 @@ def _select(selector: str) -> Sequence[Case]:
     shipped = [case for suite in suites.values() for case in suite]
     if matches := [case for case in shipped if fnmatchcase(case.name, selector)]:
         return matches
-    advice = f"Give a name ({name_forms()}), a suite or glob from `list`, or a TOML file."
+    advice = (
+        f"Give a name ({name_forms()}), a suite or glob from `list`, a TOML file, or "
+        "FILE.py:FUNCTION."
+    )
     raise unknown("case", selector, [*suites, *(case.name for case in shipped)], advice)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.devices.base import Device, Program
 from bench.devices.sources import sources_of
-from bench.errors import CheckError, UnsupportedError
+from bench.errors import CheckError, DeviceFaultError, UnsupportedError
 from bench.measure.output_check import LoadedVariant, OutputCheck, load_variant, write_inputs
 from bench.measure.tuning.winners import choose_config
 from bench.model.family import Case, Variant
@@ -20,6 +20,7 @@ from bench.model.registry import family_of
 from bench.records.files import arrays_file, graph_file, trace_file
 from bench.records.folder import CaseResult
 from bench.records.summary import Settings
+from bench.redaction import without_folders
 
 if TYPE_CHECKING:
     from bench.devices.cuda.device import CudaDevice
@@ -121,6 +122,8 @@ class CaseRun:
         result = self.result
         for name, loaded in self.loaded.items():
             result.record.passed[name] = loaded.worst_error
+            if loaded.why_untraced:
+                result.record.untraced[name] = without_folders(loaded.why_untraced)
             record_program(result, name, loaded.program)
             self._add_traces(loaded)
         if self._rounds and self.loaded:
@@ -137,9 +140,12 @@ class CaseRun:
             yield
             return
         except UnsupportedError as reason:
-            self.result.record.skipped[variant] = str(reason)
+            self.result.record.skipped[variant] = without_folders(str(reason))
         except CheckError as fault:
-            self.result.record.failed[variant] = str(fault)
+            self.result.record.failed[variant] = without_folders(str(fault))
+        except DeviceFaultError as fault:
+            fault.add_note(f"The variant {variant} of {self.result.name} was running.")
+            raise
         self.loaded.pop(variant, None)
 
     def _add_traces(self, loaded: LoadedVariant) -> None:

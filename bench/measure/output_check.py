@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bench.devices.base import Device, Program
-from bench.errors import CheckError
+from bench.errors import CheckError, UnsupportedError
 from bench.model.family import Config, Variant
 from bench.model.modes import USUAL_MODES, Mode
 from bench.model.problem import Arrays, Problem, check_run
@@ -17,6 +17,7 @@ class LoadedVariant:
     variant: Variant
     program: Program
     traced: Program | None = None
+    why_untraced: str | None = None
     worst_error: float = 0.0
     # By the name of the file that each would be saved in.
     traces: dict[str, Trace] = field(default_factory=dict)
@@ -31,7 +32,10 @@ def load_variant(
 ) -> LoadedVariant:
     loaded = LoadedVariant(variant, device.load(variant.plan(problem, device, config), modes))
     if variant.is_traced:
-        loaded.traced = device.load(variant.plan(problem, device, config, traced=True))
+        try:
+            loaded.traced = device.load(variant.plan(problem, device, config, traced=True))
+        except UnsupportedError as reason:
+            loaded.why_untraced = str(reason)
     return loaded
 
 

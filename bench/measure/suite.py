@@ -1,7 +1,7 @@
 """A whole run: refuses what cannot work before anything is written, then goes case by case."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 from bench import __version__
 from bench.devices.base import Device, host_memory_bytes
 from bench.devices.sources import has_changed, source_of
-from bench.errors import MachineError, UsageError
+from bench.errors import CheckError, MachineError, UsageError
 from bench.measure.case_run import run_case
 from bench.measure.request import Request
 from bench.model.family import Case
@@ -41,13 +41,14 @@ def new_summary(device: Device, settings: Settings) -> Summary:
 
 def begin_summary(request: Request, device: Device) -> Summary:
     """A new run's summary, or the resumed run's if it would go on under the same conditions."""
+    settings, hashes = request.settings, {}
     for case in request.cases:
         require_room(case, device)
-    hashes = {
-        case.name: family_of(case).problem(case, request.settings.seed).input_sha256()
-        for case in request.cases
-    }
-    fresh = new_summary(device, msgspec.structs.replace(request.settings, cases=hashes))
+    for case in request.cases:
+        problem = family_of(case).problem(case, settings.seed)
+        problem.require_usable(device, select_variants(case, settings.variants, settings.peers))
+        hashes[case.name] = problem.input_sha256()
+    fresh = new_summary(device, msgspec.structs.replace(settings, cases=hashes))
     stored = request.resumed
     if stored and (
         change := _first_change(stored, fresh) or _changed_source(stored, request, device)
@@ -71,6 +72,19 @@ def run_suite(
                 variants = select_variants(case, settings.variants, settings.peers)
                 report = partial(on_stage, case.name)
                 folder.add(run_case(case, variants, device, settings, report))
+
+
+def require_success(summary: Summary, cases: Sequence[Case]) -> None:
+    """Our own variants may all be skipped. A user's, of which none ran, must not seem to pass."""
+    if failed := [name for name, record in summary.cases.items() if record.failed]:
+        raise CheckError(
+            f"Checks failed in {', '.join(failed)}. A variant that fails is not timed."
+        )
+    unchecked = (case for case in cases if summary.cases[case.name].only_floors_passed)
+    if names := [case.name for case in unchecked if family_of(case).users_modules(case)]:
+        raise MachineError(
+            f"No variant of {', '.join(names)} could run on this machine, so nothing was checked."
+        )
 
 
 def require_room(case: Case, device: Device) -> None:

@@ -49,6 +49,14 @@ class Buffer:
         return self.dtype.itemsize * self.count
 
 
+@dataclass(frozen=True)
+class Offset:
+    """A pointer into a buffer, this many bytes from its start."""
+
+    buffer: Buffer
+    nbytes: int
+
+
 class Memory(Protocol):
     """A device's memory, as a family sees it."""
 
@@ -71,8 +79,11 @@ class Module:
     # For NVRTC, such as --fmad=false.
     options: tuple[str, ...] = ()
     include_folders: tuple[str, ...] = ()
-    # Kernels that are named as in C++, such as `scale<float, 4>`, and so must be asked for.
+    # Kernels that are named as in C++, such as `scale<float, 4>`, and so must be asked for. NVRTC
+    # reports the parameters of these alone.
     templates: tuple[str, ...] = ()
+    # Tells apart two states of files that may be edited while a device keeps them loaded.
+    version: str = ""
 
     @classmethod
     def of(cls, file: str, *options: str, **defines: int) -> Self:
@@ -117,7 +128,7 @@ class Parameter:
 
 # Cooperative: all blocks are resident together. Dependent: may start before the last kernel ends.
 Start = Literal["ordinary", "cooperative", "dependent"]
-Pointer = Buffer | None
+Pointer = Buffer | Offset | None
 # A tuple is a struct of pointers, passed by value.
 Argument = Pointer | np.generic | tuple[Pointer, ...]
 
@@ -216,7 +227,13 @@ def pack_arguments(launch: Launch, address_of: Callable[[Buffer], int]) -> Itera
             yield np.array([argument])
         else:
             pointers = argument if isinstance(argument, tuple) else (argument,)
-            yield np.array([address_of(buffer) if buffer else 0 for buffer in pointers], np.uint64)
+            yield np.array([_address(pointer, address_of) for pointer in pointers], np.uint64)
+
+
+def _address(pointer: Pointer, address_of: Callable[[Buffer], int]) -> int:
+    if isinstance(pointer, Offset):
+        return address_of(pointer.buffer) + pointer.nbytes
+    return address_of(pointer) if pointer else 0
 
 
 # The floors do no arithmetic. A cubin lists its options, and this keeps theirs as it was recorded.

@@ -1,7 +1,7 @@
 """The problem that one case poses with one seed: its buffers, its inputs and its right answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -67,6 +67,9 @@ class Problem(ABC):
     def input_sha256(self) -> str:
         """Of its shape and of any values that no seed gives. Raises if those are unusable."""
         return self.sha256
+
+    def require_usable(self, device: "Device", variants: Sequence[Variant]) -> None:  # noqa: B027
+        """Before a run writes anything: raises UsageError for a mistake in what a user gave."""
 
     def prepare(self, memory: Memory, plan: Plan, values: Arrays) -> None:
         """Before each checked run: poisons what the plan must write, so nothing stale can pass."""

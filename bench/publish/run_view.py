@@ -90,6 +90,7 @@ def case_blocks(summary: Summary, name: str, details: bool, level: int = 3) -> I
             yield tables.check_table(summary, name)
         skipped = {} if record.is_comparison else record.skipped
         yield from (f"{variant} was skipped: {why}." for variant, why in skipped.items())
+        yield from (f"{variant} has no trace: {why}." for variant, why in record.untraced.items())
         yield from (
             Note(f"{variant} FAILED: {why}.", "fault") for variant, why in record.failed.items()
         )

@@ -211,6 +211,8 @@ class CaseRecord(format1.CaseKeys):
     passed: dict[Name, float] = {}
     skipped: dict[Name, str] = {}
     failed: dict[Name, str] = {}
+    # Why a variant that passed has no trace, although its family asked for one.
+    untraced: dict[Name, str] = {}
     resources: dict[Name, list[KernelResources]] = {}
     configs: dict[Name, ChosenConfig] = {}
     # Variants whose stream mode is submitted by Python.
@@ -234,6 +236,10 @@ class CaseRecord(format1.CaseKeys):
     @property
     def floors(self) -> list[str]:
         return [name for name, role in self.roles.items() if role == "floor"]
+
+    @property
+    def only_floors_passed(self) -> bool:
+        return self.passed.keys() <= set(self.floors)
 
     @property
     def is_comparison(self) -> bool:
