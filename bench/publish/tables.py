@@ -14,6 +14,7 @@ from bench.records.summary import (
     Summary,
 )
 
+_LONGEST_IN_HEADER = 12
 _SHORT = {"host_single_us": "single", "gated_us": "gated"}
 
 
@@ -34,8 +35,9 @@ def timing_table(view: CaseView) -> Table:
 
     device = "gated" if view.device_metric == "gated_us" else "events"
     headers = ["<variant", " stream\nµs", "  graph\nµs", "< graph\n speed-up", f" {device}\nµs"]
+    baseline = view.baseline if len(view.baseline or "") <= _LONGEST_IN_HEADER else "baseline"
     headers += [
-        f"< speed-up\n vs {view.baseline}",
+        f"< speed-up\n vs {baseline}",
         "  GB/s",
         f"   of\n {view.yardstick or COPY_FLOOR}",
     ]

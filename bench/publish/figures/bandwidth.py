@@ -5,6 +5,7 @@ from math import ceil, floor, log2
 from typing import Any
 
 from matplotlib.axes import Axes
+from msgspec.structs import replace
 
 from bench.formatting import listed, size
 from bench.publish.case_view import CaseView
@@ -26,7 +27,12 @@ def bandwidth_figure(page: Page, l2_bytes: int | None) -> PageLayout:
     views = page.views
     named = {variant: view.record for view in views[::-1] for variant in view.ranking()}
     variants, floor_name = in_order(views[0].record, named), views[0].yardstick or "copy"
-    marks = {variant: _look(*looks(named[variant], variant)) for variant in variants}
+    chosen = {variant: looks(named[variant], variant) for variant in variants}
+    if len(set(chosen.values())) < len(chosen) and (record := views[0].record):
+        # Cases with variants of their own give the same look to different names.
+        together = replace(record, roles=dict.fromkeys(variants, "contender"))
+        chosen = {variant: looks(together, variant) for variant in variants}
+    marks = {variant: _look(*look) for variant, look in chosen.items()}
     copies = _points(views, lambda view: view.gigabytes_per_second(floor_name))
     legend = [key(each, **marks[each]) for each in variants]
     legend += (

@@ -13,6 +13,7 @@ from math import ceil, floor, inf, log10
 from typing import Any, Literal
 
 import matplotlib.style
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
@@ -30,6 +31,8 @@ INNER_WIDTH = WIDTH - 2 * MARGIN
 
 _LINE, _TITLE, _LEGEND_ROW = 0.135, 0.28, 0.17
 _CHARACTERS_A_LINE, _MOST_LINES, _LEGEND_COLUMNS = 132, 4, 6
+# The mark of an entry, with the space on both its sides.
+_LEGEND_KEY = 0.38
 _POINTS_AN_INCH = 72
 _DIGIT_WIDTH = 0.62 * FONT_SIZE / _POINTS_AN_INCH
 # No dates or versions, so that the same inputs give the same bytes.
@@ -69,7 +72,8 @@ class PageLayout:
         alerts = [line for warning in source.warnings for line in _wrapped(warning)]
         note_top = MARGIN + _TITLE + _LINE * len(alerts)
         legend_top = note_top + _LINE * len(notes)
-        body_top = legend_top + _LEGEND_ROW * ceil(len(legend) / _LEGEND_COLUMNS) + 0.1
+        legend_rows = _legend_rows([text_width(str(each.get_label())) for each in legend])
+        body_top = legend_top + _LEGEND_ROW * legend_rows + 0.1
         self._height = round(body_top + body_height + _LINE * len(sources) + MARGIN, 2)
         self.figure = Figure((WIDTH, self._height), dpi=DPI)
         self._top = 0.0
@@ -86,7 +90,7 @@ class PageLayout:
                 handles=legend,
                 loc="upper left",
                 bbox_to_anchor=self._point(0, legend_top + 0.05),
-                ncols=ceil(len(legend) / ceil(len(legend) / _LEGEND_COLUMNS)),
+                ncols=ceil(len(legend) / legend_rows),
                 borderaxespad=0,
                 borderpad=0,
                 columnspacing=1.4,
@@ -124,6 +128,22 @@ class PageLayout:
 
     def _point(self, x: float, y: float) -> tuple[float, float]:
         return (MARGIN + x) / WIDTH, 1 - (self._top + y) / self._height
+
+
+def text_width(text: str) -> float:
+    """In inches, at the usual size."""
+    font = FontProperties(size=FONT_SIZE)
+    width: float = text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
+    return width / _POINTS_AN_INCH
+
+
+def _legend_rows(widths: list[float]) -> int:
+    """The fewest in which labels of these widths fit the page. Columns are filled first."""
+    for rows in range(ceil(len(widths) / _LEGEND_COLUMNS), len(widths)):
+        columns = np.array_split(widths, ceil(len(widths) / rows))
+        if sum(column.max() + _LEGEND_KEY for column in columns) <= WIDTH:
+            return rows
+    return len(widths)
 
 
 def _wrapped(text: str) -> list[str]:

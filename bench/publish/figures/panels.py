@@ -10,10 +10,12 @@ from matplotlib.lines import Line2D
 
 from bench.formatting import listed
 from bench.publish.case_view import CaseView
-from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source
+from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source, text_width
 from bench.publish.figures.style import BAND, FAINT, in_order, looks
 
 _GUTTER, _LABELS = 0.22, 0.76
+# Long names get more room than `_LABELS`, and beyond this a panel takes the whole width.
+_MOST_SHARED_LABELS, _MOST_LABELS = 1.3, 2.6
 _HEAD, _FOOT = 0.33, 0.42
 
 
@@ -50,8 +52,9 @@ class Panel:
         self.view, self.variants = view, in_order(view.record, view.timings.variants)
         self._layout, self._top, self._lane = layout, top + _HEAD, lane
         count = len(self.variants)
-        plot_width = width - _LABELS - sum(columns.values())
-        self.axes = layout.axes(left + _LABELS, self._top, plot_width, lane * count)
+        labels = _label_room(view)
+        plot_width = width - labels - sum(columns.values())
+        self.axes = layout.axes(left + labels, self._top, plot_width, lane * count)
         self.axes.set_ylim(count - 0.5, -0.5)
         self.axes.yaxis.set_visible(False)
         self.axes.spines["left"].set_visible(False)
@@ -65,9 +68,9 @@ class Panel:
         layout.text(left, top + 0.08, view.name, size=8, bold=True, room=width)
         for at, variant in enumerate(self.variants):
             label = f"{variant}*" if variant in view.through_python else variant
-            layout.text(left, self._y(at), label, room=_LABELS - 0.04)
+            layout.text(left, self._y(at), label, room=labels - 0.04)
         self._columns = []
-        right = left + _LABELS + plot_width
+        right = left + labels + plot_width
         for header, room in columns.items():
             right += room
             self._columns.append((right, room - 0.04))
@@ -88,7 +91,8 @@ def panelled(
     page: Page, note: str, legend: Sequence[Artist], lane: float, columns: dict[str, float]
 ) -> tuple[PageLayout, list[Panel]]:
     """`columns` are the headers and widths of the figures beside each plot."""
-    across = min(2, len(page.views))
+    has_long_names = max(map(_label_room, page.views)) > _MOST_SHARED_LABELS
+    across = 1 if has_long_names else min(2, len(page.views))
     width = (INNER_WIDTH - _GUTTER * (across - 1)) / across
     rows = [page.views[at : at + across] for at in range(0, len(page.views), across)]
     heights = [
@@ -103,6 +107,11 @@ def panelled(
                 yield Panel(layout, view, box, lane, columns)
 
     return layout, list(panels())
+
+
+def _label_room(view: CaseView) -> float:
+    widest = max(map(text_width, view.timings.variants), default=0)
+    return min(max(_LABELS, widest), _MOST_LABELS)
 
 
 def bar(start: float, end: float, at: float, thickness: float) -> list[tuple[float, float]]:
