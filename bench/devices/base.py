@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from bench.model.modes import USUAL_MODES, Mode
-from bench.model.plan import Array, Buffer, Capacity, Launch, Module, Plan, pack_arguments
+from bench.model.plan import (
+    Array,
+    Buffer,
+    Capacity,
+    Kernel,
+    Launch,
+    Module,
+    Parameter,
+    Plan,
+    pack_arguments,
+)
 from bench.records.summary import Environment, KernelResources, Setup
 
 if TYPE_CHECKING:
@@ -102,6 +112,9 @@ class Device(Capacity, Protocol):
         """None on a device whose time means nothing."""
 
     def environment(self) -> Environment: ...
+
+    def parameters(self, kernel: Kernel) -> list[Parameter]:
+        """Of a kernel that is among its module's `templates`."""
 
     def prebuild(self, module: Module) -> None:
         """Compiles ahead of `load`. Several threads may call it at once."""

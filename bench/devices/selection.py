@@ -128,7 +128,7 @@ def open_gpu(ordinal: int | None) -> "Gpu":
             + (
                 "Install the cu13 extra instead, in a fresh environment."
                 if compiler.startswith("12.")
-                else "Run: pip install --upgrade 'cuda-toolkit[nvrtc,cudart]'"
+                else "Run: pip install --upgrade 'cuda-toolkit[nvrtc,cudart,cccl,crt]'"
             )
         )
     return gpu

@@ -11,7 +11,7 @@ from cuda.bindings import driver as cu
 
 from bench.devices.base import Memory
 from bench.devices.cuda.driver import checked
-from bench.devices.cuda.nvrtc import cubin_path, nvrtc_version
+from bench.devices.cuda.nvrtc import cached_compile, cubin_path, nvrtc_version
 from bench.errors import MachineError
 from bench.model.plan import Buffer, Kernel, Launch, Module, dimensions, pack_arguments
 
@@ -69,12 +69,16 @@ class CupyBackend:
 
     def function(self, kernel: Kernel) -> int:
         if kernel not in self._loaded:
-            path = self.build(kernel.module)
+            path, symbol = self.build(kernel.module), kernel.name
+            if symbol in kernel.module.templates:
+                build = cached_compile(kernel.module, self._architecture, self.kernels)
+                symbol = build.entries[symbol].symbol
             try:
-                self._loaded[kernel] = cupy.RawModule(path=str(path)).get_function(kernel.name)
+                self._loaded[kernel] = cupy.RawModule(path=str(path)).get_function(symbol)
             except cupy.cuda.driver.CUDADriverError as error:
                 raise MachineError(
-                    f"The driver cannot load {kernel.module.file} ({error}). Update the driver."
+                    f"The driver cannot load {Path(kernel.module.file).name} ({error}). "
+                    "Update the driver."
                 ) from error
         return int(self._loaded[kernel].kernel.ptr)
 

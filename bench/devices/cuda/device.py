@@ -22,6 +22,7 @@ from bench.devices.cuda.launching import (
     allow_shared_memory,
     launch_call,
 )
+from bench.devices.cuda.nvrtc import cached_compile
 from bench.devices.cuda.streams import Streams, new_stream
 from bench.devices.cuda.timed_stream import TimedStream
 from bench.errors import UnsupportedError
@@ -35,6 +36,7 @@ from bench.model.plan import (
     Kernel,
     Launch,
     Module,
+    Parameter,
     Plan,
     Step,
     dimensions,
@@ -129,6 +131,10 @@ class CudaDevice:
         function = self._function(kernel)
         occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(checked(occupancy(function, kernel.threads, kernel.shared_bytes)))
+
+    def parameters(self, kernel: Kernel) -> list[Parameter]:
+        build = cached_compile(kernel.module, self.architecture, self.kernels)
+        return build.entries[kernel.name].parameters
 
     def prebuild(self, module: Module) -> None:
         self.backend.build(module)

@@ -80,7 +80,9 @@ def preprocess(module: Module, kernels: Path) -> Preprocessed:
                 if not header or header[1] in missing or not is_toolkit_header(header[1]):
                     raise GxxError(with_real_paths(str(error))) from None
                 missing.append(header[1])
-                _write(headers / header[1], b"")
+                # A file that uses tensor cores gets its 16-bit types from mma.h.
+                types = b"#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n"
+                _write(headers / header[1], types if header[1] == "mma.h" else b"")
             else:
                 text, *templates = output.split(_TEMPLATE)
                 return Preprocessed(text, [name.strip() for name in templates], missing, standard)
