@@ -10,12 +10,13 @@ import subprocess
 import tempfile
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from dataclasses import dataclass, field, replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
 
 from bench.devices.emulator.device import Emulator
-from bench.model.plan import Kernel, Module
+from bench.model.plan import Kernel, Module, dimensions
 from bench.paths import KERNELS
 
 # Stands for every kernel of the toy array library. Its "arguments" are a key to a Python function.
@@ -31,7 +32,8 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, long fla
 INVALID_VALUE, NOT_SUPPORTED, ILLEGAL_ADDRESS, COOPERATIVE_TOO_LARGE = 1, 801, 700, 720
 CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED, CAPTURE_UNJOINED, ILLEGAL_STATE = 900, 901, 904, 401
 INVALID_CLUSTER_SIZE = 912
-NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
+MAX_DYNAMIC_SHARED_BYTES, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 8, 14
+USUAL_SHARED_BYTES, MOST_SHARED_BYTES = 48 * 1024, 227 * 1024
 KERNEL_NODE, MEMCPY_NODE, ALLOCATION_NODE = 0, 1, 10
 COOPERATIVE, CLUSTER, DEPENDENT = 2, 4, 6
 THREAD_LOCAL, RELAXED = 1, 2
@@ -75,6 +77,8 @@ class Script:
     # Builds with these defines take the time given, or spill.
     build_ns: tuple = ()
     spills_with: dict | None = None
+    # An SM holds one block fewer of builds with these defines.
+    crowded_with: dict | None = None
 
     def duration_ns(self, kernel):
         matching = (ns for defines, ns in self.build_ns if is_built_with(kernel, defines))
@@ -119,6 +123,8 @@ class Node:
     kind: int = KERNEL_NODE
     after: list = field(default_factory=list)
     host_address: int = 0
+    # All three dimensions, where `blocks` does not say them.
+    grid: tuple | None = None
 
 
 @dataclass
@@ -161,6 +167,7 @@ class Driver:
         self.memory, self.kernels = self.emulator.memory, kernels
         self.functions = []
         self.large_clusters_allowed = set()
+        self.shared_limits = {}
         self.graphs = []
         self.instances = []
         self.last_kernel = None
@@ -241,13 +248,17 @@ class Driver:
 
     def cuLaunchKernelEx(self, address, function, arguments, extra):
         config, kernel = LaunchConfig.from_address(address), self.functions[function - 1]
-        if [*config.grid[1:], *config.block] != [1, 1, kernel.threads, 1, 1] or not config.stream:
+        shape = (*config.block, config.shared_bytes)
+        if shape != (*dimensions(kernel.block), kernel.shared_bytes) or not config.stream:
             return NOT_SUPPORTED
+        if config.shared_bytes > self.shared_limits.get(function, USUAL_SHARED_BYTES):
+            return INVALID_VALUE
         words = [
             (c_int * 5).from_address(config.attributes + 72 * at)
             for at in range(config.attribute_count)
         ]
-        node = Node(kernel, config.grid[0], arguments, {each[0]: each[2:] for each in words})
+        attributes, grid = {each[0]: each[2:] for each in words}, tuple(config.grid)
+        node = Node(kernel, prod(grid), arguments, attributes, grid=grid)
         if node.attributes.get(DEPENDENT, [0])[0] == 1:
             self.dependent_launches.add(kernel.name)
         if COOPERATIVE in node.attributes and node.blocks > SMS * BLOCKS_PER_SM:
@@ -261,7 +272,7 @@ class Driver:
         if not self.is_capturing(stream):
             self.now += self.cost(self.script.launch_ns) + self.is_gated * self.script.stall_ns
             self.profiled += [node.kernel.name] * self.is_profiling
-            self.is_gated |= node.kernel.name == "gate"
+            self.is_gated |= node.kernel.module.file == "harness/gate.cu"
             self.queue.append((self.now, stream, node))
         elif self.capture.is_invalid:
             return CAPTURE_INVALIDATED
@@ -331,7 +342,7 @@ class Driver:
                     clock += nanoseconds
                 case Instance():
                     clock = self._run_graph(work, clock + work.luck, is_batch)
-                case Node(kernel=Kernel(name="gate")):
+                case Node(kernel=Kernel(module=Module(file="harness/gate.cu"))):
                     behind = sum(isinstance(each, Node) for *_, each in queue) - 1
                     self.most_behind_gate = max(self.most_behind_gate, behind)
                     clock = self._pass_gate(clock, work.arguments)
@@ -360,14 +371,14 @@ class Driver:
         nanoseconds = self.cost(script.duration_ns(kernel))
         nanoseconds += script.cold_ns * (kernel != self.last_kernel)
         nanoseconds += script.flushed_ns * self.is_flushed
-        self.last_kernel, self.is_flushed = kernel, kernel.name == "flush"
+        self.last_kernel, self.is_flushed = kernel, kernel.module.file == "harness/flush.cu"
         self.flushes += self.is_flushed
         if kernel == TOY:
             self.toy_work[node.arguments - 1]()
         elif not (is_batch or self.is_flushed):
             # Without the attribute, nothing promises that blocks are resident together.
             is_cooperative = COOPERATIVE in node.attributes
-            self.emulator.run_grid(kernel, node.blocks, node.arguments, is_cooperative)
+            self.emulator.run_grid(kernel, node.grid or node.blocks, node.arguments, is_cooperative)
         return nanoseconds
 
     def _pass_gate(self, started, arguments):
@@ -529,12 +540,20 @@ class Driver:
 
     def cuFuncGetAttribute(self, out, attribute, function):
         spills = is_built_with(self.functions[function - 1], self.script.spills_with)
-        put(out, c_int, (FUNCTION_ATTRIBUTES | {3: 16 * spills})[c_int(attribute).value])
+        limit = self.shared_limits.get(function, USUAL_SHARED_BYTES)
+        attributes = FUNCTION_ATTRIBUTES | {3: 16 * spills, MAX_DYNAMIC_SHARED_BYTES: limit}
+        put(out, c_int, attributes[c_int(attribute).value])
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, out, function, threads, shared):
-        put(out, c_int, BLOCKS_PER_SM)
+        is_crowded = is_built_with(self.functions[function - 1], self.script.crowded_with)
+        put(out, c_int, BLOCKS_PER_SM - is_crowded)
 
     def cuFuncSetAttribute(self, function, attribute, value):
+        if c_int(attribute).value == MAX_DYNAMIC_SHARED_BYTES:
+            if c_int(value).value > MOST_SHARED_BYTES:
+                return INVALID_VALUE
+            self.shared_limits[function] = c_int(value).value
+            return 0
         if (c_int(attribute).value, c_int(value).value) != (NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1):
             return INVALID_VALUE
         self.large_clusters_allowed.add(function)
