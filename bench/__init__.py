@@ -1,20 +1,36 @@
 """Measure what CUDA Graphs, fusion and persistent kernels buy on a GPU."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from bench.errors import BenchError, CheckError, MachineError, UsageError
 
 if TYPE_CHECKING:
     from bench.comparison.result import Comparison, compare
+    from bench.families.own.result import Measurement, run
+    from bench.families.own.workload import Workload
 
 __version__ = "0.1.0"
-__all__ = ["BenchError", "CheckError", "Comparison", "MachineError", "UsageError", "compare"]
+__all__ = [
+    "BenchError",
+    "CheckError",
+    "Comparison",
+    "MachineError",
+    "Measurement",
+    "UsageError",
+    "Workload",
+    "compare",
+    "run",
+]
+_HOMES = {
+    **dict.fromkeys(("Comparison", "compare"), "bench.comparison.result"),
+    **dict.fromkeys(("Measurement", "run"), "bench.families.own.result"),
+    "Workload": "bench.families.own.workload",
+}
 
 
 def __getattr__(name: str) -> object:
     """Imported on first use, so that a command does not wait for NumPy to print its help."""
-    if name not in ("Comparison", "compare"):
+    if name not in _HOMES:
         raise AttributeError(f"module 'bench' has no attribute {name!r}")
-    from bench.comparison import result as comparison
-
-    return getattr(comparison, name)
+    return getattr(import_module(_HOMES[name]), name)

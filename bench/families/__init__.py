@@ -2,6 +2,7 @@
 
 from bench.families.callables import Callables
 from bench.families.chain.family import Chains
+from bench.families.own.family import Workloads
 from bench.families.softmax.family import Dag, Row
 
-FAMILIES = (Row(), Dag(), Chains(), Callables())
+FAMILIES = (Row(), Dag(), Chains(), Callables(), Workloads())

@@ -1,0 +1,102 @@
+"""Checks a variant's outputs against the reference, and that it left its inputs alone."""
+
+import numpy as np
+
+from bench.errors import CheckError
+from bench.families.own.arrays import Declared
+from bench.families.own.reference import Reference
+from bench.families.own.task_table import require_no_strays
+from bench.families.own.workload import Workload
+from bench.model.family import Variant
+from bench.model.numerics import is_float
+from bench.model.plan import Array, Memory, Plan
+from bench.model.problem import Arrays, Checker, Problem
+from bench.model.tolerance import Judgement
+
+_FROM_POISON = (
+    "were computed from memory that nothing had written. An array that a kernel adds to needs "
+    "`zero` first"
+)
+
+
+class WorkloadChecker(Checker):
+    def __init__(self, work: Workload, problem: Problem, inputs: Arrays) -> None:
+        self._work, self._problem, self.inputs = work, problem, inputs
+        self._reference = Reference(work, inputs)
+        self.expected = self._reference.expected
+        # Most runs give the very bits of the run before, which then need no judging.
+        self._last_passed: dict[str, tuple[Array, float]] = {}
+
+    def start_of(self, output: Declared) -> Array:
+        """What an output holds before a checked run. Poison differs from every right value."""
+        if output.is_input:
+            return self.inputs[output.name]
+        if output.initial is not None:
+            return output.initial
+        if is_float(output.dtype):
+            return np.full(output.nbytes, 0xFF, np.uint8).view(output.dtype)
+        # No integer is wrong everywhere, so each element gets its right value with the top bit
+        # turned over.
+        bits = _bits(self.expected[output.name])
+        turned: Array = bits ^ bits.dtype.type(1 << 8 * bits.itemsize - 1)
+        return turned.view(output.dtype)
+
+    def check(self, variant: Variant, plan: Plan, memory: Memory) -> float:
+        worst = max(self._check_output(output, memory) for output in self._work.outputs)
+        for name, values in self.inputs.items():
+            found = memory.read(self._problem.inputs[name])
+            if name not in self.expected and (changed := _differing(values, found)).any():
+                raise CheckError(
+                    f"it overwrote its input {name}, first at {_place(changed, values.shape)}, "
+                    "so each timed call would get other values. Declare the array with `inout`, "
+                    "or work on a `copy` of it"
+                )
+        if plan.tasks:
+            require_no_strays(plan.tasks, memory.read(plan.tasks.stamps))
+        return worst
+
+    def is_right_at_start(self) -> bool:
+        """If so, a kernel that does nothing would pass."""
+        starts = ((each, self.start_of(each)) for each in self._work.outputs)
+        return not any(self._judge(output, start).mismatch for output, start in starts)
+
+    def _check_output(self, output: Declared, memory: Memory) -> float:
+        found = memory.read(self._problem.outputs[output.name])
+        if (last := self._last_passed.get(output.name)) and not _differing(last[0], found).any():
+            return last[1]
+        is_poisoned = not output.is_input and output.initial is None
+        if is_poisoned and (unwritten := ~_differing(self.start_of(output), found)).any():
+            raise CheckError(
+                f"{output.name} still holds its poison in {np.count_nonzero(unwritten):,} of "
+                f"{found.size:,} elements, first at {_place(unwritten, output.shape)}. They "
+                f"were not written, or {_FROM_POISON}"
+            )
+        mismatch, share = self._judge(output, found)
+        if mismatch and is_float(found.dtype) and np.isnan(found).any():
+            mismatch += f". Perhaps its NaNs {_FROM_POISON}"
+        if mismatch:
+            raise CheckError(f"{output.name} {mismatch}")
+        self._last_passed[output.name] = found, share
+        return share
+
+    def _judge(self, output: Declared, found: Array) -> Judgement:
+        expected = self.expected[output.name]
+        if output.dtype.kind == "b":
+            # NumPy would take any byte but zero for True.
+            return output.tolerance.judge(_bits(expected), _bits(found).reshape(expected.shape))
+        return self._reference.judge(output, found.reshape(expected.shape))
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def _differing(first: Array, second: Array) -> Array:
+    """For each element, whether its bytes differ."""
+    kind = f"u{first.itemsize}" if first.itemsize in (1, 2, 4, 8) else f"V{first.itemsize}"
+    differing: Array = first.reshape(-1).view(kind) != second.reshape(-1).view(kind)
+    return differing
+
+
+def _place(marked: Array, shape: tuple[int, ...]) -> list[int]:
+    return [int(each) for each in np.unravel_index(marked.argmax(), shape or (1,))]

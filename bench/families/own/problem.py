@@ -1,0 +1,110 @@
+"""A workload as the runner sees it."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+
+from bench.devices.base import Device
+from bench.errors import UnsupportedError, UsageError
+from bench.families.own.arrays import Declared
+from bench.families.own.builds import Builds
+from bench.families.own.checks import WorkloadChecker
+from bench.families.own.family import FAMILY, WorkloadCase
+from bench.families.own.gpu_facts import GpuFacts
+from bench.model.family import Variant
+from bench.model.plan import Array, Buffer, Capacity, Memory, Plan
+from bench.model.problem import TIMED_FIXTURE, Arrays, Problem
+from bench.records.files import hash_bytes
+from bench.records.summary import CaseRecord
+
+
+class WorkloadProblem(Problem):
+    case: WorkloadCase
+
+    def __init__(self, case: WorkloadCase, seed: int) -> None:
+        self.case, self._work, self._seed = case, case.work, seed
+        self.operation, self.builds = case.name, Builds(case.work)
+        self._buffers = {
+            each: Buffer.empty(each.dtype, prod(each.shape))
+            for each in (*self._work.inputs, *self._work.outputs)
+        }
+        self.inputs = {each.name: self._buffers[each] for each in self._work.inputs}
+        self.outputs = {each.name: self._buffers[each] for each in self._work.outputs}
+        self._described = {each.name: each.description for each in self._buffers}
+        self._checker: WorkloadChecker | None = None
+
+    @property
+    def sha256(self) -> str:
+        return hash_bytes(repr(sorted(self._described.items())).encode())
+
+    def record(self) -> CaseRecord:
+        return CaseRecord(
+            FAMILY,
+            bytes_moved=self.case.bytes_moved,
+            arrays=self._described,
+            own_input=not any(callable(each.source) for each in self._work.inputs),
+        )
+
+    def checker(self, values: Arrays) -> WorkloadChecker:
+        """The last one is kept, since an integer output's poison follows from its right values."""
+        if self._checker is None or self._checker.inputs is not values:
+            self._checker = WorkloadChecker(self._work, self, values)
+        return self._checker
+
+    def fixture(self, number: int) -> Arrays:
+        return {each.name: _draw(each, self._seed, number) for each in self._work.inputs}
+
+    def input_sha256(self) -> str:
+        """Functions are drawn with a fixed seed, so this changes with them and not with --seed."""
+        digest = hashlib.sha256(self.sha256.encode())
+        for array in sorted(self._work.arrays.values(), key=lambda each: each.name):
+            if array.is_input:
+                digest.update(_draw(array, 0, TIMED_FIXTURE).reshape(-1).view(np.uint8).data)
+            elif array.is_output and array.initial is not None:
+                digest.update(array.initial.reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def require_usable(self, device: Device, variants: Sequence[Variant]) -> None:
+        for variant in variants:
+            if variant.role != "floor":
+                # The run itself records why a variant is skipped.
+                with suppress(UnsupportedError):
+                    variant.plan(self, device)
+        if self.checker(self.fixture(TIMED_FIXTURE)).is_right_at_start():
+            raise UsageError(
+                f"The outputs of {self.case.name} match the reference before any kernel has run, "
+                "so no check could fail. Choose other inputs, or a closer tolerance."
+            )
+
+    def prepare(self, memory: Memory, plan: Plan, values: Arrays) -> None:
+        """The inputs are written again too, because the variant before may have changed them."""
+        for array, buffer in self._buffers.items():
+            if array.is_output:
+                memory.write(buffer, self.checker(values).start_of(array))
+            elif array.is_input:
+                memory.write(buffer, values[array.name])
+            elif array.initial is None:
+                memory.reset(buffer)
+
+    def shaped(self, name: str, values: Array) -> Array:
+        return values.reshape(self._work.arrays[name].shape)
+
+    def buffer_of(self, array: Declared, capacity: Capacity) -> Buffer:
+        """A scratch array gets its buffer when a plan first names it."""
+        if array not in self._buffers:
+            shape = array.shape_on(GpuFacts(capacity))
+            self._buffers[array] = (
+                Buffer.empty(array.dtype, prod(shape))
+                if array.initial is None
+                else Buffer.holding(np.broadcast_to(array.initial, shape).flatten())
+            )
+        return self._buffers[array]
+
+
+def _draw(array: Declared, seed: int, fixture: int) -> Array:
+    """Each input has a generator of its own, so adding one changes no other."""
+    return array.draw(np.random.default_rng([seed, fixture, zlib.crc32(array.name.encode())]))

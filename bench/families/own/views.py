@@ -1,0 +1,22 @@
+"""What a user's workload adds to a run's tables and to its verification."""
+
+from bench.families.own.family import FAMILY
+from bench.formatting import counted
+from bench.publish.family_views import FamilyViews
+from bench.records.saved_run import SavedRun
+from bench.records.summary import CaseRecord
+from bench.records.verification import Check, Verification
+
+
+class WorkloadViews(FamilyViews):
+    bytes_note = "The bytes of the inputs and the outputs, or those that the workload states"
+
+    def facts(self, record: CaseRecord) -> list[str]:
+        return [counted(len(record.arrays), "array")]
+
+    def verify_run(
+        self, run: SavedRun, carried: Verification, record: Verification, work: Check
+    ) -> None:
+        for name, case in run.summary.cases.items():
+            if case.family == FAMILY and case.only_floors_passed and not case.failed:
+                work.shortfalls.append(f"No variant of {name} in '{run.name}' could be run.")
