@@ -106,6 +106,16 @@ STEPS = (
         records={name: f"-compare/{name}" for name in ("cupy", "pytorch", "triton")},
     ),
     Step(
+        "workloads",
+        "the two examples of a user's own kernels",
+        120,
+        _verified(
+            "run",
+            "run --case examples/gated_matvec.py:gated_matvec --case examples/stencil.py:stencil",
+        ),
+        records={"run": "-workloads"},
+    ),
+    Step(
         "timers",
         "compare beside Triton's and CuPy's timers, kernels of known length, and a cold run",
         150,

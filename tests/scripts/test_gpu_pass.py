@@ -64,7 +64,7 @@ def test_the_whole_pass_and_its_record(tmp_path):
     done = script(checkout, "gpu-record", "gpu-pass.tar.gz", "--name", "standin", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     results = checkout / "results"
-    suffixes = ["", "-chain", "-compare", "-counters", "-tuning.json", "-wide"]
+    suffixes = ["", "-chain", "-compare", "-counters", "-tuning.json", "-wide", "-workloads"]
     assert {path.name for path in results.glob("standin*")} - {"standin-launch-cost.json"} == {
         f"standin{suffix}" for suffix in suffixes
     }

@@ -4,7 +4,7 @@ Python imports this file at start-up when its folder is on PYTHONPATH.
 """
 
 import ast
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from gpu_pass import pass_command
@@ -39,10 +39,15 @@ def short_suite(path, whole=case_files.read_case_file):
     return listed[:2] if path.parent == CASES else listed[-2:]
 
 
-def toy_work(target):
-    """In place of an example's function, which must exist."""
+SMALL_WORKLOADS = {"gated_matvec": {"width": 64, "rows": 8}, "stencil": {"side": 8, "steps": 2}}
+
+
+def toy_work(target, whole=user_code.Target.load):
+    """In place of an example's function, which must exist. A workload is only made smaller."""
     from fakes import toy
 
+    if target.name in SMALL_WORKLOADS:
+        return partial(whole(target), **SMALL_WORKLOADS[target.name])
     defined = ast.parse(target.file.read_text()).body
     assert target.name in [each.name for each in defined if isinstance(each, ast.FunctionDef)]
     x = toy.asarray(np.ones(8, np.float32))
