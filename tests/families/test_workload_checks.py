@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 from scipy import special
+from standin import Script
 
 import bench
 from bench.families.own.arguments import converted
@@ -108,8 +109,7 @@ def test_an_unwritten_flag_never_passes():
     assert list(failures(work)) == ["short"]
 
 
-@pytest.mark.parametrize("is_sliced", [False, True])
-def test_a_missing_dependency_between_streams_fails(is_sliced):
+def two_streams(is_sliced):
     work, x, y = doubling(4)
     t = work.scratch("t", 2 * N, np.float32)
     t = t[N:] if is_sliced else t
@@ -117,6 +117,24 @@ def test_a_missing_dependency_between_streams_fails(is_sliced):
         streams = variant(work, name)
         first = streams.launch("twice", 1, N, (x, t))
         streams.launch("twice", 1, N, (t, y), stream=1, after=first if name == "waits" else ())
+    return work
+
+
+@pytest.mark.parametrize("where", ["stand-in", pytest.param("0", marks=pytest.mark.gpu)])
+def test_a_missing_dependency_fails_on_a_gpu_that_happens_to_keep_the_order(
+    where, request, monkeypatch
+):
+    if where == "stand-in":
+        device = request.getfixturevalue("scripted")(Script())
+        monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: device)
+    result = bench.run(two_streams(False), device=where, rounds=1, batch=1, check=False)
+    (timings,) = result.summary.timing_cases.values()
+    assert (list(result.failed), timings.variants) == (["races"], ["waits", "copy", "empty"])
+
+
+@pytest.mark.parametrize("is_sliced", [False, True])
+def test_a_missing_dependency_between_streams_fails(is_sliced):
+    work = two_streams(is_sliced)
     for seed in range(6):
         assert list(bench.run(work, device="cpu", seed=seed, check=False).failed) == ["races"]
 

@@ -24,7 +24,7 @@ class LaunchOrders:
         self, plan: Plan, parameters: Callable[[Kernel], list[Parameter]], seed: int
     ) -> None:
         self._plan = plan
-        self._orders = _orders_of(plan, parameters, seed)
+        self._orders = orders_of(plan, parameters, seed)
         self._runs = itertools.count(seed)
 
     def run_next(self, run: Callable[[list[int]], None], memory: Memory) -> None:
@@ -37,7 +37,7 @@ class LaunchOrders:
             run(list(range(len(self._plan.steps))))
 
 
-def _orders_of(
+def orders_of(
     plan: Plan, parameters: Callable[[Kernel], list[Parameter]], seed: int
 ) -> list[list[int]]:
     count = len(plan.steps)

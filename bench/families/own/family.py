@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FAMILY = "workload"
 FLOORS = (COPY, EMPTY)
-_DERIVED_SUFFIX = "_pdl"
+DERIVED_SUFFIX = "_pdl"
 # The float64 reference and its copies of the inputs, for each byte of an array.
 _HOST_BYTES_A_BYTE = 8
 
@@ -45,7 +45,7 @@ class WorkloadCase:
         taken = {name.casefold() for name in self.work.variants}
         for name, own in self.work.variants.items():
             found.append(Variant(name, "yours", partial(build, own, False), is_traced=own.trace))
-            derived = name + _DERIVED_SUFFIX
+            derived = name + DERIVED_SUFFIX
             if own.overlappable and derived.casefold() not in taken:
                 description = f"{name} with programmatic dependent launch"
                 plan = partial(build, own, True)

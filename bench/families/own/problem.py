@@ -4,22 +4,25 @@ import hashlib
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from bench.devices.base import Device
-from bench.errors import UnsupportedError, UsageError
+from bench.devices.emulator.launch_order import orders_of
+from bench.errors import CheckError, UnsupportedError, UsageError
 from bench.families.own.arrays import Declared
 from bench.families.own.builds import Builds
 from bench.families.own.checks import WorkloadChecker
-from bench.families.own.family import FAMILY, WorkloadCase
+from bench.families.own.family import DERIVED_SUFFIX, FAMILY, WorkloadCase
 from bench.families.own.gpu_facts import GpuFacts
 from bench.model.family import Variant
-from bench.model.plan import Array, Buffer, Capacity, Memory, Plan
-from bench.model.problem import TIMED_FIXTURE, Arrays, Problem
+from bench.model.modes import STREAM
+from bench.model.plan import Array, Buffer, Capacity, Launch, Memory, Plan
+from bench.model.problem import TIMED_FIXTURE, Arrays, Problem, check_run
 from bench.records.files import hash_bytes
-from bench.records.summary import CaseRecord
+from bench.records.summary import CaseRecord, Settings
 
 
 class WorkloadProblem(Problem):
@@ -90,6 +93,27 @@ class WorkloadProblem(Problem):
             elif array.initial is None:
                 memory.reset(buffer)
 
+    def time_more(self, variant: str, device: Device, settings: Settings) -> None:
+        """Times nothing. A GPU may hide a missing dependency between streams by luck, so this
+        runs the launches one at a time, in the other orders that their dependencies allow.
+        """
+        own = self._work.variants
+        declared = own.get(variant) or own.get(variant.removesuffix(DERIVED_SUFFIX))
+        if not declared or len({step.stream for step in declared.steps}) == 1:
+            return
+        (built,) = (each for each in self.case.variants if each.name == variant)
+        plan, checker = built.plan(self, device), self._checker
+        assert checker  # the first check came before the rounds
+        for order in orders_of(plan, device.parameters, settings.seed):
+            program = device.load(_in_one_stream(plan, order))
+            try:
+                check_run(self, checker, checker.inputs, device.memory, built, program, STREAM.name)
+            except CheckError as fault:
+                raise CheckError(
+                    f"{fault} (with its launches in another order that their streams allow, so "
+                    "one of them may lack an `after`)"
+                ) from None
+
     def shaped(self, name: str, values: Array) -> Array:
         return values.reshape(self._work.arrays[name].shape)
 
@@ -103,6 +127,15 @@ class WorkloadProblem(Problem):
                 else Buffer.holding(np.broadcast_to(array.initial, shape).flatten())
             )
         return self._buffers[array]
+
+
+def _in_one_stream(plan: Plan, order: Sequence[int]) -> Plan:
+    def queued(launch: Launch) -> Launch:
+        start = "ordinary" if launch.start == "dependent" else launch.start
+        return replace(launch, start=start, stream=0, after=())
+
+    launches = plan.launches
+    return Plan(tuple(queued(launches[number]) for number in order))
 
 
 def _draw(array: Declared, seed: int, fixture: int) -> Array:
