@@ -203,5 +203,7 @@ def _require_success(record: "Record") -> None:
     from bench.formatting import listed
 
     if failed := [job for job in record.jobs if job.status == FAILED]:
-        kind = MachineError if all(job.machine_lacks for job in failed) else CheckError
-        raise kind(f"Failed: {listed(job.title for job in failed)}. {failed[0].reason}")
+        message = f"Failed: {listed(job.title for job in failed)}. {failed[0].reason}"
+        if all(job.bad_input for job in failed):
+            raise UsageError(message)
+        raise (MachineError if all(job.machine_lacks for job in failed) else CheckError)(message)

@@ -114,6 +114,8 @@ class Replay(Struct, kw_only=True):
     sources: list[Source] = []
     # Whether it failed for want of something that the machine should have.
     machine_lacks: bool = False
+    # Whether its case is unusable, as when a workload's source does not compile.
+    bad_input: bool = False
 
 
 class Job(Replay, kw_only=True):

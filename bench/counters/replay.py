@@ -51,6 +51,7 @@ def main() -> None:
     except BenchError as error:
         found.status, found.reason = FAILED, str(error)
         found.machine_lacks = isinstance(error, MachineError)
+        found.bad_input = isinstance(error, UsageError) and isinstance(order.job, CaseJob)
     Path(order.answer).write_bytes(encode_json(found))
 
 

@@ -41,6 +41,13 @@ def jobs_in(folder):
     return {job["variant"]: job for job in record["jobs"]}
 
 
+def test_a_workload_that_does_not_compile_is_bad_input(ncu, cli, tmp_path):
+    shutil.copy(ROOT / "tests/families/workloads/mlp.py", tmp_path)
+    (tmp_path / "ops.cu").write_text("__global__ void norm_scale() {\n  nonsense;\n}\n")
+    outcome = cli("profile", "--case", "mlp.py:norm_scale", "--variant", "fused")
+    assert (outcome.code, "ops.cu:2" in outcome.err) == (2, True)
+
+
 def test_a_case_from_collection_to_verification(ncu, cli, tmp_path):
     out = tmp_path / "100% é"
     (tmp_path / "bench.py").write_text("raise SystemExit('the wrong bench')")
