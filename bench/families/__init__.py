@@ -2,7 +2,8 @@
 
 from bench.families.callables import Callables
 from bench.families.chain.family import Chains
+from bench.families.decode.family import Decode
 from bench.families.own.family import Workloads
 from bench.families.softmax.family import Dag, Row
 
-FAMILIES = (Row(), Dag(), Chains(), Callables(), Workloads())
+FAMILIES = (Row(), Dag(), Chains(), Decode(), Callables(), Workloads())
