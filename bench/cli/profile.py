@@ -95,13 +95,13 @@ def profile(
             _save(record, out)
     else:
         from bench.counters.jobs import UserJob, case_jobs
-        from bench.user_code import Target
+        from bench.user_code import Target, running_user_code
 
         for each in filter(None, [*(targets or []), outputs, reset]):
             Target.parse(each)
-        jobs: list[CaseJob | UserJob] = (
-            [*case_jobs(case, variant or [], peers, seed)] if case else []
-        )
+        jobs: list[CaseJob | UserJob] = []
+        with running_user_code():
+            jobs += case_jobs(case, variant or [], peers, seed) if case else []
         jobs += [UserJob(each, outputs, reset) for each in dict.fromkeys(targets or [])]
         record, out = _collect(jobs, _collector(device, cache_control, timeout), least_bytes, out)
     _show(record, details, as_json)
@@ -203,5 +203,7 @@ def _require_success(record: "Record") -> None:
     from bench.formatting import listed
 
     if failed := [job for job in record.jobs if job.status == FAILED]:
-        kind = MachineError if all(job.machine_lacks for job in failed) else CheckError
-        raise kind(f"Failed: {listed(job.title for job in failed)}. {failed[0].reason}")
+        message = f"Failed: {listed(job.title for job in failed)}. {failed[0].reason}"
+        if all(job.bad_input for job in failed):
+            raise UsageError(message)
+        raise (MachineError if all(job.machine_lacks for job in failed) else CheckError)(message)
