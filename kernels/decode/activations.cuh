@@ -1,9 +1,10 @@
 // How one operation hands a vector of floats to the next.
 //
-// Between kernels these are plain loads and stores. Inside the megakernel (PERSISTENT) there is no
-// barrier between blocks and no fence. Instead, the lowest bit of each float is a tag that flips
-// every time the vector is written, and a reader polls the floats themselves until all carry the
-// tag that it expects. Value and tag travel in one word, so relaxed accesses are enough.
+// All accesses are relaxed ones, which go to the L2 cache and which no compiler moves past a wait.
+// Between kernels, that is all. Inside the megakernel (PERSISTENT) there is no barrier between
+// blocks and no fence. Instead, the lowest bit of each float is a tag that flips every time the
+// vector is written, and a reader polls the floats themselves until all carry the tag that it
+// expects. Value and tag travel in one word, so a load that sees the tag has the value.
 //
 // One bit is enough because of two rules. A reader has seen the previous contents of the words that
 // it polls, unless an earlier launch wrote them, so it cannot take older ones for new. And every
@@ -24,18 +25,27 @@ DEVICE bool gives_up(u32 polls, u32* gave_up) {
 // The tag of a vector that has been written this often before. It starts as zeros.
 DEVICE u32 tag_after(u32 earlier_writes) { return ~earlier_writes & 1; }
 
+DEVICE float untagged(u32 word) { return __uint_as_float(PERSISTENT ? word & ~1u : word); }
+
+// Comes between an operation's early requests and its first load of an activation. Without the
+// warp's barrier, ptxas moves a poll first, and the requests then wait for its answer.
+DEVICE void before_reading_input() {
+  wait_for_prerequisite();
+  if (PERSISTENT && !STAGES) __syncwarp();
+}
+
 struct Activations {
   float* values;
   u32 tag;
   u32* gave_up;
 
   DEVICE void write(int index, float value) const {
-    if (PERSISTENT) store_relaxed(word(index), (__float_as_uint(value) & ~1u) | tag);
-    else values[index] = value;
+    const u32 bits = __float_as_uint(value);
+    store_relaxed(word(index), PERSISTENT ? (bits & ~1u) | tag : bits);
   }
 
   // In the megakernel, only the thread that wrote the value may call this.
-  DEVICE float read_back(int index) const { return untagged(load_relaxed(word(index))); }
+  DEVICE u32 read_back(int index) const { return load_relaxed(word(index)); }
 
   // Reads the four floats from `4 * quad_of(i)` on into `quads[i]`, or zeros if that is negative.
   // Whole warps must call it if IS_LARGE, which says that polling all of it would crowd the cache.
@@ -54,8 +64,9 @@ struct Activations {
 
  private:
   DEVICE u32* word(int index) const { return reinterpret_cast<u32*>(values) + index; }
-  DEVICE uint4 load(int quad) const { return load_relaxed(reinterpret_cast<uint4*>(values) + quad); }
-  static DEVICE float untagged(u32 word) { return __uint_as_float(PERSISTENT ? word & ~1u : word); }
+  DEVICE uint4 load(int quad) const {
+    return load_relaxed(reinterpret_cast<uint4*>(values) + quad);
+  }
 
   DEVICE u32 is_stale(uint4 quad) const {
     return ((quad.x ^ tag) | (quad.y ^ tag) | (quad.z ^ tag) | (quad.w ^ tag)) & 1;

@@ -20,7 +20,8 @@ template <int USE>
 DEVICE u64 best_of_block(const Worker& worker, u64 best) {
   u64(&of_warps)[WARPS] = worker.header.candidates[USE];
 #pragma unroll
-  for (int bit = 1; bit < WARP; bit *= 2) best = better(best, __shfl_xor_sync(ALL_LANES, best, bit));
+  for (int bit = 1; bit < WARP; bit *= 2)
+    best = better(best, __shfl_xor_sync(ALL_LANES, best, bit));
   if (lane_in_warp() == 0) of_warps[threadIdx.x / WARP] = best;
   worker.sync();
 #pragma unroll

@@ -72,7 +72,8 @@ class RunningSoftmax {
     for (int i = 0; i < COUNT; ++i) {
       const Octet value = widened(values[i]);
       const float4 weight{weights[i], weights[i], weights[i], weights[i]};
-      total = {multiply_add(value.low, weight, total.low), multiply_add(value.high, weight, total.high)};
+      total = {multiply_add(value.low, weight, total.low),
+               multiply_add(value.high, weight, total.high)};
     }
   }
 
@@ -210,7 +211,7 @@ DEVICE void attend_in_task(Worker& worker, const Step& step, int layer, int posi
   const AttentionTask task(step, layer, position, IS_FUSED, number);
   NewHeads<IS_FUSED> new_heads(step, layer, position, task);
   CacheReader reader(worker.ring, task.stream);
-  wait_for_prerequisite();
+  before_reading_input();
   new_heads.read(vectors.projected);
   reader.start();
   new_heads.prepare(worker.scratch);
@@ -238,19 +239,24 @@ DEVICE void attend_in_task(Worker& worker, const Step& step, int layer, int posi
     weigh(key, [](int) { return lane_in_warp() < ENTRY_LANES; });
     add(value);
   }
-  // Unrolled, a short task needs no code to request rounds that it cannot have.
   constexpr int PERIOD = larger(CacheReader::PERIOD, 2);
-#pragma unroll(MOST_CACHE_ROUNDS <= 2 * PERIOD ? 2 : 1)
-  for (int first = 0; first < MOST_CACHE_ROUNDS; first += PERIOD) {
-    if (first >= task.stream.rounds()) break;
+  const auto take_period = [&](int first) {
 #pragma unroll
     for (int turn = 0; turn < PERIOD; turn += 2) {
       const int round = first + turn;
-      if (round >= min(MOST_CACHE_ROUNDS, task.stream.rounds())) break;
+      if (round >= MOST_CACHE_ROUNDS || round >= task.stream.rounds()) break;
       const auto is_there = [&](int i) { return task.stream.holds(round, i); };
       reader.take(round, turn, [&](const auto& keys) { weigh(keys, is_there); });
       reader.take(round + 1, turn + 1, add);
     }
+  };
+  // Without a loop, a short task has no code to request rounds that it cannot have.
+  if constexpr (MOST_CACHE_ROUNDS <= 2 * PERIOD) {
+    take_period(0);
+    take_period(PERIOD);
+  } else {
+#pragma unroll 1
+    for (int first = 0; first < task.stream.rounds(); first += PERIOD) take_period(first);
   }
 
   float4* partials = worker.scratch + PARTIALS_AT;
@@ -298,7 +304,8 @@ DEVICE void merge_splits(Worker& worker, const Step& step, const AttentionVector
     const auto own = [](int i) -> int { return i * THREADS + threadIdx.x; };
     float4 quads[COUNT];
     wait_for_prerequisite();
-    vectors.partials.read(quads, [&](int i) { return own(i) < QUADS ? head * QUADS + own(i) : -1; });
+    vectors.partials.read(quads,
+                          [&](int i) { return own(i) < QUADS ? head * QUADS + own(i) : -1; });
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
       if (own(i) < QUADS) worker.scratch[own(i)] = quads[i];

@@ -1,5 +1,5 @@
 // The roles in a block: THREADS workers and, if there is a ring, one more warp for the feeder.
-// Each operation is a function of either role, so the two cannot disagree about the order of rounds.
+// Each operation is a function of either role, so both go through the same rounds in order.
 #pragma once
 #include "ring.cuh"
 

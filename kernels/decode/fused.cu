@@ -6,7 +6,9 @@
 #include "fused_operations.cuh"
 
 KERNEL BLOCK_BOUNDS fused_qkv(Step step, int layer, int operation) {
-  in_each_role<input_bytes(HIDDEN)>(operation, [&](auto& role) { project_qkv(role, {step, layer}); });
+  in_each_role<input_bytes(HIDDEN)>(operation, [&](auto& role) {
+    project_qkv(role, {step, layer});
+  });
 }
 
 KERNEL BLOCK_BOUNDS fused_attention(Step step, int layer, int operation) {

@@ -53,7 +53,7 @@ DEVICE void project_output(Role& role, const Layer& layer) {
       role, step, Share<HIDDEN, Q_WIDTH>(layer.number, step.output), {layer.of(step.attended)},
       [&](int row, float sum, float x) { layer.of(step.after_attention).write(row, x + sum); },
       [&](int row) {
-        return embedded ? low_half(embedded[row]) : layer.result(layer.number - 1).read_back(row);
+        return embedded ? u32(embedded[row]) << 16 : layer.result(layer.number - 1).read_back(row);
       });
 }
 

@@ -19,6 +19,7 @@ DEVICE void open_barrier(SlotBarrier* barrier, int arrivals) {
 }
 
 DEVICE void show_barriers_to_copies() {}
+DEVICE void order_reads_before_copies() {}
 
 DEVICE void arrive(SlotBarrier* barrier) {
   if (--barrier->missing > 0) return;
@@ -88,6 +89,11 @@ DEVICE void open_barrier(SlotBarrier* barrier, int arrivals) {
 
 DEVICE void show_barriers_to_copies() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// Bulk copies go through another proxy than ordinary loads, so a barrier alone does not order them.
+DEVICE void order_reads_before_copies() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 DEVICE void arrive(SlotBarrier* barrier) {

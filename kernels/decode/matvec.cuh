@@ -116,7 +116,8 @@ DEVICE float sum_four(const float (&values)[GROUP_ROUNDS]) {
     const bool keeps_high = threadIdx.x & bit;
     return (keeps_high ? high : low) + __shfl_xor_sync(ALL_LANES, keeps_high ? low : high, bit);
   };
-  return sum_of_lanes<1, 8>(trade(trade(values[0], values[2], 16), trade(values[1], values[3], 16), 8));
+  const float even = trade(values[0], values[2], 16), odd = trade(values[1], values[3], 16);
+  return sum_of_lanes<1, 8>(trade(even, odd, 8));
 }
 
 // Leaves the product of each round and each warp in `products`.
@@ -157,11 +158,12 @@ DEVICE float product_of_row(const float* products, u32 row, int matrix) {
 }
 
 struct NoResidual {
-  DEVICE float operator()(int) const { return 0; }
+  DEVICE u32 operator()(int) const { return 0; }
 };
 
 // Calls `finish(row, product, other)` for each of the block's rows. With two matrices, `other` is
-// the second's product. With one it is `residual_of(row)`, which is loaded ahead of its use.
+// the second's product. With one it is the activation whose word `residual_of(row)` loads.
+// Nothing touches that word until the end, so its load holds nothing up.
 template <bool IS_NORMED, class Share, class Finish, class Residual = NoResidual>
 DEVICE void multiply(Worker& worker, const Step& step, const Share& share, const Input& input,
                      Finish finish, Residual residual_of = {}) {
@@ -174,8 +176,8 @@ DEVICE void multiply(Worker& worker, const Step& step, const Share& share, const
 
   HeldInput<Tiles::COLUMNS, IS_NORMED> held(input);
   Reader<Tiles, Share::MOST_ROUNDS, false> reader(worker.ring, share.stream);
-  wait_for_prerequisite();
-  float residual = has_row(0) ? residual_of(row_in(0)) : 0;
+  before_reading_input();
+  u32 residual = has_row(0) ? residual_of(row_in(0)) : 0;
   held.read();
   reader.start();
   held.apply_gains();
@@ -206,7 +208,7 @@ DEVICE void multiply(Worker& worker, const Step& step, const Share& share, const
       const auto product = [&](int matrix) {
         return product_of_row<Tiles>(sums.products, threadIdx.x, matrix) * factor;
       };
-      finish(row_in(batch), product(0), Tiles::MATRICES > 1 ? product(1) : residual);
+      finish(row_in(batch), product(0), Tiles::MATRICES > 1 ? product(1) : untagged(residual));
     }
     if (is_last) return;
     if (has_row(batch + BATCH_ROWS)) residual = residual_of(row_in(batch + BATCH_ROWS));

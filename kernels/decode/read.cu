@@ -1,4 +1,4 @@
-// Reads what a step must read, and computes nothing but a sum that proves it: the floor for decoding.
+// The floor for decoding: reads what a step must read, and computes only a sum that proves it.
 // Geometry: the bytes are cut into pieces of VECTORS vectors for each of THREADS, and blocks stride
 // over the pieces.
 // Bytes: the weights, and the cache up to and including the position. Waits: none between blocks.

@@ -41,17 +41,21 @@ class Reader {
       if (round >= stream.rounds()) return;
       const uint4* own = ring.next_round() + Tiles::place(0);
 #pragma unroll
-      for (int i = 0; i < Tiles::LANE_VECTORS; ++i)
-        vectors[i] = (NEEDS_ZEROS ? stream.holds(round, i) : Tiles::has(i)) ? own[i * WARP] : uint4{};
-      ring.release();
+      for (int i = 0; i < Tiles::LANE_VECTORS; ++i) {
+        const bool is_wanted = NEEDS_ZEROS ? stream.holds(round, i) : Tiles::has(i);
+        vectors[i] = is_wanted ? own[i * WARP] : uint4{};
+      }
+      ring.release(vectors);
     } else {
       const uint4* own = stream.start(round) + Tiles::place(0);
 #pragma unroll
       for (int i = 0; i < Tiles::LANE_VECTORS; ++i)
         if (stream.holds(round, i)) vectors[i] = load_vector(own + i * WARP);
         else if (NEEDS_ZEROS) vectors[i] = {};
-      if (!EARLY_TRIGGER && round == stream.rounds() - 1) let_dependents_start();
     }
+    // With a ring, the feeder has said so already. Nothing then depends on whether one warp's word
+    // is enough.
+    if (!EARLY_TRIGGER && round == stream.rounds() - 1) let_dependents_start();
   }
 
   Ring& ring;

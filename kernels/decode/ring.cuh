@@ -35,6 +35,7 @@ class Ring {
 #pragma unroll 1
     for (int round = 0; round < stream.rounds(); ++round) {
       wait_for(barriers->empty + slot, lap ^ 1);
+      if (has_lapped) order_reads_before_copies();
       if (IN_FLIGHT < slots) {
         const bool wraps = slot < IN_FLIGHT;
         wait_for(barriers->full + slot - IN_FLIGHT + (wraps ? slots : 0), lap ^ wraps);
@@ -50,10 +51,17 @@ class Ring {
     return memory + slot * MOST_VECTORS_A_ROUND;
   }
 
-  // The whole warp calls this once it has read the round.
-  DEVICE void release() {
+  // The whole warp calls this with what it has loaded from the round. Any one lane may arrive for
+  // it. The loaded values pick that lane, because ptxas would not otherwise wait for them, and a
+  // fence here would also wait for the worker's accesses to global memory.
+  template <int COUNT>
+  DEVICE void release(const uint4 (&loaded)[COUNT]) {
+    u32 bits = 0;
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) bits ^= loaded[i].w;
+    const u32 lane = __ballot_sync(ALL_LANES, bits & 1) % WARP;
     __syncwarp();
-    if (lane_in_warp() == 0) arrive(barriers->empty + slot);
+    if (lane_in_warp() == lane) arrive(barriers->empty + slot);
     advance();
   }
 
@@ -69,12 +77,14 @@ class Ring {
   }
 
   DEVICE void advance() {
-    if (++slot == slots) slot = 0, lap ^= 1;
+    if (++slot == slots) slot = 0, lap ^= 1, has_lapped = true;
   }
 
   uint4* const memory;
   RingBarriers* const barriers;
   const int slots;
   int slot = 0;
+  // The parity of the laps that are done.
   u32 lap = 0;
+  bool has_lapped = false;
 };

@@ -120,8 +120,9 @@ KERNEL BLOCK_BOUNDS output(Step step, int layer, int operation, Temporaries own)
 
 KERNEL SMALL_BLOCK add_residual(Step step, int, int operation, Temporaries own) {
   elementwise<HIDDEN / 4>(step, operation, [&](int quad) {
-    const float4 x = quads(step.after_layers)[quad], update = quads(own.update)[quad];
-    quads(step.after_layers)[quad] = {x.x + update.x, x.y + update.y, x.z + update.z, x.w + update.w};
+    float4& x = quads(step.after_layers)[quad];
+    const float4 update = quads(own.update)[quad];
+    x = {x.x + update.x, x.y + update.y, x.z + update.z, x.w + update.w};
   });
 }
 
@@ -160,8 +161,9 @@ KERNEL BLOCK_BOUNDS head(Step step, int, int operation, Temporaries own) {
 KERNEL SMALL_BLOCK candidates(Step step, int, int operation, Temporaries) {
   const TaskTimer timer(step, operation, blockIdx.x);
   u64 best = 0;
+  const int first = blockIdx.x * THREADS + threadIdx.x;
 #pragma unroll 4
-  for (int token = blockIdx.x * THREADS + threadIdx.x; token < VOCABULARY; token += BLOCKS * THREADS)
+  for (int token = first; token < VOCABULARY; token += BLOCKS * THREADS)
     best = better(best, candidate(step.logits[token], token));
   post_candidate(make_worker<0>(operation), step, best, 0);
   timer.end();

@@ -12,7 +12,7 @@ constexpr int QKV_WIDTH = Q_WIDTH + 2 * KV_HEADS * HEAD_WIDTH;
 constexpr int VECTOR = 8;
 constexpr float LOG2_E = 1.4426950408889634f;
 
-// Every kernel gets this by value. `step_argument` in kernel_arguments.py lists the same pointers in the same order.
+// Every kernel gets this by value. `step_argument` in kernel_arguments.py has the same order.
 struct Step {
   // Each holds its weights of all layers, end to end. Matrices are row-major [out, in].
   const bf16 *embedding, *attention_norm, *qkv, *q_norm, *k_norm, *output, *mlp_norm, *gate, *up,

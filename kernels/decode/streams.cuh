@@ -30,7 +30,8 @@ struct Tiling {
     return (threadIdx.x / WARP % ROW_WARPS * LANE_VECTORS + i) * WARP + lane_in_warp();
   }
   static DEVICE bool has(int i) {
-    return ((ROW_WARPS - 1) * LANE_VECTORS + i + 1) * WARP <= ROW_VECTORS || column(i) < ROW_VECTORS;
+    const bool all_threads_have = ((ROW_WARPS - 1) * LANE_VECTORS + i + 1) * WARP <= ROW_VECTORS;
+    return all_threads_have || column(i) < ROW_VECTORS;
   }
   static DEVICE int place(int i) {
     return threadIdx.x / WARP / ROW_WARPS * ROW_VECTORS + column(i);
@@ -50,7 +51,9 @@ struct Stream {
     return reinterpret_cast<const uint4*>(round % Tiles::MATRICES ? second : first) + done(round);
   }
 
-  DEVICE int vectors_in(u32 round) const { return min(Tiles::ROUND_VECTORS, vectors - done(round)); }
+  DEVICE int vectors_in(u32 round) const {
+    return min(Tiles::ROUND_VECTORS, vectors - done(round));
+  }
 
   // Whether this thread has a vector `i` in the round. It has none after the last round.
   DEVICE bool holds(u32 round, int i) const {

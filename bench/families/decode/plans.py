@@ -57,6 +57,8 @@ __all__ = [
 
 # Polls before a wait of the megakernel gives up. They take seconds, and a whole step milliseconds.
 PATIENCE = 2**22
+# Without this, NVRTC 13.0 takes a lambda that has an `auto` parameter for host code.
+_DEVICE_LAMBDAS = "--device-as-default-execution-space"
 
 
 def separate(
@@ -151,7 +153,7 @@ class _Build:
             "MOST_ITEMS": most_items(self._operations),
         }
         all_defines = model_defines(self._problem) | usual | defines
-        return Module.of(f"decode/{self._file}.cu", **all_defines)
+        return Module.of(f"decode/{self._file}.cu", _DEVICE_LAMBDAS, **all_defines)
 
     def kernels(self, prefix: str, *more: tuple[Pointer, ...], is_dependent: bool = False) -> Plan:
         """A launch for each operation."""
