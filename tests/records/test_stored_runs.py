@@ -8,7 +8,8 @@ import json
 import pytest
 from helpers import ROOT
 
-FORMAT_1 = ROOT / "tests/format-1"
+STORED = [f"format-1/{name}" for name in ("softmax", "chain", "user", "counters")]
+STORED += ["format-2/workload", "format-2/decode"]
 
 
 def assert_holds(read, stored):
@@ -22,10 +23,10 @@ def assert_holds(read, stored):
         assert read == stored
 
 
-@pytest.mark.parametrize("name", ["softmax", "chain", "user", "counters"])
-def test_format_1(cli, name):
-    run = FORMAT_1 / name
-    if name == "counters":
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_run_opens_whole(cli, name):
+    run = ROOT / "tests" / name
+    if run.name == "counters":
         shown, file = ("profile", "--from", run), "replay_jobs.json"
     else:
         shown, file = ("show", run), "summary.json"
