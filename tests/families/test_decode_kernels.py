@@ -1,5 +1,6 @@
 """Runs the decode kernels on the emulator, and on a GPU where there is one."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -66,7 +67,13 @@ def test_every_configuration_is_right_on_a_gpu(gpu, name):
         pytest.skip("needs dependent launch")
     values = problem.seeded_fixture(0, 700)
     output_check = OutputCheck(gpu, problem, 0, values, Validation())
-    for config in VARIANTS[name].configs(problem, gpu):
+    configs = VARIANTS[name].configs(problem, gpu)
+    modules = [
+        VARIANTS[name].plan(problem, gpu, each).launches[0].kernel.module for each in configs
+    ]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(gpu.prebuild, modules))
+    for config in configs:
         output_check.check(load(name, problem, gpu, config), USUAL_MODES)
     gpu.release()
 

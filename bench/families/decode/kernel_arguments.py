@@ -14,17 +14,17 @@ PARTIAL_EXTRA_FLOATS = 4
 class Scratch(NamedTuple):
     """Mirrors the end of `Step` in step.cuh."""
 
-    projected: Pointer = None
-    partials: Pointer = None
-    attended: Pointer = None
-    after_attention: Pointer = None
-    activated: Pointer = None
-    after_mlp: Pointer = None
-    after_layers: Pointer = None
-    candidates: Pointer = None
-    launches: Pointer = None
-    gave_up: Pointer = None
-    stamps: Pointer = None
+    projected: Buffer | None = None
+    partials: Buffer | None = None
+    attended: Buffer | None = None
+    after_attention: Buffer | None = None
+    activated: Buffer | None = None
+    after_mlp: Buffer | None = None
+    after_layers: Buffer | None = None
+    candidates: Buffer | None = None
+    launches: Buffer | None = None
+    gave_up: Buffer | None = None
+    stamps: Buffer | None = None
 
 
 def model_defines(problem: DecodeProblem) -> dict[str, int]:

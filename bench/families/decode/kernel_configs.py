@@ -23,8 +23,9 @@ _MOST_SPLITS = 32
 _FEWEST_POSITIONS_A_SPLIT = 32
 # More than any GPU has room for, so the ring takes all the shared memory that it can.
 _ALL_STAGES = 14
+_SHALLOW = {"depth": 2, "prefetch": 2}
 # Twice the threads make rounds twice as large, and leave each thread half the registers.
-_WIDE = {"threads": MOST_THREADS, "depth": 2, "prefetch": 2}
+_WIDE = _SHALLOW | {"threads": MOST_THREADS}
 _WIDE_RING = _WIDE | {"prefetch": 1}
 
 
@@ -44,10 +45,10 @@ def fused_pdl_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config
     # Two kernels share an SM's registers, so each holds fewer rounds than the megakernel does.
     ring, registers = _in_ring(problem), _in_registers(problem)
     ring["prefetch"] = min(ring["prefetch"], 2)
-    early, shallow = {"early_trigger": 1}, {"depth": 2, "prefetch": 2}
+    early = {"early_trigger": 1}
     configs = [
         ring,
-        *(registers | change for change in ({}, early, shallow, {"prefetch": 0})),
+        *(registers | change for change in ({}, early, _SHALLOW, {"prefetch": 0})),
         *(ring | each for each in (early, {"depth": 2}, {"depth": 4}, {"stages": 3}, {"ld_cs": 0})),
     ]
     return _completed(configs, {"early_trigger": 0}, problem, capacity, PDL_OVERLAP)
@@ -55,7 +56,7 @@ def fused_pdl_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config
 
 def megakernel_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config]:
     registers = _in_registers(problem)
-    configs = [registers | change for change in ({}, {"prefetch": 2}, {"prefetch": 0}, _WIDE)]
+    configs = [registers | change for change in ({}, {"prefetch": 2}, {"prefetch": 0}, _SHALLOW)]
     if capacity.architecture >= HOPPER:
         changes = [{}, {"depth": 2}, {"depth": 4}, {"depth": 6}, {"prefetch": 1}, _WIDE_RING]
         configs[:0] = (_in_ring(problem) | change for change in changes)
@@ -74,6 +75,7 @@ def _completed(
     ways = []
     for config in configs:
         registers = Geometry(problem.shape, capacity, config, overlapping_kernels).most_registers
+        # Each head of a task keeps its running sums in registers.
         cuts = _attention(problem, capacity, 4 if registers > 128 else 2)
         ways.append([usual | config | cut for cut in cuts])
     completed = [*(each[0] for each in ways), *ways[0][1:]]

@@ -30,6 +30,7 @@ from bench.families.decode.read_floor import check_read, read, read_configs
 from bench.model.family import Config
 from bench.model.plan import (
     HOPPER,
+    Argument,
     Array,
     Buffer,
     Capacity,
@@ -38,7 +39,6 @@ from bench.model.plan import (
     Launch,
     Module,
     Plan,
-    Pointer,
 )
 
 __all__ = [
@@ -68,7 +68,7 @@ def separate(
     build = _Build("separate", problem, geometry, separate_operations(geometry), traced)
     # Mirrors `Temporaries` in separate.cu.
     sizes = shape.hidden, shape.hidden, shape.mlp, shape.mlp
-    return build.kernels("", tuple(Buffer.empty(np.float32, size) for size in sizes))
+    return build.kernels(temporaries=tuple(Buffer.empty(np.float32, size) for size in sizes))
 
 
 def fused(problem: DecodeProblem, capacity: Capacity, config: Config, traced: bool = False) -> Plan:
@@ -155,22 +155,25 @@ class _Build:
         all_defines = model_defines(self._problem) | usual | defines
         return Module.of(f"decode/{self._file}.cu", _DEVICE_LAMBDAS, **all_defines)
 
-    def kernels(self, prefix: str, *more: tuple[Pointer, ...], is_dependent: bool = False) -> Plan:
+    def kernels(
+        self, prefix: str = "", temporaries: tuple[Buffer, ...] = (), is_dependent: bool = False
+    ) -> Plan:
         """A launch for each operation."""
         geometry, module = self._geometry, self.module(DEPENDENT_LAUNCH=is_dependent)
         step, shared_bytes = step_argument(self._problem, self.scratch), geometry.shared_bytes
-        launches = []
+        launches, more = [], [temporaries] if temporaries else []
         for number, operation in enumerate(self._operations):
             threads = geometry.block_threads if operation.streams else geometry.threads
             kernel = Kernel(module, prefix + operation.kernel, threads, shared_bytes=shared_bytes)
             # Even a block without rows of the head posts a candidate.
             grid = geometry.blocks if operation.kind == "head" else operation.items
-            arguments = step, np.int32(operation.layer), np.int32(number), *more
+            arguments: list[Argument] = [step, np.int32(operation.layer), np.int32(number), *more]
             # The first kernel starts in the ordinary way, so that one step never overlaps another.
             overlaps = is_dependent and number > 0
             launches.append(
-                Launch(kernel, grid, arguments, "dependent" if overlaps else "ordinary")
+                Launch(kernel, grid, tuple(arguments), "dependent" if overlaps else "ordinary")
             )
-        vectors = [*self.scratch[: Scratch._fields.index("launches")], *(more[0] if more else ())]
-        poisoned = (Intermediate("activations", buffer) for buffer in vectors if buffer)
+        # The check poisons these, so that no kernel can pass on what an earlier launch left.
+        written = (*self.scratch._replace(stamps=None), *temporaries)
+        poisoned = (Intermediate("activations", buffer) for buffer in written if buffer)
         return Plan(tuple(launches), tuple(poisoned), self.tasks)

@@ -70,8 +70,10 @@ class _Proof:
 
     @cached_property
     def sum_of_weights(self) -> int:
-        whole = self._weights._replace(embedding=None)
-        return sum(_sum_of_words(each) for each in whole if each is not None)
+        """A tied embedding is there as the head. Of another, a step reads only one row."""
+        roles = self._weights._asdict()
+        del roles["embedding"]
+        return sum(_sum_of_words(each) for each in roles.values() if each is not None)
 
 
 _proofs = WeakKeyDictionary[DecodeProblem, _Proof]()
