@@ -181,6 +181,14 @@ def test_a_planted_fault_is_caught(plant, fault):
         check(load(name, problem, device, **options), problem, device, (400, 2, 399))
 
 
+def test_a_vector_that_is_left_partly_unwritten_is_named(plant):
+    # The padding of a partial is never used, so the logits are still right.
+    kernels = plant("attention.cuh", "column < PARTIAL_FLOATS)", "column < PARTIAL_FLOATS - 1)")
+    problem, device = seeded_problem(GROUPED, 400), Emulator(kernels)
+    with pytest.raises(CheckError, match="partials"):
+        check(load("fused", problem, device), problem, device, (400,))
+
+
 @pytest.mark.parametrize("poll_kib", [0, 64])
 def test_a_result_that_never_comes_ends_the_launch_with_an_error(plant, poll_kib):
     write = "layer.of(step.activated).write"

@@ -63,7 +63,7 @@ def activations(problem: DecodeProblem, splits: int, blocks: int, is_tagged: boo
         attended=buffer(shape.q_width),
         after_attention=buffer(shape.hidden),
         activated=buffer(shape.mlp),
-        after_mlp=buffer(shape.hidden),
+        after_mlp=buffer(shape.hidden) if shape.layers > 1 else None,
         after_layers=buffer(shape.hidden),
         candidates=buffer(blocks, np.uint64),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from bench.families.decode.kernel_geometry import Geometry
 from bench.families.sizes import ceil_div
 from bench.model.plan import Tasks
-from bench.model.tasks import TaskGraph, TaskKind, Wait
+from bench.model.tasks import WAITING, TaskGraph, TaskKind, Wait
 from bench.records.traces import stamp_buffer
 
 # Few enough to tell apart in a timeline. Any other kind is a small kernel of `separate`.
@@ -25,7 +25,7 @@ _LABELS = {
     "candidates": "head",
     "argmax": "head",
 }
-_SMALL_LABEL, _WAIT_LABEL = "norms and elementwise", "waiting"
+_SMALL_LABEL = "norms and elementwise"
 _STREAMING = ("qkv", "attention", "output", "gate_up", "down", "head")
 # Kinds that run the same kernel.
 _KERNELS = {"attention_add": "add_residual", "mlp_add": "add_residual"}
@@ -104,7 +104,7 @@ def tasks_of(operations: Sequence[Operation], stamps_waits: bool, is_persistent:
     groups, slots = defaultdict(list), defaultdict(list)
     kinds = {}
     for number, (kind, layer, items) in enumerate(operations):
-        stamped = [(TaskKind(f"{kind}_wait", _WAIT_LABEL), 0)] if stamps_waits else []
+        stamped = [(TaskKind(f"{kind}_wait", WAITING), 0)] if stamps_waits else []
         stamped.append((TaskKind(kind, _LABELS.get(kind, _SMALL_LABEL), tuple(waits[kind])), 1))
         for task_kind, place in stamped:
             kinds[task_kind.name] = task_kind

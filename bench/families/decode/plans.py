@@ -1,6 +1,7 @@
 """The plans of the decode variants."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -67,13 +68,15 @@ def separate(
     shape, geometry = problem.shape, Geometry(problem.shape, capacity, config)
     build = _Build("separate", problem, geometry, separate_operations(geometry), traced)
     # Mirrors `Temporaries` in separate.cu.
-    sizes = shape.hidden, shape.hidden, shape.mlp, shape.mlp
-    return build.kernels(temporaries=tuple(Buffer.empty(np.float32, size) for size in sizes))
+    sizes = {"normed": shape.hidden, "update": shape.hidden, "gate": shape.mlp, "up": shape.mlp}
+    temporaries = {name: Buffer.empty(np.float32, size) for name, size in sizes.items()}
+    return build.kernels("", temporaries)
 
 
 def fused(problem: DecodeProblem, capacity: Capacity, config: Config, traced: bool = False) -> Plan:
     geometry = Geometry(problem.shape, capacity, config)
-    return _Build("fused", problem, geometry, fused_operations(geometry), traced).kernels("fused_")
+    build = _Build("fused", problem, geometry, fused_operations(geometry), traced)
+    return build.kernels("fused_", {})
 
 
 def fused_pdl(
@@ -83,7 +86,7 @@ def fused_pdl(
         raise UnsupportedError("dependent launch needs sm_90 or later")
     geometry = Geometry(problem.shape, capacity, config, PDL_OVERLAP)
     build = _Build("fused", problem, geometry, fused_operations(geometry), traced)
-    return build.kernels("fused_", is_dependent=True)
+    return build.kernels("fused_", {}, is_dependent=True)
 
 
 def megakernel(
@@ -109,6 +112,12 @@ def _require_zero(gave_up: Array) -> Array:
     if gave_up.any():
         raise CheckError("a block of the megakernel gave up waiting for another block's result")
     return gave_up
+
+
+def _require_written(name: str, values: Array) -> Array:
+    if np.any(values.view(f"i{values.itemsize}") == -1):
+        raise CheckError(f"part of the vector `{name}` still holds the poison of the check")
+    return values
 
 
 class _Build:
@@ -156,12 +165,12 @@ class _Build:
         return Module.of(f"decode/{self._file}.cu", _DEVICE_LAMBDAS, **all_defines)
 
     def kernels(
-        self, prefix: str = "", temporaries: tuple[Buffer, ...] = (), is_dependent: bool = False
+        self, prefix: str, temporaries: Mapping[str, Buffer], is_dependent: bool = False
     ) -> Plan:
         """A launch for each operation."""
         geometry, module = self._geometry, self.module(DEPENDENT_LAUNCH=is_dependent)
         step, shared_bytes = step_argument(self._problem, self.scratch), geometry.shared_bytes
-        launches, more = [], [temporaries] if temporaries else []
+        launches, more = [], [tuple(temporaries.values())] if temporaries else []
         for number, operation in enumerate(self._operations):
             threads = geometry.block_threads if operation.streams else geometry.threads
             kernel = Kernel(module, prefix + operation.kernel, threads, shared_bytes=shared_bytes)
@@ -173,7 +182,14 @@ class _Build:
             launches.append(
                 Launch(kernel, grid, tuple(arguments), "dependent" if overlaps else "ordinary")
             )
+        written = self.scratch._replace(stamps=None)._asdict()
+        if temporaries:
+            # The residual stream then stays in `after_layers`.
+            written |= {"after_attention": None, "after_mlp": None, **temporaries}
         # The check poisons these, so that no kernel can pass on what an earlier launch left.
-        written = (*self.scratch._replace(stamps=None), *temporaries)
-        poisoned = (Intermediate("activations", buffer) for buffer in written if buffer)
-        return Plan(tuple(launches), tuple(poisoned), self.tasks)
+        intermediates = (
+            Intermediate(name, buffer, partial(_require_written, name))
+            for name, buffer in written.items()
+            if buffer
+        )
+        return Plan(tuple(launches), tuple(intermediates), self.tasks)
