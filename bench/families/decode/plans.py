@@ -1,6 +1,7 @@
 """The plans of the decode variants."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from bench.families.decode.read_floor import check_read, read, read_configs
 from bench.model.family import Config
 from bench.model.plan import (
     HOPPER,
+    Argument,
     Array,
     Buffer,
     Capacity,
@@ -38,7 +40,6 @@ from bench.model.plan import (
     Launch,
     Module,
     Plan,
-    Pointer,
 )
 
 __all__ = [
@@ -67,13 +68,15 @@ def separate(
     shape, geometry = problem.shape, Geometry(problem.shape, capacity, config)
     build = _Build("separate", problem, geometry, separate_operations(geometry), traced)
     # Mirrors `Temporaries` in separate.cu.
-    sizes = shape.hidden, shape.hidden, shape.mlp, shape.mlp
-    return build.kernels("", tuple(Buffer.empty(np.float32, size) for size in sizes))
+    sizes = {"normed": shape.hidden, "update": shape.hidden, "gate": shape.mlp, "up": shape.mlp}
+    temporaries = {name: Buffer.empty(np.float32, size) for name, size in sizes.items()}
+    return build.kernels("", temporaries)
 
 
 def fused(problem: DecodeProblem, capacity: Capacity, config: Config, traced: bool = False) -> Plan:
     geometry = Geometry(problem.shape, capacity, config)
-    return _Build("fused", problem, geometry, fused_operations(geometry), traced).kernels("fused_")
+    build = _Build("fused", problem, geometry, fused_operations(geometry), traced)
+    return build.kernels("fused_", {})
 
 
 def fused_pdl(
@@ -83,7 +86,7 @@ def fused_pdl(
         raise UnsupportedError("dependent launch needs sm_90 or later")
     geometry = Geometry(problem.shape, capacity, config, PDL_OVERLAP)
     build = _Build("fused", problem, geometry, fused_operations(geometry), traced)
-    return build.kernels("fused_", is_dependent=True)
+    return build.kernels("fused_", {}, is_dependent=True)
 
 
 def megakernel(
@@ -109,6 +112,12 @@ def _require_zero(gave_up: Array) -> Array:
     if gave_up.any():
         raise CheckError("a block of the megakernel gave up waiting for another block's result")
     return gave_up
+
+
+def _require_written(name: str, values: Array) -> Array:
+    if np.any(values.view(f"i{values.itemsize}") == -1):
+        raise CheckError(f"part of the vector `{name}` still holds the poison of the check")
+    return values
 
 
 class _Build:
@@ -155,22 +164,32 @@ class _Build:
         all_defines = model_defines(self._problem) | usual | defines
         return Module.of(f"decode/{self._file}.cu", _DEVICE_LAMBDAS, **all_defines)
 
-    def kernels(self, prefix: str, *more: tuple[Pointer, ...], is_dependent: bool = False) -> Plan:
+    def kernels(
+        self, prefix: str, temporaries: Mapping[str, Buffer], is_dependent: bool = False
+    ) -> Plan:
         """A launch for each operation."""
         geometry, module = self._geometry, self.module(DEPENDENT_LAUNCH=is_dependent)
         step, shared_bytes = step_argument(self._problem, self.scratch), geometry.shared_bytes
-        launches = []
+        launches, more = [], [tuple(temporaries.values())] if temporaries else []
         for number, operation in enumerate(self._operations):
             threads = geometry.block_threads if operation.streams else geometry.threads
             kernel = Kernel(module, prefix + operation.kernel, threads, shared_bytes=shared_bytes)
             # Even a block without rows of the head posts a candidate.
             grid = geometry.blocks if operation.kind == "head" else operation.items
-            arguments = step, np.int32(operation.layer), np.int32(number), *more
+            arguments: list[Argument] = [step, np.int32(operation.layer), np.int32(number), *more]
             # The first kernel starts in the ordinary way, so that one step never overlaps another.
             overlaps = is_dependent and number > 0
             launches.append(
-                Launch(kernel, grid, arguments, "dependent" if overlaps else "ordinary")
+                Launch(kernel, grid, tuple(arguments), "dependent" if overlaps else "ordinary")
             )
-        vectors = [*self.scratch[: Scratch._fields.index("launches")], *(more[0] if more else ())]
-        poisoned = (Intermediate("activations", buffer) for buffer in vectors if buffer)
-        return Plan(tuple(launches), tuple(poisoned), self.tasks)
+        written = self.scratch._replace(stamps=None)._asdict()
+        if temporaries:
+            # The residual stream then stays in `after_layers`.
+            written |= {"after_attention": None, "after_mlp": None, **temporaries}
+        # The check poisons these, so that no kernel can pass on what an earlier launch left.
+        intermediates = (
+            Intermediate(name, buffer, partial(_require_written, name))
+            for name, buffer in written.items()
+            if buffer
+        )
+        return Plan(tuple(launches), tuple(intermediates), self.tasks)
