@@ -60,7 +60,7 @@ FAULTS = {
         "row 8, column 0 is nan",
     ),
     "no shift by the max": (
-        (ROWS, "fused", "fused.cu"),
+        (ROWS, "fused", "softmax/fused.cu"),
         ("expf(values[slot] - max)", "expf(values[slot])"),
         "the output at row 3",
     ),
@@ -70,7 +70,7 @@ FAULTS = {
         "row_max at index 0",
     ),
     "write past the end": (
-        (ROWS, "fused", "fused.cu"),
+        (ROWS, "fused", "softmax/fused.cu"),
         ("if (col < cols) y", "if (col < cols || (blockIdx.x == 8 && col == cols)) y"),
         "wrote outside its buffers",
     ),
@@ -80,7 +80,7 @@ FAULTS = {
         "misaligned 16-byte access",
     ),
     "task run twice": (
-        (TILES, "separate", "separate.cu"),
+        (TILES, "separate", "softmax/separate.cu"),
         (
             "{ merge_row(work, blockIdx.x); }",
             "{ merge_row(work, 0); merge_row(work, blockIdx.x); }",
@@ -124,7 +124,7 @@ def test_stale_output_loses_the_timings_already_taken(scripted, plant):
     remember = "static float seen[9 * 781]; float& kept = seen[start + col];"
     remember += "if (kept == 0) kept = values[slot] / sum;"
     kernels = plant(
-        "fused.cu",
+        "softmax/fused.cu",
         "if (col < cols) y[start + col] = to_element(values[slot] / sum);",
         f"if (col < cols) {{ {remember} y[start + col] = kept; }}",
     )
