@@ -17,7 +17,13 @@ TIMES = 10
 
 def tenfold(folder):
     source = SavedRun(RESULTS / "h100")
-    summary = Summary(run_id="tenfold", environment=source.summary.environment, timing_cases={})
+    asked = source.summary.settings
+    settings = replace(asked, cases={f"large-{name}": each for name, each in asked.cases.items()})
+    summary = replace(
+        Summary(run_id="tenfold", timing_cases={}),
+        environment=source.summary.environment,
+        settings=settings,
+    )
     with open_run(folder, summary, resume=False) as run:
         for case in source.summary.cases:
             run.add(_larger(source, case))
