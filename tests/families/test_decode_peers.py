@@ -109,7 +109,7 @@ def test_the_host_never_reads_a_value_so_a_step_can_be_captured(attention_kernel
 
 
 def test_a_bound_peer_steps_inside_its_own_pool_until_it_is_released(on_the_cpu, monkeypatch):
-    pools, entered = weakref.WeakSet(), []
+    pools, entered, streams = weakref.WeakSet(), [], ["ours"]
 
     class Pool:
         def __init__(self):
@@ -118,10 +118,16 @@ def test_a_bound_peer_steps_inside_its_own_pool_until_it_is_released(on_the_cpu,
     @contextmanager
     def use_mem_pool(pool):
         before = memory.read(problem.next_token)[0]
+        # PyTorch 2.14 raises if the current stream is the one that we may be capturing.
+        assert streams[-1] == "idle"
         yield
+        assert streams[-1] == "ours"
         entered.append((pool in pools, before, memory.read(problem.next_token)[0]))
 
     monkeypatch.setattr("bench.families.pytorch.torch_on", lambda stream: torch)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: streams[-1])
+    monkeypatch.setattr(torch.cuda, "set_stream", streams.append)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda: "idle")
     monkeypatch.setattr(torch.cuda, "MemPool", Pool)
     monkeypatch.setattr(torch.cuda, "use_mem_pool", use_mem_pool)
     problem = seeded_problem()

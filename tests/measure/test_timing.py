@@ -12,6 +12,7 @@ from pytest import approx  # noqa: PT013
 from standin import Script, installed_driver
 
 from bench.devices.cuda.calls import submit
+from bench.errors import UnsupportedError
 from bench.measure.batches import MAX_GATED_LAUNCHES
 from bench.records.summary import METRICS, Batches
 
@@ -163,6 +164,23 @@ def test_a_peers_python_cost_is_in_stream_mode_only_and_the_table_says_so(
     text = " ".join(cli("run", "--case", CASE, "--peers", "--rounds", 6).out.split())
     assert "torch* 16.50 6.50 2.54x faster 3.00" in text
     assert "* Its stream mode is submitted by Python" in text
+
+
+def test_a_peer_that_cannot_be_captured_leaves_the_other_variants_their_timings(
+    scripted, monkeypatch
+):
+    device, calls = scripted(Script()), []
+
+    def refuse_the_second_call():
+        calls.append(None)
+        if len(calls) == 2:
+            raise UnsupportedError("not in a capture")
+
+    peer = peer_that_launches_tuned(device, refuse_the_second_call)
+    monkeypatch.setattr("bench.families.softmax.peers.softmax_callable", peer)
+    result = run(CASE, device, "torch", "tuned", rounds=1)
+    assert list(result.record.skipped) == ["torch"]
+    assert "tuned" in result.timings.variants
 
 
 def test_ctrl_c_inside_a_peer_is_not_swallowed(scripted, monkeypatch):

@@ -55,8 +55,15 @@ class TimedStream:
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         begin = (entry_point("cuStreamBeginCapture"), self.handle, int(mode))
         end = (entry_point("cuStreamEndCapture"), self.handle, ctypes.addressof(graph))
-        with no_collection():
-            microseconds = self.time(call_table([begin, *rows, end]), then_sync=False)
+        try:
+            with no_collection():
+                microseconds = self.time(call_table([begin, *rows, end]), then_sync=False)
+        except BaseException:
+            # A capture that stayed open would fail every later variant, and every free.
+            status, partial = cu.cuStreamEndCapture(self.handle)
+            if not status:
+                cu.cuGraphDestroy(partial)
+            raise
         return graph.value or 0, microseconds
 
     def instantiate(self, graph: int, flags: int = 0) -> tuple[int, float]:

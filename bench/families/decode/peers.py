@@ -58,9 +58,14 @@ def _bind(
     kept = {"step": step, "pool": torch.cuda.MemPool()}
     # Left to the garbage collector, they could be freed in the middle of a later case's timing.
     cleanup.callback(kept.clear)
+    ours, idle = torch.cuda.current_stream(), torch.cuda.Stream()
 
     def step_in_pool() -> None:
-        with torch.cuda.use_mem_pool(kept["pool"]):
+        # PyTorch 2.14 refuses to enter a pool while its current stream is in a capture that it did
+        # not begin itself.
+        torch.cuda.set_stream(idle)
+        with pytorch.skipped_if_it_raises(), torch.cuda.use_mem_pool(kept["pool"]):
+            torch.cuda.set_stream(ours)
             kept["step"]()
 
     return step_in_pool
