@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.devices.cuda.calls import GATE_PATIENCE_NS, Instruments
-from bench.measure.loop import time_call_and_sync
+from bench.measure.timed_loop import time_call_and_sync
 from bench.model.plan import Array
 from bench.records.summary import Batches
 

@@ -13,10 +13,10 @@ from bench.devices.cuda.device import CudaDevice
 from bench.devices.cuda.driver import native_calls
 from bench.devices.cuda.launching import Row
 from bench.measure.batches import FULL_BATCH, MAX_GATED_LAUNCHES, choose_batches, warm_up
-from bench.measure.loop import Untimed, time_rounds
 from bench.measure.order import balanced_orders
 from bench.measure.stopping import take_rounds
 from bench.measure.throttling import ThrottleWatch
+from bench.measure.timed_loop import Untimed, time_rounds
 from bench.model.modes import Series
 from bench.model.plan import Array
 from bench.records.files import samples_file

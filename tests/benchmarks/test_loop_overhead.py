@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from bench.devices.cuda.calls import Instruments, call_table, function_address
-from bench.measure.loop import Untimed, time_rounds
+from bench.measure.timed_loop import Untimed, time_rounds
 
 pytestmark = pytest.mark.benchmark(group="loop overhead")
 LAUNCHES = 1_000_000

@@ -71,6 +71,8 @@ class PythonCall:
 
 
 def native(function: _Function) -> _Function:
+    # Numba's cache pickles the argument types, and fails to load once such a type has moved. So if
+    # you move one, also rename the files that use this, which gives them a fresh cache.
     compiled: _Function = njit(cache=True, nogil=True)(function)
     return compiled
 

@@ -8,7 +8,7 @@ from bench.devices.base import Program
 from bench.devices.cuda.calls import Instruments, submit, time_calls
 from bench.devices.cuda.driver import native_calls
 from bench.measure.batches import FULL_BATCH
-from bench.measure.loop import time_gated
+from bench.measure.timed_loop import time_gated
 from bench.model.plan import Array
 
 # After this many samples, drop what is this much slower than the leader. The first margin allows
