@@ -77,21 +77,21 @@ def explain(
             head_of(path, TIMELINES)
 
     from bench.cli.saving import replace_file, require_no_input, require_replaceable
-    from bench.explain import analysis
-    from bench.explain.change_tables import change_blocks
-    from bench.explain.changes import compare
-    from bench.explain.costs import load_costs
-    from bench.explain.full_report import full_report
+    from bench.explain.analysis import explanation
+    from bench.explain.analysis.changes import compare
+    from bench.explain.analysis.costs import load_costs
     from bench.explain.readers.opening import open_profile
     from bench.explain.readers.ranks import open_ranks
     from bench.explain.results import Comparison
-    from bench.explain.tables import overview_blocks
+    from bench.explain.views.change_tables import change_blocks
+    from bench.explain.views.full_report import full_report
+    from bench.explain.views.tables import overview_blocks
 
     if html:
         require_no_input(html, [*paths, *filter(None, [costs])])
         require_replaceable(html, "page")
     rows = top or _USUAL_TOP
-    request = analysis.Request(
+    request = explanation.Request(
         load_costs(costs), rows, range_name, skip_first, step_kernels, step_time_ns
     )
     timelines = [
@@ -103,7 +103,7 @@ def explain(
         change, sides = compare(timelines, request)
         comparison = Comparison(change, sides[0].found, sides[1].found)
     else:
-        sides = [analysis.explain(timeline, name, request) for name, timeline in timelines]
+        sides = [explanation.explain(timeline, name, request) for name, timeline in timelines]
 
     if html:
         from bench.publish.render.html import to_html

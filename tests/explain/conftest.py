@@ -9,4 +9,4 @@ def stored_costs(request, monkeypatch):
     Real profiles get the shipped costs, as a user's would.
     """
     if "corpus" not in request.fixturenames:
-        monkeypatch.setattr("bench.explain.costs.RESULTS", H100_RUN.parent)
+        monkeypatch.setattr("bench.explain.analysis.costs.RESULTS", H100_RUN.parent)

@@ -9,10 +9,10 @@ from programs import Program, export, trace
 from pytest import approx  # noqa: PT013
 
 from bench.errors import UsageError
-from bench.explain.analysis import Request, explain
-from bench.explain.costs import load_costs
+from bench.explain.analysis.costs import load_costs
+from bench.explain.analysis.explanation import Request, explain
 from bench.explain.readers.opening import open_profile
-from bench.explain.tables import explanation_blocks, overview_blocks
+from bench.explain.views.tables import explanation_blocks, overview_blocks
 from bench.records.summary import encode_json
 
 ACTIONS = {

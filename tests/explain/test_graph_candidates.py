@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from programs import Program, loop, trace
 from pytest import approx  # noqa: PT013
 
-from bench.explain.repeats import find_patterns
+from bench.explain.analysis.repeats import find_patterns
 
 TINY = [(f"kernel_{number}", 2) for number in range(20)]
 
@@ -250,7 +250,7 @@ def test_costs_say_where_they_come_from(explain, cli, tmp_path, monkeypatch):
     program = loop(TINY, 10)
     # Without any run that has been recorded, the study's figures are the default.
     results = recorded_copy(tmp_path / "shipped", "reference").parent
-    monkeypatch.setattr("bench.explain.costs.RESULTS", results)
+    monkeypatch.setattr("bench.explain.analysis.costs.RESULTS", results)
     default = explain(program)["costs"]
     assert default["source"].startswith("results/reference, not this GPU: derived from staged")
     assert default["graph_node_ns"] == approx(1000 * (5.97 - 2.34) / 3, rel=0.01)

@@ -10,10 +10,10 @@ from helpers import H100, flat
 from programs import Program, loop, trace
 from pytest import approx  # noqa: PT013
 
-from bench.explain import analysis
-from bench.explain.costs import load_costs
+from bench.explain.analysis import explanation
+from bench.explain.analysis.costs import load_costs
 from bench.explain.readers.opening import open_profile
-from bench.explain.timeline_figure import named_work
+from bench.explain.views.timeline_figure import named_work
 
 LAYER = [("rms_norm", 2), ("gemv_qkv", 9), ("rope", 2), ("attention", 6), ("gemv_out", 5)]
 LAYER += [("add_residual", 2), ("rms_norm", 2), ("gemv_up", 20), ("silu", 2), ("mul", 2)]
@@ -303,7 +303,9 @@ def test_a_long_chain_names_its_first_kernels_and_counts_the_rest(cli, tmp_path)
 def test_the_picture_of_a_long_step_names_one_layer(tmp_path):
     set_up = [(f"prepare_{at}", 2) for at in range(50)]
     path = trace(tmp_path / "t.json", loop([*set_up, *8 * LAYER, ("gemv_head", 60)], 3))
-    explained = analysis.explain(open_profile(path), "t", analysis.Request(load_costs(None), 10))
+    explained = explanation.explain(
+        open_profile(path), "t", explanation.Request(load_costs(None), 10)
+    )
     _, rows = named_work(explained.sample)
     names = [explained.timeline.kernel_names[name] for name in explained.sample.work.name[rows]]
     assert sorted(names) == sorted(name for name, _ in LAYER)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from bench.explain.analysis.capture_advice import describe_blocker, how_to_capture
+from bench.explain.analysis.fusion import SMALL_NS, TINY_NS
+from bench.explain.analysis.profiler_costs import NODE_GAP_SHARE
+from bench.explain.analysis.verdict import WORTHWHILE
 from bench.explain.brief_names import brief_name
-from bench.explain.capture_advice import describe_blocker, how_to_capture
-from bench.explain.fusion import SMALL_NS, TINY_NS
 from bench.explain.phrases import how_often, span
-from bench.explain.profiler_costs import NODE_GAP_SHARE
 from bench.explain.results import Explanation, FoundBy, FusionChain, Step
-from bench.explain.verdict import WORTHWHILE
 from bench.formatting import MISSING, counted, duration, listed
 from bench.kernel_names import clipped
 from bench.publish.document import Block, Heading, Items, Note, Table, table

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bench.explain.capture_advice import describe_blocker
+from bench.explain.analysis.capture_advice import describe_blocker
 from bench.explain.phrases import span
 from bench.explain.readers.arrays import Intervals
 from bench.explain.readers.launch_calls import LOST_RECORDS, LaunchCalls

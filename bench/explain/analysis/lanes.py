@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
+from bench.explain.analysis.repeats import Pattern, find_patterns
 from bench.explain.readers.api_calls import Role
 from bench.explain.readers.arrays import groups, ordering, renumbered, scrambled
 from bench.explain.readers.timeline import NONE, Kind, Timeline
-from bench.explain.repeats import Pattern, find_patterns
 from bench.model.plan import Array
 
 

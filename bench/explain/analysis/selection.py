@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from bench.errors import UsageError, unknown
-from bench.explain.gaps import LAUNCHER_GAP_NS
-from bench.explain.marks import general_name
+from bench.explain.analysis.gaps import LAUNCHER_GAP_NS
+from bench.explain.analysis.marks import general_name
+from bench.explain.analysis.steps import Repeats
 from bench.explain.readers.arrays import groups
 from bench.explain.readers.timeline import NONE, Ranges, Timeline, tidied_range_name
-from bench.explain.steps import Repeats
 from bench.formatting import counted, listed
 from bench.kernel_names import clipped
 from bench.model.plan import Array

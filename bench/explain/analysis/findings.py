@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from bench.explain.analysis.capture_advice import cure_for, describe_blocker, how_to_capture
+from bench.explain.analysis.fusion import TINY_NS
+from bench.explain.analysis.verdict import Capturable, repeating_time
 from bench.explain.brief_names import brief_name
-from bench.explain.capture_advice import cure_for, describe_blocker, how_to_capture
-from bench.explain.fusion import TINY_NS
 from bench.explain.phrases import how_often, span
 from bench.explain.readers.collective_names import is_collective
 from bench.explain.results import Finding, Scope, Severity, Step
-from bench.explain.verdict import Capturable, repeating_time
 from bench.formatting import counted, duration, listed, percent
 from bench.kernel_names import clipped
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from bench.explain.blockers import find_blockers
-from bench.explain.gaps import LATE, IdleBefore
-from bench.explain.ladder import Estimate, Ladder
+from bench.explain.analysis.blockers import find_blockers
+from bench.explain.analysis.gaps import LATE, IdleBefore
+from bench.explain.analysis.ladder import Estimate, Ladder
+from bench.explain.analysis.repeats import find_layers
+from bench.explain.analysis.sample import Sample
+from bench.explain.analysis.steps import Repeats
 from bench.explain.readers.arrays import groups, within_spans
 from bench.explain.readers.timeline import NONE, Kind
-from bench.explain.repeats import find_layers
 from bench.explain.results import CAUSES, Candidate, Costs, Layers, NamedTime, Step
-from bench.explain.sample import Sample
-from bench.explain.steps import Repeats
 from bench.model.plan import Array
 
 _NAMES_SHOWN = 5

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from bench.explain.brief_names import distinct_brief_names
 from bench.explain.results import IDLE_LABELS, Change, Comparison, Rung
-from bench.explain.step_tables import spaced
-from bench.explain.tables import origin
+from bench.explain.views.step_tables import spaced
+from bench.explain.views.tables import origin
 from bench.formatting import counted, duration, percent
 from bench.publish.document import Block, Note
 

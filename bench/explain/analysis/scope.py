@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench.explain.collectives import nccl_rows
-from bench.explain.gaps import HOST_WORK_NS, LAUNCHER_GAP_NS, Gaps, find_gaps
-from bench.explain.ranges import attribute, ranges_during
+from bench.explain.analysis.collectives import nccl_rows
+from bench.explain.analysis.gaps import HOST_WORK_NS, LAUNCHER_GAP_NS, Gaps, find_gaps
+from bench.explain.analysis.ranges import attribute, ranges_during
 from bench.explain.readers.api_calls import Role
 from bench.explain.readers.arrays import Intervals, groups, largest
 from bench.explain.readers.timeline import NONE, Kind, Timeline, Work

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from bench.explain.kernel_kinds import KernelKind, kind_of
-from bench.explain.lanes import Lane
-from bench.explain.marks import Marks, best_marks, names_a_layer, step_ranges
-from bench.explain.ranges import enclosing_range
+from bench.explain.analysis.kernel_kinds import KernelKind, kind_of
+from bench.explain.analysis.lanes import Lane
+from bench.explain.analysis.marks import Marks, best_marks, names_a_layer, step_ranges
+from bench.explain.analysis.ranges import enclosing_range
+from bench.explain.analysis.repeats import Pattern
 from bench.explain.readers.arrays import groups, spread, within_spans
 from bench.explain.readers.timeline import EVERY_THREAD, Ranges, Timeline
-from bench.explain.repeats import Pattern
 from bench.explain.results import FoundBy
 from bench.model.plan import Array
 

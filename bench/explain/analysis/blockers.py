@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench.explain.gaps import HOST_WORK_NS, in_launching_operator
+from bench.explain.analysis.gaps import HOST_WORK_NS, in_launching_operator
+from bench.explain.analysis.steps import Repeats
 from bench.explain.readers.api_calls import Role
 from bench.explain.readers.arrays import groups, scrambled
 from bench.explain.readers.timeline import NONE, Kind
 from bench.explain.results import Blocker, BlockerKind
-from bench.explain.steps import Repeats
 from bench.model.plan import Array
 
 _KINDS: dict[Role, BlockerKind] = {

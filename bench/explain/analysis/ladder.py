@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.explain.fusion import Fusion
-from bench.explain.gaps import BOUNDARY_NS, LAUNCHER_GAP_NS, QUEUED
-from bench.explain.playback import Playback
-from bench.explain.profiler_costs import NODE_GAP_SHARE, host_shares
+from bench.explain.analysis.fusion import Fusion
+from bench.explain.analysis.gaps import BOUNDARY_NS, LAUNCHER_GAP_NS, QUEUED
+from bench.explain.analysis.playback import Playback
+from bench.explain.analysis.profiler_costs import NODE_GAP_SHARE, host_shares
+from bench.explain.analysis.sample import Sample
 from bench.explain.readers.timeline import NONE
 from bench.explain.results import Costs
-from bench.explain.sample import Sample
 from bench.model.plan import Array
 
 

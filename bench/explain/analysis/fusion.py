@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bench.explain.kernel_kinds import KernelKind, kind_of
+from bench.explain.analysis.kernel_kinds import KernelKind, kind_of
+from bench.explain.analysis.sample import Sample
 from bench.explain.results import FusionChain
-from bench.explain.sample import Sample
 from bench.model.plan import Array
 
 # The longest kernel that counts as small, and the longest that a neighbour could take in.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from bench.explain.analysis.findings import SEVERITIES
 from bench.explain.brief_names import brief_name, telling_name
-from bench.explain.findings import SEVERITIES
 from bench.explain.results import CAUSES, Explanation, Finding, Scope
-from bench.explain.step_tables import (
+from bench.explain.views.step_tables import (
     all_steps,
     assumptions,
     leading_steps,

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from bench.explain.analysis import Explained
-from bench.explain.change_tables import change_blocks
+from bench.explain.analysis.explanation import Explained
 from bench.explain.results import Comparison
-from bench.explain.tables import explanation_blocks
+from bench.explain.views.change_tables import change_blocks
+from bench.explain.views.tables import explanation_blocks
 from bench.publish.document import Block, Heading
 
 
@@ -21,7 +21,7 @@ def full_report(
     def blocks_of(side: Explained) -> list[Block]:
         pictures = []
         if draws:
-            from bench.explain.timeline_figure import timeline_picture
+            from bench.explain.views.timeline_figure import timeline_picture
 
             pictures.append(timeline_picture(side))
         return list(

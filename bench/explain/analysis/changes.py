@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median
 
 from bench.errors import UsageError
-from bench.explain.analysis import Explained, Request, explain
+from bench.explain.analysis.explanation import Explained, Request, explain
 from bench.explain.readers.timeline import Timeline
 from bench.explain.results import Change, Explanation, KernelChange, NamedTime, Rung, Step
 from bench.formatting import counted, listed

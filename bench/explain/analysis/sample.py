@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bench.explain.gaps import (
+from bench.explain.analysis.gaps import (
     BOUNDARY_NS,
     HOST_WORK_NS,
     LAUNCHER_GAP_NS,
@@ -11,9 +11,9 @@ from bench.explain.gaps import (
     IdleBefore,
     in_launching_operator,
 )
+from bench.explain.analysis.steps import Repeats
 from bench.explain.readers.arrays import spread
 from bench.explain.readers.timeline import NONE, Kind
-from bench.explain.steps import Repeats
 from bench.model.plan import Array
 
 # A graph of a few kernels saves little, so an unmarked loop is captured this many at a time.

@@ -6,19 +6,19 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from bench.errors import UsageError
-from bench.explain.caveats import definitions, lacks
-from bench.explain.collectives import nvlink_rows
-from bench.explain.estimates import estimate_step, graph_candidate, is_warm_up
-from bench.explain.findings import findings
-from bench.explain.gaps import Gaps, IdleBefore
+from bench.explain.analysis.caveats import definitions, lacks
+from bench.explain.analysis.collectives import nvlink_rows
+from bench.explain.analysis.estimates import estimate_step, graph_candidate, is_warm_up
+from bench.explain.analysis.findings import findings
+from bench.explain.analysis.gaps import Gaps, IdleBefore
+from bench.explain.analysis.sample import Sample
+from bench.explain.analysis.scope import measure_scope
+from bench.explain.analysis.selection import named_ranges, within_ranges, without_first
+from bench.explain.analysis.steps import Repeats, find_steps
+from bench.explain.analysis.verdict import verdict
 from bench.explain.readers.launch_calls import launch_calls
 from bench.explain.readers.timeline import NONE, Timeline
 from bench.explain.results import Costs, Explanation, Step
-from bench.explain.sample import Sample
-from bench.explain.scope import measure_scope
-from bench.explain.selection import named_ranges, within_ranges, without_first
-from bench.explain.steps import Repeats, find_steps
-from bench.explain.verdict import verdict
 from bench.formatting import counted, duration
 
 # Findings draw on the tables, so these are worked out this long at least.

@@ -4,16 +4,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from bench.explain.analysis import Explained
+from bench.explain.analysis.explanation import Explained
+from bench.explain.analysis.fusion import Fusion
+from bench.explain.analysis.gaps import Gaps
+from bench.explain.analysis.repeats import find_layers
+from bench.explain.analysis.sample import Sample
+from bench.explain.analysis.scope import work_name
 from bench.explain.brief_names import brief_name
-from bench.explain.fusion import Fusion
-from bench.explain.gaps import Gaps
 from bench.explain.readers.arrays import Intervals
 from bench.explain.readers.timeline import Timeline
-from bench.explain.repeats import find_layers
 from bench.explain.results import CAUSES, IDLE_LABELS, Step
-from bench.explain.sample import Sample
-from bench.explain.scope import work_name
 from bench.formatting import duration
 from bench.model.plan import Array
 from bench.publish.document import Picture

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from bench.explain.marks import general_name, range_families, shared_name
+from bench.explain.analysis.marks import general_name, range_families, shared_name
 from bench.explain.readers.arrays import Intervals, groups, largest, within_spans
 from bench.explain.readers.timeline import EVERY_THREAD, NONE, Ranges, Timeline
 from bench.explain.results import NamedTime, RangeRow

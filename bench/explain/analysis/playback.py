@@ -7,7 +7,7 @@ of the host and the GPU.
 
 import numpy as np
 
-from bench.explain.sample import Sample
+from bench.explain.analysis.sample import Sample
 from bench.model.plan import Array
 
 

@@ -1,0 +1,1 @@
+"""Shows an explanation as sentences, tables and a picture."""
