@@ -83,6 +83,19 @@ class Problem(ABC):
         for buffer in (*self.outputs.values(), *written):
             memory.reset(buffer)
 
+    def run_checked(
+        self,
+        checker: Checker,
+        values: Arrays,
+        memory: Memory,
+        variant: Variant,
+        program: "Program",
+        mode: str,
+    ) -> float:
+        self.prepare(memory, program.plan, values)
+        program.run(mode)
+        return checker.check(variant, program.plan, memory)
+
     def shaped(self, name: str, values: Array) -> Array:
         """An input or an output as a user would see it."""
         return values
@@ -129,7 +142,5 @@ def check_run(
     elif variant.role == "floor":
         program.run(mode)
     else:
-        problem.prepare(memory, program.plan, values)
-        program.run(mode)
-        return checker.check(variant, program.plan, memory)
+        return problem.run_checked(checker, values, memory, variant, program, mode)
     return 0.0

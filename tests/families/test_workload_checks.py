@@ -70,6 +70,39 @@ def test_an_accumulated_output_needs_zeroing():
     assert list(failures(work)) == ["forgets"]
 
 
+FOLDS = """
+template <class T> __device__ T larger(T a, T b) { return a > b ? a : b; }
+template <class T> __device__ T smaller(T a, T b) { return a < b ? a : b; }
+__global__ void fold(const TYPE* x, TYPE* kept) { *kept = STEP; }
+__global__ void pass_on(const TYPE* kept, TYPE* y) { *y = *kept; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("c_type", "dtype", "kept_as", "step"),
+    [
+        ("float", "float32", "output", "fmaxf(*kept, *x)"),
+        ("float", "float32", "float32", "fminf(*kept, *x)"),
+        ("float", "float32", "uint8", "fmaxf(*kept, *x)"),
+        ("float", "float32", "output", "__uint_as_float(smaller(*(unsigned*)kept, *(unsigned*)x))"),
+        ("int", "int32", "output", "larger(*kept, *x)"),
+        ("unsigned", "uint32", "output", "larger(*kept, *x)"),
+        ("unsigned", "uint32", "uint32", "smaller(*kept, *x)"),
+    ],
+)
+def test_a_maximum_or_minimum_over_unwritten_memory_fails(c_type, dtype, kept_as, step):
+    work = bench.Workload(FOLDS.replace("TYPE", c_type).replace("STEP", step), lambda x: x)
+    x = work.input("x", np.full(1, 2**32 - 9 if dtype == "uint32" else 5, dtype))
+    y = kept = work.output("y", 1, dtype)
+    if kept_as != "output":
+        kept = work.scratch("kept", 4, kept_as).view(dtype)
+    folds = variant(work, "folds")
+    folds.launch("fold", 1, 1, (x, kept))
+    folds.launch("pass_on", 1, 1, (kept, y))
+    variant(work, "right").launch("pass_on", 1, 1, (x, y))
+    assert list(failures(work)) == ["folds"]
+
+
 def test_an_output_starts_each_check_from_its_initial_values():
     work = bench.Workload(SOURCE, lambda x: x + 3)
     x, y = work.input("x", np.ones(N, np.float32)), work.output("y", N, np.float32, initial=3)

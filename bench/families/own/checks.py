@@ -1,9 +1,12 @@
 """Checks a variant's outputs against the reference, and that it left its inputs alone."""
 
+from math import prod
+
 import numpy as np
 
 from bench.errors import CheckError
 from bench.families.own.arrays import Declared
+from bench.families.own.poisons import Poison
 from bench.families.own.reference import Reference
 from bench.families.own.task_table import require_no_strays
 from bench.families.own.workload import Workload
@@ -24,22 +27,24 @@ class WorkloadChecker(Checker):
         self._work, self._problem, self.inputs = work, problem, inputs
         self._reference = Reference(work, inputs)
         self.expected = self._reference.expected
+        # That of the run that is being checked.
+        self.poison = Poison.NAN
         # Most runs give the very bits of the run before, which then need no judging.
         self._last_passed: dict[str, tuple[Array, float]] = {}
 
     def start_of(self, output: Declared) -> Array:
-        """What an output holds before a checked run. Poison differs from every right value."""
+        """What an output holds before a checked run."""
         if output.is_input:
             return self.inputs[output.name]
         if output.initial is not None:
             return output.initial
-        if is_float(output.dtype):
-            return np.full(output.nbytes, 0xFF, np.uint8).view(output.dtype)
-        # No integer is wrong everywhere, so each element gets its right value with the top bit
-        # turned over.
-        bits = _bits(self.expected[output.name])
-        turned: Array = bits ^ bits.dtype.type(1 << 8 * bits.itemsize - 1)
-        return turned.view(output.dtype)
+        filling = self.poison.filling(output.dtype, prod(output.shape))
+        if self.poison is not Poison.NAN or is_float(output.dtype):
+            return filling
+        # Integers have no NaN, so an element whose right value has a NaN's bits gets zero.
+        is_right = _bits(self.expected[output.name]).reshape(-1) == _bits(filling)
+        _bits(filling)[is_right] = 0
+        return filling
 
     def check(self, variant: Variant, plan: Plan, memory: Memory) -> float:
         worst = max(self._check_output(output, memory) for output in self._work.outputs)
@@ -64,7 +69,8 @@ class WorkloadChecker(Checker):
         found = memory.read(self._problem.outputs[output.name])
         if (last := self._last_passed.get(output.name)) and not _differing(last[0], found).any():
             return last[1]
-        is_poisoned = not output.is_input and output.initial is None
+        # The other poisons may be right values, so only this one shows what was not written.
+        is_poisoned = self.poison is Poison.NAN and not output.is_input and output.initial is None
         if is_poisoned and (unwritten := ~_differing(self.start_of(output), found)).any():
             raise CheckError(
                 f"{output.name} still holds its poison in {np.count_nonzero(unwritten):,} of "
@@ -72,7 +78,9 @@ class WorkloadChecker(Checker):
                 f"were not written, or {_FROM_POISON}"
             )
         mismatch, share = self._judge(output, found)
-        if mismatch and is_float(found.dtype) and np.isnan(found).any():
+        if mismatch and self.poison is not Poison.NAN:
+            mismatch += f". Memory that nothing had written held {self.poison.value} in this check"
+        elif mismatch and is_float(found.dtype) and np.isnan(found).any():
             mismatch += f". Perhaps its NaNs {_FROM_POISON}"
         if mismatch:
             raise CheckError(f"{output.name} {mismatch}")

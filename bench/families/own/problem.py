@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from bench.devices.base import Device
+from bench.devices.base import Device, Program
 from bench.devices.emulator.launch_order import orders_of
 from bench.errors import CheckError, UnsupportedError, UsageError
 from bench.families.own.arrays import Declared
@@ -17,12 +17,17 @@ from bench.families.own.builds import Builds
 from bench.families.own.checks import WorkloadChecker
 from bench.families.own.family import DERIVED_SUFFIX, FAMILY, WorkloadCase
 from bench.families.own.gpu_facts import GpuFacts
+from bench.families.own.poisons import POISONS
 from bench.model.family import Variant
 from bench.model.modes import STREAM
 from bench.model.plan import Array, Buffer, Capacity, Launch, Memory, Plan
-from bench.model.problem import TIMED_FIXTURE, Arrays, Problem, check_run
+from bench.model.problem import TIMED_FIXTURE, Arrays, Checker, Problem, check_run
 from bench.records.files import hash_bytes
 from bench.records.summary import CaseRecord, Settings
+
+
+class _Fixture(dict[str, Array]):
+    number: int
 
 
 class WorkloadProblem(Problem):
@@ -53,13 +58,16 @@ class WorkloadProblem(Problem):
         )
 
     def checker(self, values: Arrays) -> WorkloadChecker:
-        """The last one is kept, since an integer output's poison follows from its right values."""
-        if self._checker is None or self._checker.inputs is not values:
-            self._checker = WorkloadChecker(self._work, self, values)
+        """The last one is kept for `after_rounds`."""
+        self._checker = WorkloadChecker(self._work, self, values)
         return self._checker
 
     def fixture(self, number: int) -> Arrays:
-        return {each.name: _draw(each, self._seed, number) for each in self._work.inputs}
+        values = _Fixture(
+            {each.name: _draw(each, self._seed, number) for each in self._work.inputs}
+        )
+        values.number = number
+        return values
 
     def input_sha256(self) -> str:
         """Functions are drawn with a fixed seed, so this changes with them and not with --seed."""
@@ -83,15 +91,28 @@ class WorkloadProblem(Problem):
                 "so no check could fail. Choose other inputs, or a closer tolerance."
             )
 
-    def prepare(self, memory: Memory, plan: Plan, values: Arrays) -> None:
+    def run_checked(
+        self,
+        checker: Checker,
+        values: Arrays,
+        memory: Memory,
+        variant: Variant,
+        program: Program,
+        mode: str,
+    ) -> float:
         """The inputs are written again too, because the variant before may have changed them."""
+        assert isinstance(checker, WorkloadChecker)
+        assert isinstance(values, _Fixture)
+        poison = checker.poison = POISONS[values.number, mode]
         for array, buffer in self._buffers.items():
             if array.is_output:
-                memory.write(buffer, self.checker(values).start_of(array))
+                memory.write(buffer, checker.start_of(array))
             elif array.is_input:
                 memory.write(buffer, values[array.name])
             elif array.initial is None:
-                memory.reset(buffer)
+                memory.write(buffer, poison.filling(buffer.dtype, buffer.count))
+        program.run(mode)
+        return checker.check(variant, program.plan, memory)
 
     def after_rounds(self, variant: str, device: Device, settings: Settings) -> None:
         """A GPU may hide a missing dependency between streams by luck, so this runs the launches
