@@ -106,6 +106,8 @@ class Kernel:
     declares_cluster: bool = True
     # Dynamic shared memory, for each block.
     shared_bytes: int = 0
+    # The percentage of an SM's shared memory that should not go to L1. None leaves it to the driver.
+    carveout: int | None = None
 
     @property
     def threads(self) -> int:

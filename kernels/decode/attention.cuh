@@ -16,9 +16,10 @@ constexpr int PARTIAL_FLOATS = HEAD_WIDTH + 4, PARTIAL_QUADS = PARTIAL_FLOATS / 
 // It stands for the largest of no scores. Minus infinity would make a NaN when subtracted.
 constexpr float NO_SCORE = -1e30f;
 
-// The scratch space holds the queries, the new key and value as bf16, and each warp's partials.
+// The scratch space holds the queries, the new key and value as bf16, and each head's partials.
+// Those are one for each warp, and one for the new entry.
 constexpr int NEW_ENTRIES_AT = TASK_HEADS * HEAD_QUADS, PARTIALS_AT = NEW_ENTRIES_AT + HEAD_QUADS;
-constexpr int ATTENTION_BYTES = sizeof(float4) * (PARTIALS_AT + TASK_HEADS * WARPS * PARTIAL_QUADS);
+constexpr int HEAD_PARTIALS_QUADS = (WARPS + 1) * PARTIAL_QUADS;
 constexpr int MERGE_BYTES = sizeof(float4) * SPLITS * PARTIAL_QUADS;
 
 // Rounds of keys and of values take turns, and a thread has the same positions in both.
@@ -29,10 +30,13 @@ constexpr int MOST_CACHE_ROUNDS =
 // The sums of several heads leave fewer registers for rounds, above all in a crowded SM.
 constexpr bool IS_CROWDED = RESIDENT_BLOCKS * THREADS > 256;
 constexpr int MOST_HELD_CACHE_ROUNDS =
-    IS_CROWDED && STAGES ? 1 : TASK_HEADS > (IS_CROWDED ? 1 : 2) ? 2 : 4;
+    IS_CROWDED && STAGES ? 1 : TASK_HEADS > (IS_CROWDED ? 1 : 2) ? 2 : MOST_ROUNDS_IN_REGISTERS;
 using CacheReader = Reader<CacheTiles, MOST_CACHE_ROUNDS, true, MOST_HELD_CACHE_ROUNDS>;
 
 struct AttentionTask {
+  static constexpr bool USES_RING = CacheReader::USES_RING;
+  static constexpr int SCRATCH_BYTES =
+      sizeof(float4) * (PARTIALS_AT + TASK_HEADS * HEAD_PARTIALS_QUADS);
   int first_head, kv_head, split;
   Stream<CacheTiles> stream;
 
@@ -46,6 +50,13 @@ struct AttentionTask {
     stream = {step.keys + offset, step.values + offset, (end - first) * ENTRY_LANES};
   }
 };
+
+// The first lanes of a warp each hold eight columns of `total`.
+DEVICE void store_partial(float4* partial, Octet total, float largest, float sum) {
+  const int lane = lane_in_warp();
+  if (lane < ENTRY_LANES) partial[2 * lane] = total.low, partial[2 * lane + 1] = total.high;
+  if (lane == 0) partial[HEAD_QUADS] = {largest, sum, 0, 0};
+}
 
 // The softmax of one head over the positions that this thread has seen, for eight of its columns.
 class RunningSoftmax {
@@ -84,11 +95,7 @@ class RunningSoftmax {
     for (int bit = ENTRY_LANES; bit < WARP; bit *= 2)
       largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, bit));
     rescale(before);
-    const float4 low = over_warp(total.low), high = over_warp(total.high);
-    const float4 footer{largest, over_warp(sum), 0, 0};
-    const int lane = lane_in_warp();
-    if (lane < ENTRY_LANES) partial[2 * lane] = low, partial[2 * lane + 1] = high;
-    if (lane == 0) partial[HEAD_QUADS] = footer;
+    store_partial(partial, {over_warp(total.low), over_warp(total.high)}, largest, over_warp(sum));
   }
 
  private:
@@ -181,17 +188,48 @@ class NewHeads {
   float4 loaded[1];
 };
 
+DEVICE Octet own_part_of_query(const float4* scratch, int slot) {
+  const float4* query = scratch + slot * HEAD_QUADS + threadIdx.x % ENTRY_LANES * 2;
+  return {query[0], query[1]};
+}
+
+// The new entry makes a partial of its own, which counts only in the first split. Every warp scores
+// it, so that no branch keeps ptxas from doing that while the warp's other shuffles are under way.
+class NewEntry {
+ public:
+  DEVICE NewEntry(const float4* scratch, const AttentionTask& task) {
+    const uint4* own =
+        reinterpret_cast<const uint4*>(scratch + NEW_ENTRIES_AT) + threadIdx.x % ENTRY_LANES;
+    const Octet query = own_part_of_query(scratch, threadIdx.x / WARP % TASK_HEADS);
+    score = sum_of_lanes<1, ENTRY_LANES>(dot(own[0], query));
+    if (task.split > 0) score = minus_infinity();
+    value = own[ENTRY_LANES];
+  }
+
+  DEVICE void store(float4* partials) const {
+    const int slot = threadIdx.x / WARP;
+    if (slot >= TASK_HEADS) return;
+    float4* partial = partials + slot * HEAD_PARTIALS_QUADS + WARPS * PARTIAL_QUADS;
+    store_partial(partial, widened(value), score, 1);
+  }
+
+ private:
+  float score;
+  uint4 value;
+};
+
 struct AttentionVectors {
   Activations projected, partials, attended;
 };
 
 // Publishes the task's heads: as they are if it has all positions, and otherwise as partials.
+template <int COUNT>
 DEVICE void write_heads(const AttentionTask& task, const float4* partials,
                         const AttentionVectors& vectors) {
 #pragma unroll 1
   for (u32 at = threadIdx.x; at < TASK_HEADS * HEAD_WIDTH; at += THREADS) {
     const int slot = at / HEAD_WIDTH, column = at % HEAD_WIDTH, head = task.first_head + slot;
-    const auto merged = merge_partials<WARPS>(partials + slot * WARPS * PARTIAL_QUADS, column);
+    const auto merged = merge_partials<COUNT>(partials + slot * HEAD_PARTIALS_QUADS, column);
     if (SPLITS == 1) {
       vectors.attended.write(head * HEAD_WIDTH + column, merged.attended());
     } else {
@@ -221,24 +259,14 @@ DEVICE void attend_in_task(Worker& worker, const Step& step, int layer, int posi
   RunningSoftmax heads[TASK_HEADS];
   const auto weigh = [&](const auto& keys, auto is_there) {
 #pragma unroll
-    for (int head = 0; head < TASK_HEADS; ++head) {
-      const float4* query = worker.scratch + head * HEAD_QUADS + threadIdx.x % ENTRY_LANES * 2;
-      heads[head].weigh(keys, {query[0], query[1]}, is_there);
-    }
+    for (int head = 0; head < TASK_HEADS; ++head)
+      heads[head].weigh(keys, own_part_of_query(worker.scratch, head), is_there);
   };
   const auto add = [&](const auto& values) {
 #pragma unroll
     for (int head = 0; head < TASK_HEADS; ++head) heads[head].add(values);
   };
 
-  // The first split is never longer than the others, and its last warp has the fewest positions.
-  if (IS_FUSED && task.split == 0 && threadIdx.x / WARP == WARPS - 1) {
-    const uint4* entries = reinterpret_cast<const uint4*>(worker.scratch + NEW_ENTRIES_AT);
-    const uint4 key[] = {entries[threadIdx.x % ENTRY_LANES]};
-    const uint4 value[] = {entries[threadIdx.x % ENTRY_LANES + ENTRY_LANES]};
-    weigh(key, [](int) { return lane_in_warp() < ENTRY_LANES; });
-    add(value);
-  }
   constexpr int PERIOD = larger(CacheReader::PERIOD, 2);
   const auto take_period = [&](int first) {
 #pragma unroll
@@ -260,12 +288,22 @@ DEVICE void attend_in_task(Worker& worker, const Step& step, int layer, int posi
   }
 
   float4* partials = worker.scratch + PARTIALS_AT;
+  const auto store_partials = [&] {
+    float4* of_warp = partials + threadIdx.x / WARP * PARTIAL_QUADS;
 #pragma unroll
-  for (int head = 0; head < TASK_HEADS; ++head)
-    heads[head].store_for_warp(partials + (head * WARPS + threadIdx.x / WARP) * PARTIAL_QUADS);
+    for (int head = 0; head < TASK_HEADS; ++head)
+      heads[head].store_for_warp(of_warp + head * HEAD_PARTIALS_QUADS);
+  };
+  if constexpr (IS_FUSED) {
+    const NewEntry new_entry(worker.scratch, task);
+    store_partials();
+    new_entry.store(partials);
+  } else {
+    store_partials();
+  }
   worker.sync();  // the warps' partials are in shared memory
   timer.end();
-  write_heads(task, partials, vectors);
+  write_heads<WARPS + IS_FUSED>(task, partials, vectors);
   if (PERSISTENT) worker.sync();  // the next task may use the scratch space
 }
 

@@ -82,12 +82,12 @@ DEVICE Worker make_worker(int operation) {
   return {ring, operation, header, scratch, SLOTS > 0};
 }
 
-// Runs `work(role)` in each role.
-template <int SCRATCH_BYTES, class Work>
+// Runs `work(role)` in each role. `Needs` has the work's SCRATCH_BYTES, and whether it USES_RING.
+template <class Needs, class Work>
 DEVICE void in_each_role(int operation, Work work) {
   if (EARLY_TRIGGER) let_dependents_start();
-  Worker worker = make_worker<SCRATCH_BYTES, STAGES>(operation);
-  if constexpr (STAGES > 0) {
+  Worker worker = make_worker<Needs::SCRATCH_BYTES, Needs::USES_RING ? STAGES : 0>(operation);
+  if constexpr (Needs::USES_RING) {
     if (threadIdx.x == THREADS) {
       worker.ring.open();
       open_barrier(&worker.header.workers);
@@ -101,6 +101,8 @@ DEVICE void in_each_role(int operation, Work work) {
       if (!EARLY_TRIGGER) let_dependents_start();
       return;
     }
+  } else if (STAGES > 0 && warp_in_block() == WARPS) {
+    return;
   }
   work(worker);
 }

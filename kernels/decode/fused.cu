@@ -6,14 +6,12 @@
 #include "fused_operations.cuh"
 
 KERNEL BLOCK_BOUNDS fused_qkv(Step step, int layer, int operation) {
-  in_each_role<input_bytes(HIDDEN)>(operation, [&](auto& role) {
-    project_qkv(role, {step, layer});
-  });
+  in_each_role<QkvShare>(operation, [&](auto& role) { project_qkv(role, {step, layer}); });
 }
 
 KERNEL BLOCK_BOUNDS fused_attention(Step step, int layer, int operation) {
   const int position = *step.position;
-  in_each_role<ATTENTION_BYTES>(operation, [&](auto& role) {
+  in_each_role<AttentionTask>(operation, [&](auto& role) {
     attend<true>(role, step, layer, position, Layer{step, layer}.attention());
   });
 }
@@ -27,23 +25,19 @@ KERNEL __launch_bounds__(THREADS) fused_merge(Step step, int layer, int operatio
 #endif
 
 KERNEL BLOCK_BOUNDS fused_output(Step step, int layer, int operation) {
-  in_each_role<input_bytes(Q_WIDTH)>(operation, [&](auto& role) {
-    project_output(role, {step, layer});
-  });
+  in_each_role<OutputShare>(operation, [&](auto& role) { project_output(role, {step, layer}); });
 }
 
 KERNEL BLOCK_BOUNDS fused_gate_up(Step step, int layer, int operation) {
-  in_each_role<input_bytes(HIDDEN)>(operation, [&](auto& role) {
-    project_gate_up(role, {step, layer});
-  });
+  in_each_role<GateUpShare>(operation, [&](auto& role) { project_gate_up(role, {step, layer}); });
 }
 
 KERNEL BLOCK_BOUNDS fused_down(Step step, int layer, int operation) {
-  in_each_role<input_bytes(MLP)>(operation, [&](auto& role) { project_down(role, {step, layer}); });
+  in_each_role<DownShare>(operation, [&](auto& role) { project_down(role, {step, layer}); });
 }
 
 KERNEL BLOCK_BOUNDS fused_head(Step step, int, int operation) {
-  in_each_role<input_bytes(HIDDEN)>(operation, [&](auto& role) { project_head(role, step, 0); });
+  in_each_role<HeadShare>(operation, [&](auto& role) { project_head(role, step, 0); });
 }
 
 KERNEL __launch_bounds__(THREADS) fused_argmax(Step step, int, int operation) {

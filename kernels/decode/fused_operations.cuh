@@ -39,7 +39,7 @@ DEVICE void project_qkv(Role& role, const Layer& layer) {
   const Step& step = layer.step;
   const Input input{layer.result(layer.number - 1), step.attention_norm + layer.number * HIDDEN,
                     layer.embedded()};
-  multiply<true>(role, step, Share<QKV_WIDTH, HIDDEN>(layer.number, step.qkv), input,
+  multiply<true>(role, step, QkvShare(layer.number, step.qkv), input,
                  [&](int row, float sum, float) { layer.of(step.projected).write(row, sum); });
 }
 
@@ -50,7 +50,7 @@ DEVICE void project_output(Role& role, const Layer& layer) {
   const Step& step = layer.step;
   const bf16* embedded = layer.embedded();
   multiply<false>(
-      role, step, Share<HIDDEN, Q_WIDTH>(layer.number, step.output), {layer.of(step.attended)},
+      role, step, OutputShare(layer.number, step.output), {layer.of(step.attended)},
       [&](int row, float sum, float x) { layer.of(step.after_attention).write(row, x + sum); },
       [&](int row) {
         return embedded ? u32(embedded[row]) << 16 : layer.result(layer.number - 1).read_back(row);
@@ -62,7 +62,7 @@ template <class Role>
 DEVICE void project_gate_up(Role& role, const Layer& layer) {
   const Step& step = layer.step;
   const Input input{layer.of(step.after_attention), step.mlp_norm + layer.number * HIDDEN};
-  multiply<true>(role, step, Share<MLP, HIDDEN, 2>(layer.number, step.gate, step.up), input,
+  multiply<true>(role, step, GateUpShare(layer.number, step.gate, step.up), input,
                  [&](int row, float gate, float up) {
                    layer.of(step.activated).write(row, swiglu(gate, up));
                  });
@@ -73,7 +73,7 @@ template <class Role>
 DEVICE void project_down(Role& role, const Layer& layer) {
   const Step& step = layer.step;
   multiply<false>(
-      role, step, Share<HIDDEN, MLP>(layer.number, step.down), {layer.of(step.activated)},
+      role, step, DownShare(layer.number, step.down), {layer.of(step.activated)},
       [&](int row, float sum, float x) { layer.result(layer.number).write(row, x + sum); },
       [&](int row) { return layer.of(step.after_attention).read_back(row); });
 }
@@ -83,7 +83,7 @@ template <class Role>
 DEVICE void project_head(Role& role, const Step& step, u32 launch) {
   const Input input{Layer{step, LAYERS, launch}.result(LAYERS - 1), step.final_norm};
   u64 best = 0;
-  multiply<true>(role, step, Share<VOCABULARY, HIDDEN>(0, step.head), input,
+  multiply<true>(role, step, HeadShare(0, step.head), input,
                  [&](int row, float logit, float) {
                    step.logits[row] = logit;
                    best = better(best, candidate(logit, row));

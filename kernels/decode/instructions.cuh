@@ -112,6 +112,7 @@ DEVICE bool has_passed(SlotBarrier* barrier, u32 parity) {
 }
 
 // Copies from global to shared memory. The barrier's phase ends when all the bytes have come.
+// The form with `shared::cluster` would become a slow call into the driver on sm_120.
 DEVICE void copy_in_bulk(uint4* to, const uint4* from, u32 bytes, SlotBarrier* barrier) {
   asm volatile("mbarrier.arrive.expect_tx.release.cta.shared::cta.b64 _, [%0], %1;"
                ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
@@ -119,7 +120,7 @@ DEVICE void copy_in_bulk(uint4* to, const uint4* from, u32 bytes, SlotBarrier* b
   if (STREAM_LOADS) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1], %2, [%3], %4;"
       ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier)), "l"(policy)
       : "memory");

@@ -89,6 +89,9 @@ struct Share {
   static constexpr bool MAY_BE_EMPTY = ROWS < BLOCKS;
   static constexpr int MOST_ROWS = ceil_div(ROWS, BLOCKS);
   static constexpr int MOST_ROUNDS = ceil_div(MOST_ROWS, Tiles::ROUND_ROWS) * MATRICES;
+  using Rounds = Reader<Tiles, MOST_ROUNDS, false>;
+  static constexpr bool USES_RING = Rounds::USES_RING;
+  static constexpr int SCRATCH_BYTES = input_bytes(COLUMNS);
   int first_row, rows;
   Stream<Tiles> stream;
 
@@ -105,6 +108,12 @@ struct Share {
     return block * (ROWS / BLOCKS) + block * (ROWS % BLOCKS) / BLOCKS;
   }
 };
+
+using QkvShare = Share<QKV_WIDTH, HIDDEN>;
+using OutputShare = Share<HIDDEN, Q_WIDTH>;
+using GateUpShare = Share<MLP, HIDDEN, 2>;
+using DownShare = Share<HIDDEN, MLP>;
+using HeadShare = Share<VOCABULARY, HIDDEN>;
 
 // A warp adds up this many rounds together, and the block finishes this many rounds of each matrix
 // together, which gives a thread at most one row.
@@ -175,7 +184,7 @@ DEVICE void multiply(Worker& worker, const Step& step, const Share& share, const
   const auto row_in = [&](int batch) { return share.first_row + batch + threadIdx.x; };
 
   HeldInput<Tiles::COLUMNS, IS_NORMED> held(input);
-  Reader<Tiles, Share::MOST_ROUNDS, false> reader(worker.ring, share.stream);
+  typename Share::Rounds reader(worker.ring, share.stream);
   before_reading_input();
   u32 residual = has_row(0) ? residual_of(row_in(0)) : 0;
   held.read();

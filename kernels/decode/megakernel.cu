@@ -3,8 +3,12 @@
 // Waits: each operation polls its own input, for a bounded time. See activations.cuh.
 #include "fused_operations.cuh"
 
-constexpr int SCRATCH_BYTES =
-    larger(input_bytes(larger(larger(HIDDEN, Q_WIDTH), MLP)), larger(ATTENTION_BYTES, MERGE_BYTES));
+struct WholeStep {
+  static constexpr int WIDEST_INPUT = larger(larger(HIDDEN, Q_WIDTH), MLP);
+  static constexpr int SCRATCH_BYTES =
+      larger(input_bytes(WIDEST_INPUT), larger(AttentionTask::SCRATCH_BYTES, MERGE_BYTES));
+  static constexpr bool USES_RING = STAGES > 0;
+};
 
 template <class Role>
 DEVICE void run_step(Role& role, const Step& step, int position, u32 launch) {
@@ -30,5 +34,5 @@ DEVICE void run_step(Role& role, const Step& step, int position, u32 launch) {
 KERNEL BLOCK_BOUNDS megakernel(Step step) {
   const int position = *step.position;
   const u32 launch = load_relaxed(step.launches);
-  in_each_role<SCRATCH_BYTES>(0, [&](auto& role) { run_step(role, step, position, launch); });
+  in_each_role<WholeStep>(0, [&](auto& role) { run_step(role, step, position, launch); });
 }

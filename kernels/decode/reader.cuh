@@ -1,17 +1,22 @@
-// How a worker gets its vectors of each round: from the ring if there are STAGES, and otherwise
-// straight from global memory. Either way it holds the next few rounds in registers.
+// How a worker gets its vectors of each round: from the ring, or straight from global memory.
+// Either way it holds the next few rounds in registers.
 #pragma once
 #include "ring.cuh"
 
-constexpr int HELD_ROUNDS = STAGES ? PREFETCH : DEPTH;
+constexpr int MOST_ROUNDS_IN_REGISTERS = 4;
 
 // A reader is made before the wait for the operation's input, and requests PREFETCH rounds then.
 // Where a round has no vector for a thread, the thread gets zeros if NEEDS_ZEROS. Otherwise it gets
 // them only past the end of a row, and may get anything for a row that is not there.
-template <class Tiles, int MOST_ROUNDS, bool NEEDS_ZEROS, int MOST_HELD = HELD_ROUNDS>
+template <class Tiles, int MOST_ROUNDS, bool NEEDS_ZEROS, int MOST_HELD = MOST_ROUNDS_IN_REGISTERS>
 class Reader {
  public:
-  static constexpr int PERIOD = smaller(MOST_HELD, HELD_ROUNDS);
+  // In a loop, ptxas gives all loads into registers one scoreboard. A warp then waits for every
+  // round that it has requested, and computes with none in flight. The ring avoids that, so a kernel
+  // does without it only if it has no wait to fill and can request all its rounds at once.
+  static constexpr bool USES_RING =
+      STAGES > 0 && (PERSISTENT || DEPENDENT_LAUNCH || MOST_ROUNDS > smaller(MOST_HELD, DEPTH));
+  static constexpr int PERIOD = smaller(MOST_HELD, USES_RING ? larger(PREFETCH, 1) : DEPTH);
 
   DEVICE Reader(Ring& ring, const Stream<Tiles>& stream) : ring(ring), stream(stream) {
 #pragma unroll
@@ -37,7 +42,7 @@ class Reader {
   DEVICE void request(int round, int turn) {
     if (round >= MOST_ROUNDS) return;
     uint4(&vectors)[Tiles::LANE_VECTORS] = held[turn % PERIOD];
-    if constexpr (STAGES > 0) {
+    if constexpr (USES_RING) {
       if (round >= stream.rounds()) return;
       const uint4* own = ring.next_round() + Tiles::place(0);
 #pragma unroll

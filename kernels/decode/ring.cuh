@@ -35,7 +35,7 @@ class Ring {
 #pragma unroll 1
     for (int round = 0; round < stream.rounds(); ++round) {
       wait_for(barriers->empty + slot, lap ^ 1);
-      if (has_lapped) order_reads_before_copies();
+      if (has_lapped && !WORKERS_FENCE) order_reads_before_copies();
       if (IN_FLIGHT < slots) {
         const bool wraps = slot < IN_FLIGHT;
         wait_for(barriers->full + slot - IN_FLIGHT + (wraps ? slots : 0), lap ^ wraps);
@@ -52,8 +52,9 @@ class Ring {
   }
 
   // The whole warp calls this with what it has loaded from the round. Any one lane may arrive for
-  // it. The loaded values pick that lane, because ptxas would not otherwise wait for them, and a
-  // fence here would also wait for the worker's accesses to global memory.
+  // it. The loaded values pick that lane, because ptxas would not otherwise wait for them.
+  // A fence must come between these loads and the slot's next copy. Here it also waits for the
+  // worker's accesses to global memory, and in the feeder it may wait for earlier copies.
   template <int COUNT>
   DEVICE void release(const uint4 (&loaded)[COUNT]) {
     u32 bits = 0;
@@ -61,16 +62,23 @@ class Ring {
     for (int i = 0; i < COUNT; ++i) bits ^= loaded[i].w;
     const u32 lane = __ballot_sync(ALL_LANES, bits & 1) % WARP;
     __syncwarp();
-    if (lane_in_warp() == lane) arrive(barriers->empty + slot);
+    if (lane_in_warp() == lane) {
+      if (WORKERS_FENCE) order_reads_before_copies();
+      arrive(barriers->empty + slot);
+    }
     advance();
   }
 
  private:
+  static DEVICE void wait_for(SlotBarrier* barrier, u32 parity) {
+    if (!has_passed(barrier, parity)) keep_waiting(barrier, parity);
+  }
+
   // These waits are for the block itself, whose waits for other blocks give up far sooner. Only a
   // fault in the ring can use up this time, and the trap then ends the launch with an error.
-  static DEVICE void wait_for(SlotBarrier* barrier, u32 parity) {
+  // The megakernel has dozens of waits, so a copy of this loop in each would crowd its code cache.
+  static __device__ __noinline__ void keep_waiting(SlotBarrier* barrier, u32 parity) {
     constexpr i64 MOST_CYCLES = i64(1) << 35;
-    if (has_passed(barrier, parity)) return;
     const i64 start = clock64();
     while (!has_passed(barrier, parity))
       if (RARELY(clock64() - start > MOST_CYCLES)) __trap();

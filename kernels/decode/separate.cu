@@ -34,17 +34,17 @@ DEVICE void headwise(const Step& step, int operation, Work work) {
   });
 }
 
-template <int ROWS, int COLUMNS>
+template <class Share>
 DEVICE void project(const Step& step, int layer, int operation, const bf16* weights, float* from,
                     float* to) {
-  in_each_role<input_bytes(COLUMNS)>(operation, [&](auto& role) {
-    multiply<false>(role, step, Share<ROWS, COLUMNS>(layer, weights), {between_kernels(from)},
+  in_each_role<Share>(operation, [&](auto& role) {
+    multiply<false>(role, step, Share(layer, weights), {between_kernels(from)},
                     [&](int row, float sum, float) { to[row] = sum; });
   });
 }
 
 DEVICE void normalise(const Step& step, int operation, const bf16* gains, float* to) {
-  __shared__ float squares[WARPS];
+  auto& squares = make_worker<0>(operation).header.squares;
   const TaskTimer timer(step, operation, 0);
   HeldInput<HIDDEN, true> held({between_kernels(step.after_layers), gains});
   held.read();
@@ -72,7 +72,7 @@ KERNEL SMALL_BLOCK attention_norm(Step step, int layer, int operation, Temporari
 }
 
 KERNEL BLOCK_BOUNDS qkv(Step step, int layer, int operation, Temporaries own) {
-  project<QKV_WIDTH, HIDDEN>(step, layer, operation, step.qkv, own.normed, step.projected);
+  project<QkvShare>(step, layer, operation, step.qkv, own.normed, step.projected);
 }
 
 #if HAS_QK_NORM
@@ -102,7 +102,7 @@ KERNEL SMALL_BLOCK rope(Step step, int layer, int operation, Temporaries) {
 
 KERNEL BLOCK_BOUNDS attention(Step step, int layer, int operation, Temporaries) {
   const int position = *step.position;
-  in_each_role<ATTENTION_BYTES>(operation, [&](auto& role) {
+  in_each_role<AttentionTask>(operation, [&](auto& role) {
     attend<false>(role, step, layer, position, attention_vectors(step));
   });
 }
@@ -115,7 +115,7 @@ KERNEL SMALL_BLOCK merge(Step step, int, int operation, Temporaries) {
 #endif
 
 KERNEL BLOCK_BOUNDS output(Step step, int layer, int operation, Temporaries own) {
-  project<HIDDEN, Q_WIDTH>(step, layer, operation, step.output, step.attended, own.update);
+  project<OutputShare>(step, layer, operation, step.output, step.attended, own.update);
 }
 
 KERNEL SMALL_BLOCK add_residual(Step step, int, int operation, Temporaries own) {
@@ -131,9 +131,8 @@ KERNEL SMALL_BLOCK mlp_norm(Step step, int layer, int operation, Temporaries own
 }
 
 KERNEL BLOCK_BOUNDS gate_up(Step step, int layer, int operation, Temporaries own) {
-  in_each_role<input_bytes(HIDDEN)>(operation, [&](auto& role) {
-    multiply<false>(role, step, Share<MLP, HIDDEN, 2>(layer, step.gate, step.up),
-                    {between_kernels(own.normed)},
+  in_each_role<GateUpShare>(operation, [&](auto& role) {
+    multiply<false>(role, step, GateUpShare(layer, step.gate, step.up), {between_kernels(own.normed)},
                     [&](int row, float gate, float up) { own.gate[row] = gate, own.up[row] = up; });
   });
 }
@@ -147,7 +146,7 @@ KERNEL SMALL_BLOCK activate(Step step, int, int operation, Temporaries own) {
 }
 
 KERNEL BLOCK_BOUNDS down(Step step, int layer, int operation, Temporaries own) {
-  project<HIDDEN, MLP>(step, layer, operation, step.down, step.activated, own.update);
+  project<DownShare>(step, layer, operation, step.down, step.activated, own.update);
 }
 
 KERNEL SMALL_BLOCK final_norm(Step step, int, int operation, Temporaries own) {
@@ -155,7 +154,7 @@ KERNEL SMALL_BLOCK final_norm(Step step, int, int operation, Temporaries own) {
 }
 
 KERNEL BLOCK_BOUNDS head(Step step, int, int operation, Temporaries own) {
-  project<VOCABULARY, HIDDEN>(step, 0, operation, step.head, own.normed, step.logits);
+  project<HeadShare>(step, 0, operation, step.head, own.normed, step.logits);
 }
 
 KERNEL SMALL_BLOCK candidates(Step step, int, int operation, Temporaries) {

@@ -21,6 +21,7 @@ from bench.devices.cuda.launching import (
     allow_large_cluster,
     allow_shared_memory,
     launch_call,
+    prefer_carveout,
 )
 from bench.devices.cuda.nvrtc import cached_compile
 from bench.devices.cuda.streams import Streams, new_stream
@@ -252,6 +253,8 @@ class CudaDevice:
     def _function(self, kernel: Kernel) -> int:
         function = self.backend.function(kernel)
         allow_shared_memory(function, kernel.shared_bytes)
+        if kernel.carveout is not None:
+            prefer_carveout(function, kernel.carveout)
         return function
 
     def _launch_call(self, launch: Launch, stream: int) -> Call:

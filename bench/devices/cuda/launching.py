@@ -57,6 +57,11 @@ def allow_shared_memory(function: int, nbytes: int) -> None:
             )
 
 
+def prefer_carveout(function: int, percent: int) -> None:
+    carveout = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+    checked(cu.cuFuncSetAttribute(function, carveout, percent))
+
+
 def allow_large_cluster(function: int, geometry: Geometry, blocks: int) -> None:
     """For clusters beyond the portable size, which not every GPU can run."""
     allowed = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED

@@ -27,14 +27,18 @@ _SHALLOW = {"depth": 2, "prefetch": 2}
 # Twice the threads make rounds twice as large, and leave each thread half the registers.
 _WIDE = _SHALLOW | {"threads": MOST_THREADS}
 _WIDE_RING = _WIDE | {"prefetch": 1}
+_WORKERS_FENCE = {"workers_fence": 1}
 
 
 def separate_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config]:
-    """Without a wait to fill, a ring only adds its set-up to each kernel, so it is no default."""
-    changes = [{}, {"blocks_per_sm": 2, "depth": 2}, _WIDE, {"depth": 2}, {"ld_cs": 0}]
-    configs = [_in_registers(problem) | each | {"prefetch": 0} for each in changes]
+    """A kernel with no wait to fill needs only a small ring, which leaves the rest to L1."""
+    registers = _in_registers(problem) | {"prefetch": 0}
+    changes = [{}, {"blocks_per_sm": 2, "depth": 2}, _WIDE | {"prefetch": 0}, {"depth": 2}]
+    configs = [registers | change for change in changes]
     if capacity.architecture >= HOPPER:
-        configs.append(_in_ring(problem) | {"prefetch": 1})
+        ring = registers | {"stages": registers["depth"] + 1, "workers_fence": 0}
+        configs[:0] = (ring | each for each in ({}, _WORKERS_FENCE, {"stages": _ALL_STAGES}))
+    configs.append(configs[0] | {"ld_cs": 0})
     return _completed(configs, {"blocks_per_sm": 1}, problem, capacity)
 
 
@@ -48,6 +52,7 @@ def fused_pdl_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config
     early = {"early_trigger": 1}
     configs = [
         ring,
+        ring | _WORKERS_FENCE,
         *(registers | change for change in ({}, early, _SHALLOW, {"prefetch": 0})),
         *(ring | each for each in (early, {"depth": 2}, {"depth": 4}, {"stages": 3}, {"ld_cs": 0})),
     ]
@@ -58,9 +63,13 @@ def megakernel_configs(problem: DecodeProblem, capacity: Capacity) -> list[Confi
     registers = _in_registers(problem)
     configs = [registers | change for change in ({}, {"prefetch": 2}, {"prefetch": 0}, _SHALLOW)]
     if capacity.architecture >= HOPPER:
-        changes = [{}, {"depth": 2}, {"depth": 4}, {"depth": 6}, {"prefetch": 1}, _WIDE_RING]
+        depths = ({"depth": depth} for depth in (2, 4, 6))
+        changes = [{}, _WORKERS_FENCE, *depths, {"prefetch": 1}, _WIDE_RING]
         configs[:0] = (_in_ring(problem) | change for change in changes)
-    configs[1:1] = (configs[0] | each for each in ({"poll_kib": 64}, {"poll_kib": 0}, {"ld_cs": 0}))
+    # With fewer weights in flight, the polls of a whole large input may come back soon enough.
+    polls = [{"poll_kib": kib} for kib in (64, 12, 0)]
+    polls.insert(1, {"poll_kib": 64, "depth": 2})
+    configs[1:1] = (configs[0] | each for each in (*polls, {"ld_cs": 0}))
     return _completed(configs, {"poll_kib": 6}, problem, capacity)
 
 
@@ -89,7 +98,7 @@ def _in_registers(problem: DecodeProblem) -> Config:
 
 
 def _in_ring(problem: DecodeProblem) -> Config:
-    usual = _in_registers(problem) | {"stages": _ALL_STAGES, "depth": 3}
+    usual = _in_registers(problem) | {"stages": _ALL_STAGES, "depth": 3, "workers_fence": 0}
     return usual if _fits_usual_threads(problem) else usual | _WIDE_RING
 
 

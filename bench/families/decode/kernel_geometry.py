@@ -7,7 +7,7 @@ from bench.families.decode.kernel_arguments import PARTIAL_EXTRA_FLOATS
 from bench.families.decode.shapes import ModelShape
 from bench.families.sizes import ceil_div
 from bench.model.family import Config
-from bench.model.plan import HOPPER, Capacity
+from bench.model.plan import HOPPER, Capacity, Kernel, Module
 
 WARP = 32
 MOST_THREADS = 512
@@ -91,6 +91,12 @@ class Geometry:
             f"and this GPU has room for {self._room(1):,}"
         )
 
+    def kernel(self, module: Module, name: str, threads: int) -> Kernel:
+        """Left to itself, the driver would split an SM's memory anew to suit each kernel."""
+        resident_bytes = self.resident_blocks * (self.shared_bytes + self._reserved_bytes)
+        percent = min(100, ceil_div(100 * resident_bytes, self._sm_bytes))
+        return Kernel(module, name, threads, shared_bytes=self.shared_bytes, carveout=percent)
+
     def require_supported(self) -> None:
         longest = ROUND_VALUES_A_THREAD * self.threads
         for key, width in row_widths(self.shape).items():
@@ -103,17 +109,22 @@ class Geometry:
 
     @property
     def _scratch_bytes(self) -> int:
-        """The largest of `input_bytes`, ATTENTION_BYTES and MERGE_BYTES, as the kernels assert."""
+        """The most that a product, attention or the merge needs, as the kernels assert."""
         width, heads = self.shape.head_width, self.config["task_heads"]
         partial = width + PARTIAL_EXTRA_FLOATS
         return 4 * max(
             max(row_widths(self.shape).values()) + 32,
-            (heads + 1) * width + heads * self.threads // WARP * partial,
+            (heads + 1) * width + heads * (self.threads // WARP + 1) * partial,
             self.config["splits"] * partial,
         )
 
+    @property
+    def _sm_bytes(self) -> int:
+        return _SM_SHARED_KIB.get(self.capacity.architecture, _OTHER_SM_SHARED_KIB) * _KIB
+
+    @property
+    def _reserved_bytes(self) -> int:
+        return _KIB if self.capacity.architecture >= 80 else 0
+
     def _room(self, blocks: int) -> int:
-        architecture = self.capacity.architecture
-        of_sm = _SM_SHARED_KIB.get(architecture, _OTHER_SM_SHARED_KIB) * _KIB
-        reserved = _KIB if architecture >= 80 else 0
-        return of_sm // blocks - reserved
+        return self._sm_bytes // blocks - self._reserved_bytes

@@ -36,7 +36,6 @@ from bench.model.plan import (
     Buffer,
     Capacity,
     Intermediate,
-    Kernel,
     Launch,
     Module,
     Plan,
@@ -99,9 +98,7 @@ def megakernel(
     geometry = Geometry(problem.shape, capacity, config)
     build = _Build("megakernel", problem, geometry, fused_operations(geometry), traced)
     module = build.module(PERSISTENT=1, PATIENCE=patience)
-    kernel = Kernel(
-        module, "megakernel", geometry.block_threads, shared_bytes=geometry.shared_bytes
-    )
+    kernel = geometry.kernel(module, "megakernel", geometry.block_threads)
     launches, gave_up = (Buffer.holding(np.zeros(1, np.uint32)) for _ in range(2))
     step = step_argument(problem, build.scratch._replace(launches=launches, gave_up=gave_up))
     launch = Launch(kernel, geometry.blocks, (step,), "cooperative")
@@ -154,8 +151,10 @@ class _Build:
             "TASK_HEADS": config["task_heads"],
             "SPLITS": config["splits"],
             "EARLY_TRIGGER": config.get("early_trigger", 0),
+            "WORKERS_FENCE": config.get("workers_fence", 0),
             "POLL_KIB": config.get("poll_kib", 0),
             "PERSISTENT": 0,
+            "DEPENDENT_LAUNCH": 0,
             "PATIENCE": 1,
             "TRACED": self.tasks is not None,
             "STAMPS_WAITS": self._stamps_waits,
@@ -169,11 +168,11 @@ class _Build:
     ) -> Plan:
         """A launch for each operation."""
         geometry, module = self._geometry, self.module(DEPENDENT_LAUNCH=is_dependent)
-        step, shared_bytes = step_argument(self._problem, self.scratch), geometry.shared_bytes
+        step = step_argument(self._problem, self.scratch)
         launches, more = [], [tuple(temporaries.values())] if temporaries else []
         for number, operation in enumerate(self._operations):
             threads = geometry.block_threads if operation.streams else geometry.threads
-            kernel = Kernel(module, prefix + operation.kernel, threads, shared_bytes=shared_bytes)
+            kernel = geometry.kernel(module, prefix + operation.kernel, threads)
             # Even a block without rows of the head posts a candidate.
             grid = geometry.blocks if operation.kind == "head" else operation.items
             arguments: list[Argument] = [step, np.int32(operation.layer), np.int32(number), *more]
