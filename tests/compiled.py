@@ -1,4 +1,4 @@
-"""What the compiler makes of a module for sm_90."""
+"""What the compiler makes of a module, for sm_90 unless another architecture is named."""
 
 import re
 import subprocess
@@ -12,9 +12,9 @@ from bench.model.plan import pack_arguments
 build = cache(compile_module)
 
 
-def machine_code(module):
+def machine_code(module, architecture=90):
     """By the kernel's name."""
-    return _disassembled(build(module, 90).cubin)
+    return _disassembled(build(module, architecture).cubin)
 
 
 @cache

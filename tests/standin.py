@@ -28,7 +28,7 @@ SHIM = Path(__file__).parent / "fakes/libcuda.c"
 INVALID_VALUE, NOT_SUPPORTED, ILLEGAL_ADDRESS, COOPERATIVE_TOO_LARGE = 1, 801, 700, 720
 CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED, CAPTURE_UNJOINED, ILLEGAL_STATE = 900, 901, 904, 401
 INVALID_CLUSTER_SIZE, UNKNOWN = 912, 999
-MAX_DYNAMIC_SHARED_BYTES, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 8, 14
+MAX_DYNAMIC_SHARED_BYTES, PREFERRED_CARVEOUT, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 8, 9, 14
 USUAL_SHARED_BYTES, MOST_SHARED_BYTES = 48 * 1024, 227 * 1024
 KERNEL_NODE, MEMCPY_NODE, ALLOCATION_NODE = 0, 1, 10
 COOPERATIVE, CLUSTER, DEPENDENT = 2, 4, 6
@@ -169,6 +169,7 @@ class Driver:
         self.functions = []
         self.large_clusters_allowed = set()
         self.shared_limits = {}
+        self.carveouts = {}
         self.graphs = []
         self.instances = []
         self.last_kernel = None
@@ -577,14 +578,15 @@ class Driver:
         put(out, c_int, BLOCKS_PER_SM - is_crowded)
 
     def cuFuncSetAttribute(self, function, attribute, value):
-        if c_int(attribute).value == MAX_DYNAMIC_SHARED_BYTES:
-            if c_int(value).value > MOST_SHARED_BYTES:
-                return INVALID_VALUE
-            self.shared_limits[function] = c_int(value).value
-            return 0
-        if (c_int(attribute).value, c_int(value).value) != (NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1):
+        attribute, value = c_int(attribute).value, c_int(value).value
+        if attribute == MAX_DYNAMIC_SHARED_BYTES and value <= MOST_SHARED_BYTES:
+            self.shared_limits[function] = value
+        elif attribute == PREFERRED_CARVEOUT and -1 <= value <= 100:
+            self.carveouts[self.functions[function - 1].name] = value
+        elif (attribute, value) == (NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1):
+            self.large_clusters_allowed.add(function)
+        else:
             return INVALID_VALUE
-        self.large_clusters_allowed.add(function)
         return 0
 
     def cuOccupancyMaxActiveClusters(self, out, function, address):

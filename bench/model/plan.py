@@ -106,7 +106,7 @@ class Kernel:
     declares_cluster: bool = True
     # Dynamic shared memory, for each block.
     shared_bytes: int = 0
-    # The percentage of an SM's shared memory that should not go to L1. None leaves it to the driver.
+    # The percentage of an SM's shared memory to keep from L1. None leaves that to the driver.
     carveout: int | None = None
 
     @property

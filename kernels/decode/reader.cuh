@@ -12,8 +12,8 @@ template <class Tiles, int MOST_ROUNDS, bool NEEDS_ZEROS, int MOST_HELD = MOST_R
 class Reader {
  public:
   // In a loop, ptxas gives all loads into registers one scoreboard. A warp then waits for every
-  // round that it has requested, and computes with none in flight. The ring avoids that, so a kernel
-  // does without it only if it has no wait to fill and can request all its rounds at once.
+  // round that it has requested, and computes with none in flight. The ring avoids that, so a
+  // kernel does without it only if it has no wait to fill and can request all its rounds at once.
   static constexpr bool USES_RING =
       STAGES > 0 && (PERSISTENT || DEPENDENT_LAUNCH || MOST_ROUNDS > smaller(MOST_HELD, DEPTH));
   static constexpr int PERIOD = smaller(MOST_HELD, USES_RING ? larger(PREFETCH, 1) : DEPTH);

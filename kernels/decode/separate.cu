@@ -132,7 +132,8 @@ KERNEL SMALL_BLOCK mlp_norm(Step step, int layer, int operation, Temporaries own
 
 KERNEL BLOCK_BOUNDS gate_up(Step step, int layer, int operation, Temporaries own) {
   in_each_role<GateUpShare>(operation, [&](auto& role) {
-    multiply<false>(role, step, GateUpShare(layer, step.gate, step.up), {between_kernels(own.normed)},
+    multiply<false>(role, step, GateUpShare(layer, step.gate, step.up),
+                    {between_kernels(own.normed)},
                     [&](int row, float gate, float up) { own.gate[row] = gate, own.up[row] = up; });
   });
 }

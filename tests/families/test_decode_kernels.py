@@ -9,12 +9,13 @@ import pytest
 from decode_helpers import VARIANTS, seeded_problem
 from endurance import launch_many_times
 from helpers import H100
+from standin import Script, installed_driver
 
 from bench.devices.emulator.device import Emulator
 from bench.errors import CheckError, UnsupportedError
 from bench.families.decode import plans
 from bench.families.decode.shapes import SHAPES, ModelShape
-from bench.measure.output_check import LoadedVariant, OutputCheck
+from bench.measure.output_check import LoadedVariant, OutputCheck, write_inputs
 from bench.model.modes import USUAL_MODES
 from bench.model.plan import Buffer, Kernel, Launch, Module, Plan
 from bench.records.summary import Validation
@@ -156,6 +157,16 @@ def test_only_the_later_kernels_of_fused_pdl_may_start_early():
     assert len(fused) == len(with_pdl) == 5 * TINY.layers + 2
     assert {launch.start for launch in fused} == {with_pdl[0].start} == {"ordinary"}
     assert {launch.start for launch in with_pdl[1:]} == {"dependent"}
+
+
+def test_the_driver_is_asked_for_one_carveout_for_all_kernels_of_a_step(scripted):
+    problem, device = seeded_problem(), scripted(Script())
+    plan = VARIANTS["separate"].plan(problem, device)
+    problem.prepare(device.memory, plan, values := problem.seeded_fixture(0, 16))
+    write_inputs(problem, device, values)
+    device.load(plan)
+    # Five slots of 16 KiB, the header, the scratch space and the driver's KiB, out of 228 KiB.
+    assert installed_driver().carveouts == {each.kernel.name: 38 for each in plan.launches}
 
 
 SYNC = "worker.sync();  // "

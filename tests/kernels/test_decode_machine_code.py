@@ -44,8 +44,9 @@ def module_of(*given, **named):
     return module
 
 
-def config_with(name, model, **wanted):
-    return next(each for each in configs_of(name, model) if wanted.items() <= each.items())
+def config_with(name, model, position=128, **wanted):
+    configs = configs_of(name, model, position)
+    return next(each for each in configs if wanted.items() <= each.items())
 
 
 def words_of(code, instructions):
@@ -111,7 +112,7 @@ def test_the_defaults_keep_everything_in_registers_and_need_no_fence_between_blo
 @pytest.mark.parametrize("name", ["fused", "fused_pdl", "megakernel"])
 def test_no_candidate_spills_on_the_largest_model(name):
     """Only these parameters bear on registers."""
-    keys = "threads", "prefetch", "task_heads", "blocks_per_sm"
+    keys = "threads", "prefetch", "task_heads", "blocks_per_sm", "workers_fence"
     distinct = {
         (*map(each.get, keys), 0 if each["stages"] else each["depth"]): each
         for each in reversed(configs_of(name, "llama1b", 2048))
@@ -121,15 +122,61 @@ def test_no_candidate_spills_on_the_largest_model(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*OURS, "read"])
-def test_weights_move_16_bytes_a_load_or_in_bulk(name):
-    plan = plan_of(name, "llama1b")
-    has_ring = dict(plan.launches[0].kernel.module.defines).get("STAGES")
+@pytest.mark.parametrize(
+    ("name", "without_ring"),
+    [
+        ("separate", {"attention", "output"}),
+        ("fused", {"fused_attention", "fused_output"}),
+        ("fused_pdl", set()),
+        ("megakernel", set()),
+        ("read", {"read_all"}),
+    ],
+)
+def test_weights_move_16_bytes_a_load_or_in_bulk(name, without_ring):
     streaming = r"(fused_)?(qkv|attention|output|gate_up|down|head)|megakernel|read_all"
-    code_of = machine_code(plan.launches[0].kernel.module)
+    code_of = machine_code(module_of(name, "llama1b"))
     for kernel in filter(re.compile(streaming).fullmatch, code_of):
         loads = set(re.findall(r"LDG\.E\.EF\S*|UBLKCP", code_of[kernel]))
-        assert loads == ({"UBLKCP"} if has_ring else {"LDG.E.EF.128"}), kernel
+        assert loads == ({"LDG.E.EF.128"} if kernel in without_ring else {"UBLKCP"}), kernel
+
+
+def kernels_that_load_weights_in_a_loop(module):
+    """A loop runs from a label to a later branch to that label."""
+    return {
+        kernel
+        for kernel, code in machine_code(module).items()
+        for branch in re.finditer(r"BRA.*`\((\.L_x_\d+)\)", code)
+        if "LDG.E.EF" in code[code.index(f"{branch[1]}:") : branch.start()]
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("position", [128, 2048])
+@pytest.mark.parametrize("model", MODELS)
+def test_no_default_loads_weights_into_registers_in_a_loop(model, position):
+    """Such loads share a scoreboard, so a warp would compute with none of them in flight."""
+    for name in OURS:
+        assert kernels_that_load_weights_in_a_loop(module_of(name, model, position)) == set(), name
+
+
+@pytest.mark.slow
+def test_without_the_ring_the_long_products_load_weights_in_a_loop():
+    config = config_with("fused", "llama1b", stages=0)
+    looping = kernels_that_load_weights_in_a_loop(module_of("fused", "llama1b", config=config))
+    assert looping == {"fused_gate_up", "fused_down", "fused_head"}
+
+
+@pytest.mark.slow
+def test_a_bulk_copy_is_no_call_into_the_driver_on_sm_120():
+    module = module_of("fused", "smollm135m", architecture=120)
+    assert "UBLKCP" in machine_code(module, 120)["fused_head"]
+    assert b"__cuda_syscall" not in build(module, 120).cubin
+
+
+@pytest.mark.slow
+def test_the_megakernels_waits_for_its_ring_share_one_loop():
+    code = machine_code(module_of("megakernel", "llama1b"))["megakernel"]
+    assert code.count("BPT.TRAP") == 1 < code.count("CALL")
 
 
 @pytest.mark.slow
@@ -193,7 +240,8 @@ def test_the_intended_blocks_fit_on_an_h100_sm(model, name, resident):
     assert "bytes smem" not in log
     registers = max(map(int, re.findall(r"Used (\d+) registers", log)))
     for kernel in kernels:
-        assert resident * (kernel.shared_bytes + 1024) <= 228 * 1024
+        assert resident * (kernel.shared_bytes + 1024) <= 228 * 1024 * kernel.carveout / 100
+        assert kernel.carveout <= 100
         assert resident * kernel.threads * registers <= 65_536
 
 

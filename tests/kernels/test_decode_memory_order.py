@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from test_decode_machine_code import build, module_of, words_of
+from test_decode_machine_code import build, config_with, module_of, words_of
 
 from bench.devices.cuda.nvrtc import compile_module
 
@@ -23,7 +23,7 @@ INSTRUCTIONS = {
     "slot": r"mbarrier\.try_wait\.parity\.acquire\.cta",
     "expect": r"mbarrier\.arrive\.expect_tx\.release\.cta",
     "release": r"mbarrier\.arrive\.release\.cta",
-    "copy": r"cp\.async\.bulk\.shared::cluster\.global\.mbarrier::complete_tx::bytes",
+    "copy": r"cp\.async\.bulk\.shared::cta\.global\.mbarrier::complete_tx::bytes",
     "store": r"st\.global\.",
     "get": r"ld\.shared\.",
     "put": r"st\.shared\.",
@@ -31,7 +31,7 @@ INSTRUCTIONS = {
 # Weights and tables are loaded with a cache hint. A plain load may only fetch the token, the
 # position, or one value of the embedding.
 PLAIN_VECTOR_LOAD = r"\bld\.(global\.)?(v\d\.|[fub]64|f32)"
-ROUND = "(slot )?get warp release "
+ROUND = "(slot )?get warp (proxy )?release "
 # A poll is bounded by raising and looking at the word that says that a wait gave up.
 POLL = "poll post peek( poll)?"
 
@@ -60,11 +60,12 @@ def count_of(form, words):
     return len(re.findall(form, words))
 
 
-def has_ordered_ring(words):
+def has_ordered_ring(words, workers_fence):
+    in_worker, in_feeder = ("proxy ", "") if workers_fence else ("", "proxy (slot )?")
     return (
         re.match("(peek )?open show block", words)
-        and count_of("slot proxy (slot )?expect copy", words) == words.count("copy") > 0
-        and count_of("get warp release", words) == words.count("release") > 0
+        and count_of(f"slot {in_feeder}expect copy", words) == words.count("copy") > 0
+        and count_of(f"get warp {in_worker}release", words) == words.count("release") > 0
     )
 
 
@@ -73,12 +74,12 @@ def broken_orders(ptx, module):
     for entry in ptx.split(".entry ")[1:]:
         kernel = entry.partition("(")[0]
         words = words_of(entry, INSTRUCTIONS)
-        has_ring = defines["STAGES"] and not kernel.endswith(("merge", "argmax"))
+        has_ring = "cp.async.bulk" in entry
         wanted = orders(kernel, has_ring)
         # The compiler lays the ring's blocks out among the others, so they are judged apart.
         others = re.sub(f"{ROUND}|slot |proxy ", "", words + " ").strip()
         broken += [(kernel, form) for form, count in wanted if count_of(form, others) != count]
-        if has_ring and not has_ordered_ring(words):
+        if has_ring and not has_ordered_ring(words, defines["WORKERS_FENCE"]):
             broken.append((kernel, "the ring"))
         waits_first = "^(open show block |expect copy )*prerequisite (peek )?(poll|collect)"
         if defines.get("DEPENDENT_LAUNCH") and not count_of(waits_first, others):
@@ -99,6 +100,16 @@ def test_every_exchange_is_ordered(model, architecture):
         assert broken_orders(build(module, architecture).ptx, module) == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fused", "fused_pdl", "megakernel"])
+def test_the_workers_may_fence_in_place_of_the_feeder(plant, name):
+    config = config_with(name, "smollm135m", 2048, workers_fence=1)
+    module = module_of(name, "smollm135m", 2048, config=config)
+    assert broken_orders(build(module, 90).ptx, module) == []
+    unfenced = plant("ring.cuh", "if (WORKERS_FENCE) order_reads_before_copies();", "")
+    assert broken_orders(compile_module(module, 90, unfenced).ptx, module)
+
+
 SYNC = "if (PERSISTENT) worker.sync();  // the next task may use the scratch space\n"
 
 
@@ -116,7 +127,7 @@ SYNC = "if (PERSISTENT) worker.sync();  // the next task may use the scratch spa
         ("fused_pdl", "instructions.cuh", "ld.relaxed.gpu.global", "ld.global.nc"),
         ("fused_pdl", "instructions.cuh", "parity.acquire", "parity.relaxed"),
         ("fused_pdl", "instructions.cuh", "fence.mbarrier_init.release.cluster;", ""),
-        ("fused_pdl", "ring.cuh", "if (has_lapped) order_reads_before_copies();", ""),
+        ("fused_pdl", "ring.cuh", "has_lapped && !WORKERS_FENCE", "false"),
         ("fused_pdl", "ring.cuh", "__syncwarp();", ""),
         ("fused_pdl", "matvec.cuh", "  before_reading_input();\n", ""),
         ("fused_pdl", "argmax.cuh", "wait_for_prerequisite();", ""),
