@@ -40,7 +40,8 @@ struct Solve {
 };
 
 // Returns whether any cell of the patch moved by more than the tolerance.
-DEVICE bool sweep_patch(const Solve& solve, u32 number, int patch, float tolerance) {
+DEVICE bool sweep_patch(const Solve& solve, u32 number, int patch, float tolerance,
+                        bool stores = true) {
   const float* from = number == 1 ? solve.start : number % 2 ? solve.even : solve.odd;
   float* to = number % 2 ? solve.odd : solve.even;
   const int top = u32(patch) / VECTORS * ROWS, column = u32(patch) % VECTORS * 4;
@@ -74,11 +75,11 @@ DEVICE bool sweep_patch(const Solve& solve, u32 number, int patch, float toleran
   for (int at = 0; at < ROWS; ++at) {
     if (SIDE % ROWS != 0 && top + at >= SIDE) break;
     const float4 above = cells[at], old = cells[at + 1], below = cells[at + 2];
-    *reinterpret_cast<float4*>(to + (top + at) * PITCH + column) =
-        make_float4(relax(0, old.x, left[at], old.y, above.x, below.x),
-                    relax(1, old.y, old.x, old.z, above.y, below.y),
-                    relax(2, old.z, old.y, old.w, above.z, below.z),
-                    relax(3, old.w, old.z, right[at], above.w, below.w));
+    const float4 means = make_float4(relax(0, old.x, left[at], old.y, above.x, below.x),
+                                     relax(1, old.y, old.x, old.z, above.y, below.y),
+                                     relax(2, old.z, old.y, old.w, above.z, below.z),
+                                     relax(3, old.w, old.z, right[at], above.w, below.w));
+    if (stores) *reinterpret_cast<float4*>(to + (top + at) * PITCH + column) = means;
   }
   return has_moved;
 }

@@ -17,15 +17,20 @@ DEVICE Counts read_counts(const Solve& solve) {
 }
 
 // No block asks for a sweep beyond `cap`, whatever the data.
+// EARLY_LOADS is for the later kernels of a pass with an even number of sweeps. Such a kernel uses
+// the same two grids in every pass, so only its stores and its vote have to wait for `counts`.
 DEVICE Outcome sweep_block(const Solve& solve, const Counts& counts, u32 cap, u32 place) {
   const float tolerance = *solve.tolerance;
   const u32 number = counts.done + place + 1;
   const u32 last_moved = number % 2 ? counts.moved_even : counts.moved_odd;
   const bool is_needed = place == 0 || last_moved == number - 1;
   const int patch = blockIdx.x * THREADS + threadIdx.x;
+  const bool stores = is_needed && patch < PATCHES;
+  // Spare threads repeat the last patch, because ptxas would wait for `counts` before a branch.
   const bool has_moved =
-      is_needed && patch < PATCHES && sweep_patch(solve, number, patch, tolerance);
-  return {number, is_needed, __syncthreads_or(has_moved) && number < cap};
+      EARLY_LOADS ? sweep_patch(solve, place + 1, min(patch, PATCHES - 1), tolerance, stores)
+                  : stores && sweep_patch(solve, number, patch, tolerance);
+  return {number, is_needed, __syncthreads_or(has_moved) && is_needed && number < cap};
 }
 
 // Does the last sweep of a pass. The block that ends last has seen every vote, and one of its

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from helpers import edit_json, reseal, run
+from helpers import edit_json, flat, reseal, run
 from standin import INVALID_VALUE, NOT_SUPPORTED, Script, installed_driver
 
 from bench.errors import CheckError, DeviceFaultError
@@ -78,6 +78,20 @@ def test_a_run_is_shown_drawn_compared_and_held_to_its_sizes(summary, cli, tmp_p
     edit_json(path, lambda stored: stored["cases"]["loop-8-5"]["sizes"].update(iterations=50))
     reseal(tmp_path / "run")
     assert len(work_faults()) == 1
+
+
+def test_the_tables_say_where_persistent_has_no_grid_barrier(summary, cli, tmp_path):
+    # Each of the three cases has a table, and so have their costs.
+    assert flat(cli("show", "run").out).count("no grid barrier") == 4
+
+    def give_two_blocks(stored):
+        for record in stored["cases"].values():
+            record["resources"]["persistent"][0]["blocks"] = 2
+
+    edit_json(tmp_path / "run/summary.json", give_two_blocks)
+    reseal(tmp_path / "run")
+    shown = cli("show", "run")
+    assert (shown.code, flat(shown.out).count("no grid barrier")) == (0, 0)
 
 
 def test_bandwidth_counts_the_bytes_of_every_iteration(summary):

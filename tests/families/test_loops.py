@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import flat, kept_arrays, run
+from helpers import H100, flat, kept_arrays, run
 from scipy.signal import convolve2d
 
 from bench.devices.emulator.device import Emulator
@@ -72,11 +72,19 @@ def test_all_five_stop_at_the_same_sweep_with_the_same_bits(case):
     np.testing.assert_allclose(arrays["while"], right, atol=1e-6)
 
 
+@pytest.mark.parametrize("early_loads", [0, 1])
 @pytest.mark.parametrize("iterations", range(1, 10))
-def test_an_unrolled_pass_may_converge_at_any_of_its_sweeps(iterations):
+def test_an_unrolled_pass_may_converge_at_any_of_its_sweeps(iterations, early_loads):
     problem = LOOPS.problem(LoopCase(37, iterations), 0)
-    config = {"sweeps": 4, "dependent": 1}
+    config = {"sweeps": 4, "dependent": 1, "early_loads": early_loads}
     assert solved(problem, problem.fixture(TIMED_FIXTURE), "unrolled", config) == iterations
+
+
+@pytest.mark.parametrize(("side", "by_default"), [(64, 1), (512, 1), (2048, 0), (4096, 0)])
+def test_only_a_small_grid_is_loaded_early_but_the_tuner_tries_both_ways(side, by_default):
+    configs = CONTENDERS["unrolled"].configs(LOOPS.problem(LoopCase(side, 4), 0), H100)
+    assert [each["early_loads"] for each in configs[:2]] == [by_default, 1 - by_default]
+    assert {each["sweeps"] % 2 for each in configs} == {0}
 
 
 @pytest.mark.parametrize("variant", CONTENDERS)
@@ -123,6 +131,8 @@ PASSES = ["host", "unrolled", "while", "tail"]
             "NumPy",
         ),
         ("passes.cuh", "place == 0 || last_moved == number - 1", "true", ["unrolled"], "sweep 16"),
+        # The kernels after the end of the solve go on to store what they have loaded early.
+        ("passes.cuh", "tolerance, stores)", "tolerance)", ["unrolled"], "NumPy"),
         ("while.cu", "set_condition(condition, goes_on)", "", ["while"], "broke off"),
         ("while.cu", "condition, goes_on", "condition, true", ["while"], "past its cap"),
         ("tail.cu", "next ? next : current_graph()", "current_graph()", ["tail"], "error 1"),

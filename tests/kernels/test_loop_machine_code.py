@@ -4,7 +4,7 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from compiled import build, declared_parameters, packed_parameters
+from compiled import build, declared_parameters, machine_code, packed_parameters
 from helpers import H100
 
 from bench.model.registry import families, named_case
@@ -49,6 +49,27 @@ def test_the_grid_moves_in_vectors_and_never_through_the_read_only_cache():
         assert re.search(r"ld\.global\.v4\.[fb]32", ptx)
         assert re.search(r"st\.global\.v4\.[fb]32", ptx)
         assert ".nc" not in ptx
+
+
+def waits_between_loads(kernel):
+    """Whether any instruction before the last load needs a register that an earlier one fills."""
+    code = machine_code(kernel.module)[kernel.name].partition("BAR.RED")[0]
+    pending = set()
+    for line in code[: code.index(";", code.rindex("LDG"))].splitlines():
+        registers = [int(number) for number in re.findall(r"\bR(\d+)", line)]
+        if pending.intersection(registers):
+            return True
+        if "LDG" in line:
+            pending.update(range(registers[0], registers[0] + (4 if ".128" in line else 1)))
+    return False
+
+
+@pytest.mark.slow_except("512")
+@pytest.mark.parametrize("side", [37, 64, 512, 700])
+def test_only_the_first_kernel_of_an_unrolled_pass_waits_before_it_loads_a_small_grid(side):
+    (unrolled,) = (each for each in LOOPS.variants if each.name == "unrolled")
+    plan = unrolled.plan(LOOPS.problem(named_case(f"loop-{side}-5"), 0), H100)
+    assert [waits_between_loads(each.kernel) for each in plan.launches] == [True] + 15 * [False]
 
 
 def test_a_dependent_sweep_touches_no_memory_before_its_wait():

@@ -23,23 +23,25 @@ from bench.model.repeat import GO_ON, STOP, Repeat
 
 _THREADS, _PERSISTENT_THREADS = 256, 1024
 _PATCH_ROWS = (1, 2, 4)
-# The default comes first.
+# The default comes first. All are even, which early loads rely on.
 _SWEEPS_A_PASS = (16, 2, 4, 8, 32, 64)
 # The device puts its own handle in the place of this argument.
 _HANDLE = np.uint64(0)
 
 
 def host(problem: LoopProblem, capacity: Capacity) -> Plan:
-    return unrolled(problem, capacity, {"sweeps": 1, "dependent": 0})
+    return unrolled(problem, capacity, {"sweeps": 1, "dependent": 0, "early_loads": 0})
 
 
 def unrolled(problem: LoopProblem, capacity: Capacity, config: Config) -> Plan:
     count, is_dependent = config["sweeps"], config["dependent"]
     defines = {"GO_ON": GO_ON, "STOP": STOP, "DEPENDENT_LAUNCH": is_dependent}
     sweep, progress = _sweep(problem, capacity, "host.cu", "sweep", **defines)
+    # The first kernel of a pass cannot know whether it is the first of the solve.
+    later, _ = _sweep(problem, capacity, "host.cu", "sweep", config["early_loads"], **defines)
     launches = [
         replace(
-            sweep,
+            later if place else sweep,
             arguments=(*sweep.arguments, np.uint32(place)),
             start="dependent" if is_dependent and place else "ordinary",
         )
@@ -52,8 +54,15 @@ def unrolled(problem: LoopProblem, capacity: Capacity, config: Config) -> Plan:
 
 
 def unrolled_configs(problem: LoopProblem, capacity: Capacity) -> list[Config]:
+    """With early loads, the kernels after the end of a solve read the grid, so it must be small."""
     starts = (1, 0) if capacity.architecture >= HOPPER else (0,)
-    return [{"sweeps": count, "dependent": each} for each in starts for count in _SWEEPS_A_PASS]
+    is_small = _blocks(problem.case, _geometry(problem.case, capacity, _THREADS)) <= capacity.sms
+    default, *others = (
+        {"sweeps": count, "dependent": each, "early_loads": int(is_small)}
+        for each in starts
+        for count in _SWEEPS_A_PASS
+    )
+    return [default, default | {"early_loads": int(not is_small)}, *others]
 
 
 def while_node(problem: LoopProblem, capacity: Capacity) -> Plan:
@@ -80,9 +89,15 @@ def persistent_configs(problem: LoopProblem, capacity: Capacity) -> list[Config]
 
 
 def _sweep(
-    problem: LoopProblem, capacity: Capacity, file: str, name: str, **defines: int
+    problem: LoopProblem,
+    capacity: Capacity,
+    file: str,
+    name: str,
+    early_loads: int = 0,
+    **defines: int,
 ) -> tuple[Launch, Intermediate]:
-    return _launch(problem, file, name, _geometry(problem.case, capacity, _THREADS), **defines)
+    geometry = _geometry(problem.case, capacity, _THREADS)
+    return _launch(problem, file, name, geometry, EARLY_LOADS=early_loads, **defines)
 
 
 def _geometry(case: LoopCase, capacity: Capacity, threads: int) -> Config:

@@ -29,6 +29,7 @@ _COSTS_KEY = Note(
     "line.",
     "aside",
 )
+_ONE_BLOCK = "On this grid, persistent is one block, so its time includes no grid barrier."
 _LEGEND = Note(
     "Times are medians. The stream and graph times are for one whole solve and a sync. The later "
     "columns follow from the graph's time, and include its fixed cost. The variants while and tail "
@@ -64,6 +65,11 @@ class LoopViews(FamilyViews):
         headers.append(f"< speed-up\n vs {view.baseline}")
         return table(headers, map(row, view.timings.variants))
 
+    def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
+        yield from super().timing_blocks(view, details)
+        if _is_one_block(view):
+            yield _ONE_BLOCK
+
     def legend(self, details: bool) -> Note:
         return _LEGEND
 
@@ -79,13 +85,16 @@ class LoopViews(FamilyViews):
         return f"{best} wins at {time}, {factor(winner.lead)} as fast as {second}."
 
     def run_blocks(self, summary: Summary, level: int) -> Iterator[Block]:
-        fitted = list(fit_costs(solves_of_run(summary)))
+        solves = solves_of_run(summary)
+        fitted = list(fit_costs(solves))
         headers = ["<variant", "< mode", "  µs an\n  iteration", "  fixed\nµs", "   GB/s", "  miss"]
         for side, group in groupby(fitted, lambda costs: costs.side):
             of_side = list(group)
             counts = f"from {max(len(costs.cases) for costs in of_side)} counts of iterations"
             yield from ("", Heading(f"Loop costs on {_grid_name(side)}", counts, level))
             yield table(headers, map(_costs_row, of_side))
+            if any(case.side == side and _is_one_block(view) for case, view in solves.items()):
+                yield _ONE_BLOCK
         if fitted:
             yield from ("", _COSTS_KEY)
 
@@ -124,6 +133,12 @@ class LoopViews(FamilyViews):
             yield "its sizes are not those of its name"
         elif record.bytes_moved != case.bytes_moved:
             yield "the bytes that it moves do not follow from its sizes"
+
+
+def _is_one_block(view: CaseView) -> bool:
+    if not view.record or "persistent" not in view.timings.variants:
+        return False
+    return [used.blocks for used in view.record.resources.get("persistent", [])] == [1]
 
 
 def _grid_name(side: int) -> str:
