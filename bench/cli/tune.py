@@ -12,8 +12,9 @@ from bench.cli.options import (
     VariantOption,
     require_cases,
 )
-from bench.cli.output import print_all, print_json, print_left_out
+from bench.cli.output import print_all, print_json, print_left_out, print_message
 from bench.errors import CheckError, MachineError
+from bench.formatting import listed
 
 
 def tune(
@@ -49,6 +50,7 @@ def tune(
     from bench.measure.suite import require_room
     from bench.measure.tuning.search import tune_case
     from bench.publish.rankings import ranking_lines
+    from bench.records.rankings import OUT_OF_TIME, WRONG_OUTPUT
 
     for each in cases:
         require_room(each, opened)
@@ -62,5 +64,14 @@ def tune(
             print_all(ranking_lines(tunings[-1]))
     if as_json:
         print_json({"environment": opened.environment(), "cases": tunings})
-    if wrong := [f"{name} on {each.case}" for each in tunings for name in each.wrong_variants]:
+
+    def dropped(reason: str) -> list[str]:
+        return [f"{name} on {it.case}" for it in tunings for name in it.variants_dropped(reason)]
+
+    if late := dropped(OUT_OF_TIME):
+        print_message(
+            f"Time ran out before every candidate of {listed(late, 3)} was tried. "
+            "--exhaustive tries them all."
+        )
+    if wrong := dropped(WRONG_OUTPUT):
         raise CheckError(f"Wrong output came from {', '.join(wrong)}, which is not ranked.")

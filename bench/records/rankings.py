@@ -5,6 +5,7 @@ from msgspec import Struct
 from bench.model.family import Config
 
 WRONG_OUTPUT = "wrong output"
+OUT_OF_TIME = "not built in time"
 
 
 class Entry(Struct):
@@ -32,7 +33,7 @@ class CaseTuning(Struct):
     build_seconds: float
     race_seconds: float
 
-    @property
-    def wrong_variants(self) -> list[str]:
+    def variants_dropped(self, reason: str) -> list[str]:
+        """Those that lost a candidate for that reason."""
         entries = (entry for ranking in self.rankings for entry in ranking.entries)
-        return sorted({entry.variant for entry in entries if entry.dropped == WRONG_OUTPUT})
+        return sorted({entry.variant for entry in entries if entry.dropped == reason})

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from fakes import toy
@@ -19,6 +21,7 @@ from bench.model.modes import USUAL_MODES
 from bench.model.plan import Module
 from bench.model.registry import select_tunable
 from bench.paths import KERNELS, cache_folder
+from bench.records.rankings import OUT_OF_TIME
 from bench.records.summary import Validation
 
 CASE = "row-3-40-balanced"
@@ -152,9 +155,35 @@ def test_a_wrong_candidate_cannot_win_and_fails_the_command(tune, plant):
 
 def test_out_of_time_leaves_the_default(tune, monkeypatch):
     monkeypatch.setattr(tuning, "BUILD_SECONDS", 0)
-    ranking = ranking_of(tune(Script(build_ns=((PLANTED, 1000),)), "--json"))
+    outcome = tune(Script(build_ns=((PLANTED, 1000),)), "--json")
+    ranking = ranking_of(outcome)
     assert mentions(entries_with(ranking, **WINNER)[0]["dropped"], "built ... time")
     assert ranking["winner"] == ranking["default"]
+    assert mentions(outcome.err, f"tuned ... {CASE} ... --exhaustive")
+
+
+@pytest.mark.parametrize("slow", ["peer", "contender"])
+def test_neither_a_peer_nor_our_variant_pays_for_the_others_time(tune, scripted, monkeypatch, slow):
+    """On a made-up clock, each candidate of one side takes longer than the whole allowance."""
+    device, now = scripted(Script()), [0]
+    usual = device.load
+
+    def load(plan):
+        now[0] += 1000 * (plan.launches[0].kernel.module in slow_modules)
+        return usual(plan)
+
+    problem, tuned = SoftmaxProblem(matrix(3, 40), 0), BY_NAME["tuned"]
+    configs = tuned.configs(problem, device)
+    sides = {"contender": configs[:3], "peer": configs[3:6]}
+    slow_modules = [tuned.plan(problem, device, it).launches[0].kernel.module for it in sides[slow]]
+    variants = [
+        replace(tuned, name=role, role=role, configs=lambda *_, own=own: own)
+        for role, own in sides.items()
+    ]
+    monkeypatch.setattr(device, "load", load)
+    monkeypatch.setattr(tuning, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    found = tuning.tune_case(problem, variants, device, device.instruments)
+    assert found.variants_dropped(OUT_OF_TIME) == [slow]
 
 
 def test_an_exhaustive_search_has_no_deadline(tune, monkeypatch):

@@ -20,14 +20,13 @@ from bench.measure.tuning.winners import save_winner
 from bench.model.family import Config, Variant
 from bench.model.plan import Plan
 from bench.model.problem import TIMED_FIXTURE, Problem
-from bench.records.rankings import WRONG_OUTPUT, CaseTuning, Entry, Ranking
+from bench.records.rankings import OUT_OF_TIME, WRONG_OUTPUT, CaseTuning, Entry, Ranking
 from bench.records.statistics import DIFFERENT_BEYOND
 
 # Past these, no candidate but a default starts compiling, or loading. Racing has the rest of 3 s.
 BUILD_SECONDS = 1.3
 LOAD_SECONDS = 1.9
 _FINAL_ROUNDS = 21
-_OUT_OF_TIME = "not built in time"
 
 
 @dataclass(eq=False)
@@ -84,7 +83,7 @@ def _prepare(
 
     def attempt(step: Callable[[_Candidate], None], seconds: float, candidate: _Candidate) -> None:
         if not candidate.is_default and time.perf_counter() > deadlines_from + seconds:
-            candidate.entry.dropped = candidate.entry.dropped or _OUT_OF_TIME
+            candidate.entry.dropped = candidate.entry.dropped or OUT_OF_TIME
             return
         try:
             step(candidate)
@@ -114,12 +113,17 @@ def _prepare(
         write_inputs(problem, device, values)
         passes = problem.quick_check(device, values)
         list(builds)
-    allowed = LOAD_SECONDS * patience
+    allowed = dict.fromkeys(("ours", "peers"), LOAD_SECONDS * patience)
     for candidate in candidates:
+        # A peer compiles as it loads, which can take minutes. So neither side pays for the other's
+        # time. Nor do the peers pay for their defaults, the first of which imports PyTorch.
+        own, other = ("peers", "ours") if candidate.variant.role == "peer" else ("ours", "peers")
         before = time.perf_counter()
-        attempt(admit, allowed, candidate)
-        if candidate.is_default and candidate.variant.role == "peer":
-            allowed += time.perf_counter() - before  # importing PyTorch takes seconds, once
+        attempt(admit, allowed[own], candidate)
+        spent = time.perf_counter() - before
+        allowed[other] += spent
+        if own == "peers" and candidate.is_default:
+            allowed[own] += spent
 
 
 def _rank(field: list[_Candidate], rivals: list[_Candidate], instruments: Instruments) -> Ranking:
