@@ -69,6 +69,27 @@ def test_the_compiled_peer_compiles_once_for_all_layers_and_positions(on_the_cpu
         assert worst_error(seeded_problem(), compiled=True, attention_kernel=attention_kernel) < 0.7
 
 
+@pytest.mark.parametrize(("architecture", "starts"), [(80, {False}), (90, {False, True})])
+def test_inductor_is_told_of_dependent_launch_where_the_gpu_has_it(
+    on_the_cpu, monkeypatch, architecture, starts
+):
+    """The configurations are loaded side by side, and none may reuse another's compiled code."""
+    told = []
+
+    def compile_fx(graph, inputs, config_patches, **more):
+        told.append(config_patches.get("triton.enable_pdl", False))
+        return graph
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", compile_fx)
+    problem, capacity = seeded_problem(), SimpleNamespace(architecture=architecture)
+    for config in VARIANTS["torch_compile"].configs(problem, capacity):
+        told.clear()
+        assert worst_error(problem, compiled=True, **config) < 0.7
+        assert set(told) == {bool(config["dependent"])}
+        starts = starts - set(told)
+    assert not starts
+
+
 def step_of_copies(problem, values, convert, **options):
     from bench.families.decode.torch_model import decode_step
 

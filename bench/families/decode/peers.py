@@ -9,7 +9,7 @@ from bench.families import pytorch
 from bench.families.decode.problem import DecodeProblem
 from bench.families.decode.shapes import by_role
 from bench.model.family import Config
-from bench.model.plan import Capacity, LibraryCall, Memory, Plan
+from bench.model.plan import HOPPER, Capacity, LibraryCall, Memory, Plan
 
 # Before this architecture, neither cuBLAS nor Triton computes in bfloat16.
 _AMPERE = 80
@@ -20,14 +20,14 @@ def torch_eager(problem: DecodeProblem, capacity: Capacity) -> Plan:
 
 
 def torch_compile(problem: DecodeProblem, capacity: Capacity, config: Config) -> Plan:
-    return _plan(
-        problem, capacity, compiled=True, attention_kernel=bool(config["attention_kernel"])
-    )
+    options = {name: bool(value) for name, value in config.items()}
+    return _plan(problem, capacity, compiled=True, **options)
 
 
 def torch_compile_configs(problem: DecodeProblem, capacity: Capacity) -> list[Config]:
     """Inductor's own attention comes first: for one query, a library's kernel fills few SMs."""
-    return [{"attention_kernel": 0}, {"attention_kernel": 1}]
+    starts = (0, 1) if capacity.architecture >= HOPPER else (0,)
+    return [{"attention_kernel": kernel, "dependent": each} for kernel in (0, 1) for each in starts]
 
 
 def _plan(problem: DecodeProblem, capacity: Capacity, **options: bool) -> Plan:

@@ -17,6 +17,7 @@ from bench.families.decode.shapes import ModelShape, Weights
 # With this option Inductor writes each matrix-vector product as a reduction of its own, which it
 # fuses with the neighbouring operations and then tunes.
 _COMPILER_OPTIONS = {"coordinate_descent_tuning": True}
+_DEPENDENT_LAUNCH = {"triton.enable_pdl": True}
 
 
 class _Layer(NamedTuple):
@@ -48,10 +49,12 @@ def decode_step(
     *,
     compiled: bool,
     attention_kernel: bool,
+    dependent: bool = False,
 ) -> Callable[[], None]:
     """`tensors` are the inputs, the outputs, and RoPE's `cosines` and `sines`, in their shapes.
 
-    Without `attention_kernel`, attention is made of plain operations, for Inductor to fuse.
+    Without `attention_kernel`, attention is made of plain operations, for Inductor to fuse. With
+    `dependent`, Inductor starts its kernels by programmatic dependent launch.
     """
     layers = [_layer(shape, weights, tensors, number) for number in range(shape.layers)]
     cosines, sines = tensors["cosines"], tensors["sines"]
@@ -60,7 +63,8 @@ def decode_step(
     begin, block, end = _begin, _block, _end
     if compiled:
         # All layers share one compiled function. The whole model would take minutes to compile.
-        compile_ = torch.compile(fullgraph=True, dynamic=False, options=_COMPILER_OPTIONS)
+        options = _COMPILER_OPTIONS | (_DEPENDENT_LAUNCH if dependent else {})
+        compile_ = torch.compile(fullgraph=True, dynamic=False, options=options)
         begin, block, end = compile_(_begin), compile_(_block), compile_(_end)
     token, position = tensors["token"], tensors["position"]
     outputs = tensors["logits"], tensors["next_token"]
