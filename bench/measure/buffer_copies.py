@@ -47,7 +47,10 @@ class BufferCopies:
                     f"the GPU has no room for {self.count} copies of a buffer of "
                     f"{size(buffer.nbytes)}"
                 )
-            self._allocations[buffer] = Buffer.empty("u1", nbytes)
+            allocation = Buffer.empty("u1", nbytes)
+            # If this fails, `refresh` must not try it again.
+            self.memory.address_of(allocation)
+            self._allocations[buffer] = allocation
             self._fill(buffer)
         return Offset(self._allocations[buffer], copy * _stride(buffer))
 

@@ -10,7 +10,7 @@ import numpy as np
 from bench.devices.base import Program
 from bench.devices.cuda.calls import CALL_WORDS, GATE_PATIENCE_NS, call_table, now_ns, time_calls
 from bench.devices.cuda.device import CudaDevice
-from bench.devices.cuda.driver import native_calls
+from bench.devices.cuda.driver import native_calls, optional_work
 from bench.devices.cuda.launching import Row
 from bench.errors import UnsupportedError
 from bench.measure.batches import FULL_BATCH, MAX_GATED_LAUNCHES, choose_batches, warm_up
@@ -62,7 +62,8 @@ class Submitter:
     def of(cls, program: Program, unroll: Callable[[], UnrolledGraph]) -> Self:
         submitter = cls(program.calls, program.graph_nodes, program.instantiate, program.setup)
         try:
-            return replace(submitter, unrolled=unroll())
+            with optional_work():
+                return replace(submitter, unrolled=unroll())
         except UnsupportedError as reason:
             return replace(submitter, unrolled=without_folders(str(reason)))
 
@@ -115,9 +116,7 @@ class Rounds:
             )
             graphs = {f"{variant}_graph": each.unrolled for variant, each in submitters.items()}
             graphs[AA_CONTROL] = graphs[self._twin]
-            self._unrolled = UnrolledRounds(
-                self._instruments, graphs, self._untimed, settings.rounds
-            )
+            self._unrolled = UnrolledRounds(device, graphs, self._untimed, settings.rounds)
             self._time_rounds(np.empty((0, len(self._turns)), np.int64))  # compiles the loop
             start = self._now_ns()
             self._stopped_by = take_rounds(
@@ -140,7 +139,7 @@ class Rounds:
             timings.batches[variant] = self._batches[variant]
             if setup := self._submitters[variant].setup:
                 timings.setup[variant] = setup
-            if isinstance(graph := self._submitters[variant].unrolled, UnrolledGraph):
+            if isinstance(graph := self._unrolled.graphs[f"{variant}_graph"], UnrolledGraph):
                 timings.unrolled[variant] = graph.shape
         timings.unrolled_rounds = self._unrolled.rounds
         for name, turn in turns.items():
@@ -253,7 +252,10 @@ class Rounds:
 
     def _samples(self) -> Samples:
         names = [EMPTY_SYNC, *self._turns]
-        return Samples(names, np.array(self._positions), np.array(self._results))
+        results = np.array(self._results)
+        for name in self._unrolled.given_up:
+            results[:, names.index(name), METRICS.index(UNROLLED)] = np.nan
+        return Samples(names, np.array(self._positions), results)
 
     def _now_ns(self) -> int:
         return now_ns(self._instruments)

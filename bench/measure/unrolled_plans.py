@@ -57,7 +57,8 @@ class UnrolledPlans:
             checked = copies[-1]
         graph = unroller.of_rows(rows)
         if unroller.calls > 1:
-            self._prove(loaded, graph, checked, repeats=unroller.calls // count)
+            with device.briefly():
+                self._prove(loaded, graph, checked, repeats=unroller.calls // count)
         return graph
 
     def _limits(self, plan: Plan) -> tuple[int, int]:

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from bench.devices.cuda.calls import GATE_PATIENCE_NS, Instruments, submit
-from bench.devices.cuda.driver import native_calls
+from bench.devices.cuda.calls import GATE_PATIENCE_NS, submit
+from bench.devices.cuda.device import CudaDevice
+from bench.devices.cuda.driver import native_calls, optional_work
+from bench.errors import UnsupportedError
 from bench.measure.stopping import MIN_ROUNDS
 from bench.measure.timed_loop import Untimed, time_batch, time_gated
 from bench.measure.unrolling import UnrolledGraph
@@ -21,31 +23,37 @@ class UnrolledRounds:
 
     def __init__(
         self,
-        instruments: Instruments,
+        device: CudaDevice,
         graphs: Mapping[str, UnrolledGraph | str],
         untimed: Untimed,
         fixed_rounds: int | None,
     ) -> None:
-        """`graphs` has, for each series that should have the metric, its graph or why not."""
-        self._instruments, self._graphs, self._untimed = instruments, graphs, untimed
-        self._instances: dict[tuple[str, int], Array] = {}
+        self._device, self._untimed = device, untimed
+        # For each series that should have the metric, its graph or why there is none.
+        self.graphs = dict(graphs)
+        # The series whose graph failed during the rounds. Their earlier samples do not count.
+        self.given_up: list[str] = []
         self._most_rounds = fixed_rounds or MIN_ROUNDS
         self.rounds = 0
 
     def take_round(self, order: Iterable[str]) -> dict[str, float]:
         if self.rounds == self._most_rounds:
             return {}
-        graphs = ((name, self._graphs.get(name)) for name in order)
-        taken = {
-            name: self._time(name, graph)
-            for name, graph in graphs
-            if isinstance(graph, UnrolledGraph)
-        }
+        taken = {}
+        for name in order:
+            if isinstance(graph := self.graphs.get(name), UnrolledGraph):
+                try:
+                    # Instances of one graph differ, so each sample has its own. None is kept, so
+                    # that the other metrics never lack memory because of them.
+                    with self._device.briefly(), optional_work():
+                        taken[name] = self._time(graph)
+                except UnsupportedError as reason:
+                    self._give_up(graph, str(reason))
         self.rounds += 1
         return taken
 
     def why_missing(self, name: str, samples: Array) -> str | None:
-        graph = self._graphs.get(name)
+        graph = self.graphs.get(name)
         if not isinstance(graph, UnrolledGraph):
             return graph
         if expired := int(np.isnan(samples[: self.rounds]).sum()):
@@ -55,11 +63,15 @@ class UnrolledRounds:
             )
         return None
 
-    def _time(self, name: str, graph: UnrolledGraph) -> float:
-        # Instances of one graph differ, so the rounds of a short run each have their own.
-        if (key := (name, self.rounds % MIN_ROUNDS)) not in self._instances:
-            self._instances[key] = graph.instantiate()
-        launch, instruments = self._instances[key], self._instruments
+    def _give_up(self, failed: UnrolledGraph, reason: str) -> None:
+        """The A/A control shares its twin's graph, and so loses the metric with it."""
+        for name, graph in self.graphs.items():
+            if graph is failed:
+                self.graphs[name] = reason
+                self.given_up.append(name)
+
+    def _time(self, graph: UnrolledGraph) -> float:
+        launch, instruments = graph.instantiate(), self._device.instruments
         with native_calls(2 * graph.microseconds / 1e6):
             submit(self._untimed.before_turn, 1)
             # This launch uploads a new instance, and undoes what the last graph did to the caches.

@@ -133,6 +133,7 @@ class CaseTimings(Struct):
     control: Control | None = None
     # The stages in the life of a chain's graph.
     life: dict[Name, Durations] = {}
+    missing_life: str | None = None
     unrolled_ratios: dict[_Pair, Ratio] = {}
     unrolled: dict[Name, Unrolling] = {}
     # How many rounds, from the first on, took `unrolled_us`. Zero in a run that predates it.

@@ -1,17 +1,19 @@
 """The chain family: its proof of order, its fits and its graph's life."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import assert_manifest_matches, edit_json, flat, mentions, reseal, run
 from pytest import approx  # noqa: PT013
-from standin import Script, installed_driver
+from standin import NOT_SUPPORTED, Script, installed_driver
 
 from bench.devices.emulator.device import Emulator
 from bench.errors import CheckError
 from bench.families.chain.plans import Links
 from bench.records.format1 import ChainShape
+from bench.records.summary import read_summary
 
 
 @pytest.mark.parametrize(
@@ -92,6 +94,16 @@ def test_an_update_that_does_not_take_fails(scripted):
     assert result.timings.life == {}
     driver = installed_driver()
     assert driver.destroyed == len(driver.graphs) + len(driver.instances)
+
+
+def test_a_stage_that_the_driver_refuses_costs_only_the_life(scripted_cli, monkeypatch):
+    monkeypatch.setattr(installed_driver(), "cuGraphExecUpdate", lambda *_: NOT_SUPPORTED)
+    outcome = scripted_cli(Script(), "run", "--case=chain-4-0-line", "--rounds=6", "--out=run")
+    assert outcome.code == 0, outcome.err
+    assert mentions(flat(outcome.out), "life ... CUDA_ERROR_NOT_SUPPORTED")
+    timings = read_summary(Path("run")).timing_cases["chain-4-0-line"]
+    assert (timings.life, timings.median("native_graph", "gated_us")) == ({}, pytest.approx(12))
+    assert scripted_cli(Script(), "verify", "run").code == 0
 
 
 @pytest.fixture

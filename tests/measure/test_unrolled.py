@@ -1,17 +1,20 @@
 """`unrolled_us` on the scripted clock: its figure, its bounds, its checks and its cold copies."""
 
 import ctypes
+import json
 from collections import Counter
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
 from helpers import BY_NAME, run
 from pytest import approx  # noqa: PT013
-from standin import DEPENDENT, NOT_SUPPORTED, Script, installed_driver
+from standin import DEPENDENT, ILLEGAL_ADDRESS, NOT_SUPPORTED, Script, installed_driver
 
 import bench
 from bench import watchdog
+from bench.errors import DeviceFaultError, MachineError
 from bench.measure.buffer_copies import MAX_COPIES, BufferCopies, OneCopy, copies_needed
 from bench.measure.case_run import run_case
 from bench.measure.stopping import MIN_ROUNDS
@@ -19,9 +22,10 @@ from bench.measure.unrolling import MAX_NODES
 from bench.model.plan import EMPTY_PLAN, Buffer, LibraryCall, Offset, Plan, pack_arguments
 from bench.model.registry import named_case
 from bench.records.samples import Samples
-from bench.records.summary import Settings, Unrolling
+from bench.records.summary import Settings, Unrolling, read_summary
 
 CASE = "row-2-64-balanced"
+OUT_OF_MEMORY = 2
 SOURCE = """
 extern "C" __global__ void add_one(float* x, const float* unread) { x[threadIdx.x] += 1; }
 """
@@ -96,7 +100,7 @@ def test_forked_calls_do_not_overlap(scripted):
 
 @pytest.mark.slow_except("30-30")
 @pytest.mark.parametrize(("rounds", "sampled"), [(None, MIN_ROUNDS), (30, 30)])
-def test_samples_and_instances_are_bounded(scripted, rounds, sampled):
+def test_samples_are_bounded_and_each_has_its_own_instance(scripted, rounds, sampled):
     result = run(CASE, scripted(Script(noise=0.05)), "fused", rounds=rounds, batch=2)
     taken = Samples.from_csv(result.files[f"samples/{CASE}.csv"].decode())
     is_taken = ~np.isnan(taken.of("fused_graph", "unrolled_us"))
@@ -105,7 +109,7 @@ def test_samples_and_instances_are_bounded(scripted, rounds, sampled):
     assert is_taken.sum() == result.timings.unrolled_rounds == sampled
     graphs = (each.graph for each in installed_driver().instances if len(each.graph) == 2)
     # One is for the check. The control has as many of its own as the variant.
-    assert Counter(graph[0].kernel.name for graph in graphs)["fused"] == 1 + 2 * MIN_ROUNDS
+    assert Counter(graph[0].kernel.name for graph in graphs)["fused"] == 1 + 2 * sampled
 
 
 def test_a_call_that_begins_with_a_dependent_launch_is_nested(scripted):
@@ -175,6 +179,47 @@ def test_a_program_that_is_no_fixed_graph_keeps_its_other_metrics(scripted, monk
     assert list(timings.missing_unrolled) == ["fused_graph", "aa_control"]
     assert (timings.unrolled, unrolled_us(result, "fused")) == ({}, None)
     assert timings.median("fused_graph", "gated_us") == approx(3)
+
+
+def fail_long_graphs(monkeypatch, function, status, after):
+    """Graphs of over four nodes fail in that function of the driver, once so many have passed."""
+    driver, seen = installed_driver(), count()
+    usual = getattr(driver, function)
+
+    def failing(*words):
+        is_launch = function == "cuGraphLaunch"
+        nodes = driver.instances[words[0] - 1].nodes if is_launch else driver.graphs[words[1] - 1]
+        return status if len(nodes) > 4 and next(seen) >= after else usual(*words)
+
+    monkeypatch.setattr(driver, function, failing)
+
+
+@pytest.mark.parametrize("status", [NOT_SUPPORTED, OUT_OF_MEMORY])
+@pytest.mark.parametrize("function", ["cuGraphInstantiateWithFlags", "cuGraphLaunch"])
+@pytest.mark.parametrize("after", [0, 9], ids=["at-once", "in-a-later-round"])
+def test_a_refused_unrolled_graph_costs_only_its_metric(
+    cli, scripted, monkeypatch, tmp_path, function, status, after
+):
+    device = scripted(Script())
+    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: device)
+    fail_long_graphs(monkeypatch, function, status, after)
+    options = ("--variant", "fused", "--rounds", 6, "--batch", 8, "--out", "run")
+    outcome = cli("run", "--case", CASE, *options)
+    assert outcome.code == 0, outcome.err
+    timings = read_summary(tmp_path / "run").timing_cases[CASE]
+    assert timings.median("fused_graph", "gated_us") == approx(3)
+    assert (timings.unrolled, timings.median("fused_graph", "unrolled_us")) == ({}, None)
+    cause = "memory" if status == OUT_OF_MEMORY else "CUDA_ERROR_NOT_SUPPORTED"
+    assert cause in timings.missing_unrolled["fused_graph"]
+    assert json.loads(cli("verify", "run", "--json").out)["verified"]
+
+
+def test_a_fault_of_the_gpu_in_an_unrolled_graph_still_ends_the_run(scripted, monkeypatch):
+    device = scripted(Script())
+    fail_long_graphs(monkeypatch, "cuGraphLaunch", ILLEGAL_ADDRESS, after=0)
+    monkeypatch.setattr(installed_driver(), "cuCtxSynchronize", lambda: ILLEGAL_ADDRESS)
+    with pytest.raises(DeviceFaultError, match="ILLEGAL_ADDRESS"):
+        run_changed(device, "fused")
 
 
 def test_an_expired_gate_gives_no_sample_and_says_why(scripted, monkeypatch):
@@ -307,6 +352,22 @@ def test_without_room_for_copies_only_the_metric_is_missing(scripted, monkeypatc
     result = run_changed(device, "fused", cold=True)
     assert "no room" in result.timings.missing_unrolled["fused_graph"]
     assert "fused" in result.record.passed
+
+
+def test_copies_that_cannot_be_allocated_cost_only_the_metric(scripted, monkeypatch):
+    device = scripted(Script())
+    usual = device.memory._allocate
+
+    def allocate(buffer):
+        # The case's own buffers have 512 bytes, and that of the flush has 4 MiB.
+        if 4096 < buffer.nbytes < 2**20:
+            raise MachineError("Cannot allocate them. Free some memory.")
+        return usual(buffer)
+
+    monkeypatch.setattr(device.memory, "_allocate", allocate)
+    result = run_changed(device, "fused", cold=True)
+    assert result.timings.missing_unrolled["fused_graph"] == "Cannot allocate them"
+    assert result.timings.median("fused_graph", "gated_us") > 0
 
 
 def test_every_kind_of_pointer_moves_to_its_copy(device):

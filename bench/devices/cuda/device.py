@@ -1,8 +1,8 @@
 """Runs plans on a GPU. Graph mode captures the very calls that stream mode makes."""
 
 import ctypes
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -77,11 +77,15 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self.handle = checked(cu.cuDeviceGet(ordinal))
-        checked(cu.cuCtxSetCurrent(checked(cu.cuDevicePrimaryCtxRetain(self.handle))))
+        self._context = checked(cu.cuDevicePrimaryCtxRetain(self.handle))
+        self.make_current()
         self.name: str = checked(cu.cuDeviceGetName(256, self.handle)).split(b"\0")[0].decode()
         self.major = self.attribute("COMPUTE_CAPABILITY_MAJOR")
         self.minor = self.attribute("COMPUTE_CAPABILITY_MINOR")
         self.architecture = 10 * self.major + self.minor
+
+    def make_current(self) -> None:
+        checked(cu.cuCtxSetCurrent(self._context))
 
     def attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -129,6 +133,8 @@ class CudaDevice:
         return nvml.throttle_reasons(self._bus_id) or []
 
     def blocks_per_sm(self, kernel: Kernel) -> int:
+        # The tuner makes plans in new threads, and those have no context yet.
+        self._gpu.make_current()
         function = self._function(kernel)
         occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(checked(occupancy(function, kernel.threads, kernel.shared_bytes)))
@@ -192,6 +198,16 @@ class CudaDevice:
     def instance_of(self, graph: int) -> Array:
         """The launch of a new instance, which lasts until `release`."""
         return self._instantiate(graph, 0)[0]
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """The graphs and instances that are made meanwhile are destroyed at its end."""
+        lasting = self._loaded
+        try:
+            with ExitStack() as self._loaded:
+                yield
+        finally:
+            self._loaded = lasting
 
     def rows_of(self, plan: Plan) -> list[Row]:
         """The calls that submit a plan. They last until `release`."""

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from bench.devices.cuda.calls import NativeCallError, PythonCall
-from bench.errors import BenchError, DeviceFaultError, MachineError
+from bench.errors import BenchError, DeviceFaultError, MachineError, UnsupportedError
 from bench.watchdog import waiting
 
 # The driver hands out each function as it was in this CUDA version, whatever came later.
@@ -48,6 +48,23 @@ def native_calls(expected_seconds: float = 0) -> Iterator[None]:
         if PythonCall.pending:
             raise PythonCall.pending.pop() from None
         raise _failure(error.args[0]) from error
+
+
+@contextmanager
+def optional_work() -> Iterator[None]:
+    """Around work that a run can do without. If that fails, it is only unsupported.
+
+    The exception is a fault of the GPU itself, after which nothing can run.
+    """
+    try:
+        yield
+    except (DriverError, MachineError) as error:
+        (has_faulted,) = cu.cuCtxSynchronize()
+        if has_faulted:
+            raise
+        if isinstance(error, DriverError):
+            raise UnsupportedError(f"the driver refused it, with {error.status_name}") from error
+        raise UnsupportedError(str(error).partition(". ")[0].rstrip(".")) from error
 
 
 def _failure(status: int) -> BenchError:

@@ -37,7 +37,8 @@ def nested(device: CudaDevice, graphs: Sequence[int]) -> int:
     try:
         for graph in graphs:
             before = [checked(cu.cuGraphAddChildGraphNode(parent, before, len(before), graph))]
-        device.instance_of(parent)
+        with device.briefly():
+            device.instance_of(parent)
     except DriverError as refusal:
         # Nothing has run, so the GPU is still fit for the other metrics.
         raise UnsupportedError("the driver would not put its graph into another") from refusal

@@ -1,9 +1,12 @@
 """A chain as the runner sees it. It has no input, and its output is the proof of its order."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from bench.errors import UnsupportedError
 from bench.families.chain.cases import Chain
+from bench.families.chain.lifecycle_samples import LifecycleSamples
 from bench.families.chain.plans import Links
 from bench.model.family import Variant
 from bench.model.plan import Memory, Plan
@@ -33,16 +36,24 @@ class ChainProblem(Links, Problem):
     ) -> Callable[[CaseResult], None] | None:
         if variant != "native":
             return None
+        from bench.devices.cuda.driver import optional_work
         from bench.families.chain.graph_lifecycle import time_lifecycle
 
-        samples = time_lifecycle(device, self.shape, settings.rounds)
+        try:
+            with optional_work():
+                return partial(_add_life, time_lifecycle(device, self.shape, settings.rounds))
+        except UnsupportedError as reason:
+            return partial(_add_life, str(reason))
 
-        def add_to(result: CaseResult) -> None:
-            assert result.timings  # the variant was timed
-            result.timings.life = samples.summarise()
-            result.files[life_file(result.name)] = samples.to_csv()
 
-        return add_to
+def _add_life(samples: LifecycleSamples | str, result: CaseResult) -> None:
+    """A string is the reason that there are no samples."""
+    assert result.timings  # the variant was timed
+    if isinstance(samples, str):
+        result.timings.missing_life = samples
+    else:
+        result.timings.life = samples.summarise()
+        result.files[life_file(result.name)] = samples.to_csv()
 
 
 class _OrderChecker(Checker):

@@ -48,6 +48,8 @@ class ChainViews(FamilyViews):
         yield from super().timing_blocks(view, details)
         if view.timings.life:
             yield tables.life_sentence(view.timings)
+        elif reason := view.timings.missing_life:
+            yield f"The graph's life was not timed: {reason}."
 
     def detail_blocks(self, view: CaseView) -> Iterator[Block]:
         if view.timings.life:
