@@ -38,7 +38,7 @@ def diff(
     as_markdown: MarkdownOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Compare two runs. Exits 1 if something became slower, or the new run is incomplete."""
+    """Compare two runs. Exits 1 if something became slower, is missing or cannot be compared."""
     if as_markdown and as_json:
         raise UsageError("Give --markdown or --json, not both.")
     if metric is not None and metric not in METRICS:

@@ -246,7 +246,6 @@ def test_edited_samples_are_named(cli, tmp_path):
     ("arguments", "message"),
     [
         ([RESULTS / "h100-wide"], "no timing"),
-        (["results/reference", "--metric", "gated_us"], "gated_us ... new run"),
         ([H100_RUN, "--metric", "gated"], "'gated_us'"),
         ([H100_RUN, "--threshold", "0.05"], "5% ... 0.05%"),
         ([H100_RUN, "--threshold", "nan"], "--threshold ... percentage"),

@@ -35,6 +35,45 @@ def diff(cli):
     return compared
 
 
+WORKLOAD = """
+import numpy as np, bench
+
+def work():
+    source = "__global__ void k(const float* x, float* y) { y[threadIdx.x] = x[threadIdx.x]; }"
+    work = bench.Workload(source, lambda x: x, bytes_moved=None)
+    x, y = work.input("x", np.ones(32, np.float32)), work.output("y", 32, np.float32)
+    work.variant("v", trace=False).launch("k", 1, 32, (x, y))
+    return work
+"""
+
+
+@pytest.mark.slow_except("32.*")
+@pytest.mark.parametrize(
+    ("old", "new", "is_compared"),
+    [('"y"', '"out"', True), ("None", "2**16", True), ("32,", "64,", False)],
+)
+def test_a_case_of_both_runs_is_compared_or_fails(record, diff, tmp_path, old, new, is_compared):
+    (tmp_path / "before.py").write_text(WORKLOAD)
+    (tmp_path / "after.py").write_text(WORKLOAD.replace(old, new))
+    both = "--case", CASE, "--variant", "v"
+    record("old", *both, case="before.py:work")
+    record("same", *both, case="after.py:work")
+    code, found, _ = diff("old", "same")
+    assert code == (0 if is_compared else 1)
+    assert [each["case"] for each in found["incomparable"]] == ([] if is_compared else ["work"])
+    record("slow", *both, case="after.py:work", kernel_ns={"k": 30_000})
+    code, found, _ = diff("old", "slow")
+    assert (code, found["regressions"]) == (1, 2 if is_compared else 0)
+
+
+@pytest.mark.parametrize("other", [{"variant": "staged"}, {"options": ["--cold"]}])
+def test_floors_alone_or_another_cache_vouch_for_nothing(record, diff, other):
+    record("old")
+    record("new", *other.get("options", ()), variant=other.get("variant", "fused"))
+    code, found, conclusion = diff("old", "new")
+    assert (code, found["regressions"], mentions(conclusion, f"not ... {CASE}")) == (1, 0, True)
+
+
 def verdicts(changes, metric=None):
     return {each["verdict"] for each in changes if metric in (None, each["metric"])}
 

@@ -78,7 +78,7 @@ def test_a_run_from_before_the_metric_is_compared_by_the_others(record, cli):
         assert (found["passed"], found["unrolled_changes"]) == (True, [])
         assert found["changes"]
         assert bool(found["not_unrolled"]) == lacking
-    assert cli("diff", old, new, "--metric", "unrolled_us").code == 2
+    assert cli("diff", old, new, "--metric", "unrolled_us").code == 1
 
 
 def test_losing_the_metric_is_reported_and_fails_where_it_was_asked_for(record, cli, tmp_path):

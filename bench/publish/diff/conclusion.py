@@ -50,6 +50,9 @@ def _faults(diff: Diff) -> Iterator[str]:
             f"{variant_of(name)} on {each.case}" for each in diff.lost for name in each.variants
         )
         yield f"The new run lost what it was asked to time: {listed(dict.fromkeys(names), 3)}."
+    if diff.incomparable:
+        cases = listed(dict.fromkeys(each.case for each in diff.incomparable), 3)
+        yield f"In both runs, but not compared, and so possibly slower: {cases}."
     total = counted(len(timings_in(diff.all_changes)), "timing")
     if diff.regressions:
         yield f"Slower beyond the threshold and beyond noise: {diff.regressions:,} of {total}."

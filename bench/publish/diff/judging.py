@@ -1,6 +1,6 @@
 """Judges each timing that two runs share, and accounts for those that they do not."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from bench.errors import UsageError
 from bench.formatting import listed
@@ -64,9 +64,10 @@ def compare_runs(
             diff.unmatched.append(Unmatched(after.case, [], reason))
         else:
             _compare_case(diff, before, after)
+    diff.incomparable = list(_incomparable(diff, pairs))
     if unmeasured := [c for c in new.summary.failed_points if c not in old.summary.timing_cases]:
         diff.warnings.append(f"Neither run has timings of {listed(unmeasured, 3)}, which failed.")
-    is_incomplete = bool(diff.failures or diff.unfinished or diff.lost)
+    is_incomplete = bool(diff.failures or diff.unfinished or diff.lost or diff.incomparable)
     if not (diff.all_changes or is_incomplete):
         raise UsageError(_nothing_in_common(old, new, diff.unmatched))
 
@@ -93,6 +94,19 @@ def judge(ratio: float, low: float | None, high: float | None, threshold: float)
     return "same" if fast <= low and high <= slow else "undecided"
 
 
+def _incomparable(diff: Diff, pairs: list[tuple[TimedCase, TimedCase]]) -> Iterator[Unmatched]:
+    """Whatever the reason, a case that both runs have must not pass without being compared."""
+    compared = timings_in(diff.all_changes) | {
+        (each.case, name) for each in diff.lost for name in each.variants
+    }
+    for old, new in pairs:
+        is_judged = any((new.case, name) in compared for name in old.work)
+        if old.work and (new.timings or new.record) and not is_judged:
+            for each in diff.unmatched:
+                if each.case == new.case and (not each.variants or old.work & set(each.variants)):
+                    yield each
+
+
 def _compare_case(diff: Diff, old: TimedCase, new: TimedCase) -> None:
     # Each maps the name of a timing to a reason.
     unmatched, lost, host_only = dict[str, str](), dict[str, str](), dict[str, str]()
@@ -103,6 +117,8 @@ def _compare_case(diff: Diff, old: TimedCase, new: TimedCase) -> None:
             lost[name] = reason
         elif name not in new.spreads:
             unmatched[name] = new.why_left_out(name)
+        elif diff_matching.copies_other_bytes(old, new, name):
+            unmatched[name] = "it copies another number of bytes"
         elif diff.metric:
             if diff.metric == UNROLLED and (reason := _why_unrolled_is_lost(old, new, name)):
                 lost[name] = reason

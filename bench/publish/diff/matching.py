@@ -14,7 +14,7 @@ from bench.records import statistics
 from bench.records.files import samples_file
 from bench.records.samples import Samples
 from bench.records.saved_run import SavedRun
-from bench.records.summary import AA_CONTROL, EMPTY_FLOOR, EMPTY_SYNC, UNROLLED, Summary
+from bench.records.summary import AA_CONTROL, COPY_FLOOR, EMPTY_FLOOR, EMPTY_SYNC, FLOORS, UNROLLED
 
 # If submitting takes more than this share of the time between two events, the GPU was waiting for
 # the host, and the interval tells nothing of the kernels.
@@ -38,6 +38,12 @@ class TimedCase:
     @property
     def is_comparison(self) -> bool:
         return self.record is not None and self.record.is_comparison
+
+    @property
+    def work(self) -> set[str]:
+        """Its timings without those of the floors."""
+        floors = self.record.floors if self.record else FLOORS
+        return {name for name in self.spreads if variant_of(name) not in floors}
 
     @property
     def unverified(self) -> list[str]:
@@ -178,19 +184,24 @@ def why_not_comparable(old: TimedCase, new: TimedCase) -> str | None:
 
 
 def is_same_work(old: TimedCase, new: TimedCase) -> bool:
-    """A case from a file can keep its name and change its work. A seed only shuffles the rows."""
-    sizes = {_size(each.run.summary, each.case) for each in (old, new)} - {None}
-    records = filter(None, (old.record, new.record))
+    """A case from a file can keep its name and change its work. A seed only shuffles the rows.
+
+    The arrays' names and `bytes_moved` only describe the work, and so may change.
+    """
+    described = filter(None, (case_record(each.run.summary, each.case) for each in (old, new)))
+    sizes = {(record.family, *record.size) for record in described}
     layouts = {
-        (record.layout, *sorted(record.arrays.items()), *sorted(record.sizes.items()))
-        for record in records
+        (record.layout, *sorted(record.arrays.values()), *sorted(record.sizes.items()))
+        for record in filter(None, (old.record, new.record))
     }
     return len(sizes) <= 1 and len(layouts) <= 1
 
 
-def _size(summary: Summary, case: str) -> tuple[object, ...] | None:
-    record = case_record(summary, case)
-    return (record.family, record.bytes_moved, *record.size) if record else None
+def copies_other_bytes(old: TimedCase, new: TimedCase, name: str) -> bool:
+    """The floor `copy` moves as many bytes as its case states."""
+    if variant_of(name) != COPY_FLOOR or not (old.record and new.record):
+        return False
+    return old.record.bytes_moved != new.record.bytes_moved
 
 
 def gpu_metric(old: TimedCase, new: TimedCase) -> str:

@@ -74,6 +74,8 @@ class Diff(Struct, kw_only=True):
     unfinished: list[str] = []
     # What the old run has, and the new one was asked for but did not deliver.
     lost: list[Unmatched] = []
+    # Those of `unmatched` that left a case of both runs with nothing but its floors compared.
+    incomparable: list[Unmatched] = []
     old_timings: int = 0
     not_compared: int = 0
     unmatched: list[Unmatched] = []
