@@ -1,6 +1,7 @@
 """`--axis`, for the commands `run` and `compare`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bench.cli.output import print_all, print_json, print_message
@@ -72,7 +73,14 @@ class SweepCommand:
             loaded = {key: _loaded(key, value) for key, value in options.items()}
             return Point(point.fn, **loaded | point.options)
 
-        self._run([Swept.of(next(iter(makers)), make_point, self._axes, self._files)], device)
+        swept = Swept.of(next(iter(makers)), make_point, self._axes, self._files)
+        given = {
+            f"--{key.replace('_', '-')}": _in_words(value)
+            for key, value in options.items()
+            if value is not None
+        }
+        given["the functions"] = " ".join(map(_in_words, self._targets))
+        self._run([replace(swept, options=given)], device)
 
     def _makers(self) -> dict[str, Callable[..., object]]:
         makers = {}
@@ -105,6 +113,10 @@ class SweepCommand:
             print_all([*body(summary, self._details), ""])
         print_message(f"Saved in {folder}")
         require_all_measured(summary)
+
+
+def _in_words(value: object) -> str:
+    return f"{value.file.name}:{value.name}" if isinstance(value, Target) else str(value)
 
 
 def _loaded(option: str, value: object) -> object:

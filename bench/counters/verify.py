@@ -79,7 +79,7 @@ def _conclude(run: SavedFiles, record: Record, check: Check, reread: int) -> Non
             f"The run '{run.name}' is unfinished: it lacks {listed(titles, 3)}."
         )
     if titles := [job.title for job in record.jobs if job.status == counters.UNVERIFIED]:
-        check.shortfalls.append(f"No output of {listed(titles, 3)} in '{run.name}' was checked.")
+        check.faults.append(f"No output of {listed(titles, 3)} in '{run.name}' was checked.")
     if unread := sum(len(job.kernels) for job in record.jobs) - reread:
         check.shortfalls.append(
             f"The counters of {counted(unread, 'launch', 'launches')} in '{run.name}' were not "

@@ -7,16 +7,14 @@ import numpy as np
 from bench.devices.cuda.calls import GATE_PATIENCE_NS, Instruments
 from bench.measure.timed_loop import time_call_and_sync
 from bench.model.plan import Array
-from bench.records.summary import Batches
+from bench.records.summary import MAX_GATED_LAUNCHES as MAX_GATED_LAUNCHES
+from bench.records.summary import Batches, calls_that_fit
 
 WARM_UPS = 10
 _WARM_UP_BUDGET_US = 1_000_000
 FULL_BATCH = 32
 # A variant too slow for a full batch in this time gets a shorter one.
 BATCH_BUDGET_US = 6400
-# The driver's queue holds about a thousand launches. Past that the host blocks until the gate
-# expires.
-MAX_GATED_LAUNCHES = 256
 # Queuing may use this much of the gate's patience. The rest is for a host that stalls.
 _QUEUING_US = GATE_PATIENCE_NS / 1000 / 2
 
@@ -44,7 +42,7 @@ def choose_batches(
         return given or int(np.clip(BATCH_BUDGET_US // single_us, 1, fullest))
 
     room = MAX_GATED_LAUNCHES // max(1, launches)
-    gated = min(fitting(graph.single_us), max(1, room))
+    gated = min(fitting(graph.single_us), calls_that_fit(launches))
     queued = min(room, int(_QUEUING_US // max(stream.enqueue_us, 1)))
     plain = fitting(max(stream.single_us, graph.single_us))
     return Batches(plain, gated, queued if queued < gated else None)

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from bench.devices.base import Device, Program
 from bench.devices.sources import sources_of
 from bench.errors import CheckError, DeviceFaultError, UnsupportedError
+from bench.measure.fingerprints import fingerprint
 from bench.measure.output_check import LoadedVariant, OutputCheck, load_variant, write_inputs
-from bench.measure.planning import plan_variant, prebuild
+from bench.measure.planning import PlannedVariant, plan_variant, prebuild
 from bench.measure.tuning.winners import choose_config
 from bench.model.family import Case, Variant
 from bench.model.modes import Mode
@@ -21,7 +22,7 @@ from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE, Arrays
 from bench.model.registry import family_of
 from bench.records.files import arrays_file, graph_file, trace_file
 from bench.records.folder import CaseResult
-from bench.records.summary import Settings
+from bench.records.summary import ChosenConfig, Settings
 from bench.redaction import without_folders
 
 if TYPE_CHECKING:
@@ -76,30 +77,41 @@ class CaseRun:
         self._family, self._device, self._settings = family_of(case), device, settings
         self.modes = list(self._family.modes)
         self.problem = self._family.problem(case, settings.seed)
-        self.timed_input = self.problem.fixture(TIMED_FIXTURE)
         self.result = CaseResult(case.name, self.problem.record(), summarise=self._family.summarise)
         self.result.record.describe(self._family.variants_of(case), self.modes)
         self.loaded: dict[str, LoadedVariant] = {}
+        self._chosen: dict[str, ChosenConfig | None] = {}
         self._arrays: dict[str, dict[str, Array]] = {}
         self._rounds: Rounds | None = None
         self._more_timings: dict[str, Callable[[CaseResult], None] | None] = {}
 
-    def load(self, variants: Sequence[Variant]) -> None:
+    @cached_property
+    def timed_input(self) -> Arrays:
+        return self.problem.fixture(TIMED_FIXTURE)
+
+    def plan(self, variants: Sequence[Variant]) -> dict[str, PlannedVariant]:
         problem, device, record = self.problem, self._device, self.result.record
-        # Loading launches each program once, so the input must be there already.
-        write_inputs(problem, device, self.timed_input)
-        planned, chosen = {}, {}
+        planned = {}
         for variant in variants:
-            with self._recording_outcome(variant.name):
-                choice = chosen[variant.name] = choose_config(variant, problem, device)
+            with self._recording_outcome(name := variant.name):
+                choice = self._chosen[name] = choose_config(variant, problem, device)
                 config = choice.parameters if choice else None
-                planned[variant.name] = plan_variant(variant, problem, device, config)
+                planned[name] = plan_variant(variant, problem, device, config)
+                record.plan_sha256[name] = fingerprint(planned[name], problem, device.kernels)
+        return planned
+
+    def load(self, variants: Sequence[Variant]) -> None:
+        device, record = self._device, self.result.record
+        # Loading launches each program once, so the input must be there already.
+        write_inputs(self.problem, device, self.timed_input)
+        record.check_sha256 = self.problem.check_sha256(self.timed_input)
+        planned = self.plan(variants)
         prebuild(planned.values(), device)
         for name, each in planned.items():
             with self._recording_outcome(name):
                 self.loaded[name] = load_variant(each, device, self.modes)
                 record.sources[name] = sources_of(each.plan, device.kernels)
-                if choice := chosen[name]:
+                if choice := self._chosen[name]:
                     record.configs[name] = choice
                 if each.variant.role == "peer" or each.plan.through_cupy:
                     record.through_python.append(name)

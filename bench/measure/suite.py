@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -10,10 +11,10 @@ import numpy as np
 
 from bench import __version__
 from bench.devices.base import Device, host_memory_bytes
-from bench.devices.sources import has_changed, source_of
 from bench.errors import CheckError, MachineError, UsageError
 from bench.measure.case_run import run_case
 from bench.measure.request import Request
+from bench.measure.resuming import changed_conditions, changed_work
 from bench.model.family import Case
 from bench.model.registry import families, family_of, select_variants
 from bench.records.folder import open_run
@@ -49,12 +50,16 @@ def begin_summary(request: Request, device: Device) -> Summary:
         problem.require_usable(device, select_variants(case, settings.variants, settings.peers))
         hashes[case.name] = problem.input_sha256()
     fresh = new_summary(device, msgspec.structs.replace(settings, cases=hashes))
-    stored = request.resumed
-    if stored and (
-        change := first_change(stored, fresh) or _changed_source(stored, request, device)
-    ):
+    if not (stored := request.resumed):
+        return fresh
+    finished = (case for case in request.cases if case.name in stored.cases)
+    changes = chain(
+        changed_conditions(stored, fresh),
+        chain.from_iterable(changed_work(stored, case, device) for case in finished),
+    )
+    if change := next(changes, None):
         raise UsageError(f"Cannot resume {request.out}: {change}.")
-    return stored or fresh
+    return stored
 
 
 def run_suite(
@@ -81,7 +86,7 @@ def require_success(summary: Summary, cases: Sequence[Case]) -> None:
             f"Checks failed in {', '.join(failed)}. A variant that fails is not timed."
         )
     unchecked = (case for case in cases if summary.cases[case.name].only_floors_passed)
-    if names := [case.name for case in unchecked if family_of(case).users_modules(case)]:
+    if names := [case.name for case in unchecked if family_of(case).is_users]:
         raise MachineError(
             f"No variant of {', '.join(names)} could run on this machine, so nothing was checked."
         )
@@ -100,38 +105,3 @@ def require_room(case: Case, device: Device) -> None:
                 f"Case {case.name} is too large: it needs about {needed / 2**30:,.1f} GiB of "
                 f"{where}, and there is {available / 2**30:,.1f} GiB. Choose a smaller case."
             )
-
-
-def _changed_source(stored: Summary, request: Request, device: Device) -> str | None:
-    """One run must not mix two versions of a kernel."""
-    modules = (each for case in request.cases for each in family_of(case).users_modules(case))
-    users = set(map(source_of, modules))
-    for source in sorted(stored.kernel_sources, key=repr):
-        if source not in users if source.is_users else has_changed(source, device.kernels):
-            return f"{source.file}, a file that it includes or its options have changed"
-    return None
-
-
-def first_change(stored: Summary, fresh: Summary) -> str | None:
-    def conditions(summary: Summary) -> dict[str, object]:
-        environment = msgspec.structs.asdict(summary.environment)
-        versions = environment.pop("versions")
-        del environment["kernel_sha256"]  # it grows with each case
-        settings = msgspec.structs.asdict(summary.settings)
-        settings["cases"] = sorted(summary.settings.cases)
-        return {
-            "format": summary.format_version,
-            "emulated": summary.emulated,
-            **environment,
-            **versions,
-            **settings,
-        }
-
-    before, now = conditions(stored), conditions(fresh)
-    for key in before | now:
-        if before.get(key) != now.get(key):
-            return f"it began with {key} {before.get(key)}, not {now.get(key)}"
-    for name, digest in stored.settings.cases.items():
-        if fresh.settings.cases[name] != digest:
-            return f"case {name} began with another shape or input. Give the same --case file"
-    return None

@@ -16,7 +16,7 @@ from bench.measure.batches import FULL_BATCH, MAX_GATED_LAUNCHES
 from bench.measure.timed_loop import time_gated
 from bench.model.modes import GRAPH
 from bench.model.plan import Array
-from bench.records.summary import Unrolling
+from bench.records.summary import Unrolling, calls_that_fit
 
 # The calls share the few microseconds of one graph launch and two events. In a graph that lasts
 # this long, those are under 1% of the figure.
@@ -49,7 +49,7 @@ class Unroller:
             raise UnsupportedError("its graph allocates memory, and so cannot be copied")
         if self._graph.has_conditions:
             raise UnsupportedError("its graph has conditional nodes, and so cannot be copied")
-        room = max(1, min(most_calls, MAX_NODES // max(1, self._graph.node_count)))
+        room = max(1, min(most_calls, calls_that_fit(self._graph.node_count)))
         self._call_us = self._gpu_us(min(room, batch or room))
         self.calls = min(room, batch or ceil(ENOUGH_US / self._call_us))
 

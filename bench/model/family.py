@@ -17,7 +17,7 @@ from bench.errors import UsageError
 from bench.model.modes import USUAL_MODES, Mode
 
 if TYPE_CHECKING:
-    from bench.model.plan import Capacity, Memory, Module, Plan
+    from bench.model.plan import Capacity, Memory, Plan
     from bench.model.problem import Problem
     from bench.records.summary import CaseRecord, Summary
     from bench.records.traces import Trace
@@ -97,6 +97,8 @@ class Family(ABC):
     # If it has tables or figures of its own: its `FamilyViews`, as `package.module:Class`.
     views: str | None = None
     trial: Trial | None = None
+    # Whether users write its variants.
+    is_users = False
     # A glob of those of its cases that time launching alone, from which `explain` takes its costs.
     launch_cost_cases: str | None = None
 
@@ -126,9 +128,6 @@ class Family(ABC):
     def memory_needed(self, case: Any) -> tuple[int, int]:
         """About how many bytes a run takes on the device, and on the host."""
         return 0, 0
-
-    def users_modules(self, case: Any) -> Sequence[Module]:
-        return ()
 
     def library_versions(self) -> dict[str, str]:
         """Of the libraries that its variants call on a GPU."""

@@ -74,6 +74,10 @@ class Problem(ABC):
         """Of its shape and of any values that no seed gives. Raises if those are unusable."""
         return self.sha256
 
+    def check_sha256(self, values: Arrays) -> str | None:
+        """Of whatever a user gave that decides the check of these inputs."""
+        return None
+
     def require_usable(self, device: "Device", variants: Sequence[Variant]) -> None:  # noqa: B027
         """Before a run writes anything: raises UsageError for a mistake in what a user gave."""
 

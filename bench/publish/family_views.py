@@ -64,8 +64,6 @@ class FamilyViews:
     is_ranked_by_gpu_time = True
     # Whether one call moves its case's bytes several times.
     has_iterations = False
-    # The variants that have no stream mode.
-    graph_only: Sequence[str] = ()
 
     def facts(self, record: CaseRecord) -> list[str]:
         """For a case's heading."""

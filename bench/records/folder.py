@@ -46,8 +46,7 @@ class CaseResult:
             summary.timing_cases[self.name] = self.timings
         counts = zip(astuple(summary.saved_validation), astuple(self.validation), strict=True)
         summary.saved_validation = Validation(*map(sum, counts))
-        if sources := sorted(map(repr, summary.kernel_sources)):
-            summary.environment.kernel_sha256 = hash_bytes("".join(sources).encode())
+        summary.environment.kernel_sha256 = summary.sources_sha256
         self.summarise(summary)
 
 

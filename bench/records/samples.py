@@ -99,9 +99,7 @@ class Samples:
             if mode.is_graph or not main_only
             for other in mode.against[: 1 if main_only else None]
         )
-        return self.ratios(
-            (pair for pair in pairs if set(pair) <= set(self.names)), "host_single_us"
-        )
+        return self.ratios(pairs, "host_single_us")
 
     def against(
         self, baseline: str | None, metric: str, floors: Collection[str]
@@ -112,10 +110,9 @@ class Samples:
             (f"{baseline}_{mode.name}", f"{other}_{mode.name}")
             for other in others
             for mode in self.modes
-            # A variant may exist only as a graph.
-            if (mode.is_graph or mode in USUAL_MODES) and f"{other}_{mode.name}" in self.names
+            if mode.is_graph or mode in USUAL_MODES
         )
-        return self.ratios(pairs, metric) if baseline in self.variants else {}
+        return self.ratios(pairs, metric)
 
     def control(self, name: str) -> Control:
         found = ((metric, self._ratio(name, AA_CONTROL, metric)) for metric in _CONTROL_METRICS)
@@ -176,6 +173,9 @@ class Samples:
         return ratios | self.ratios(pairs, metric)
 
     def _ratio(self, above: str, below: str, metric: str) -> Ratio | None:
+        # A variant may have been skipped, or exist only as a graph.
+        if above not in self.names or below not in self.names:
+            return None
         variants = {Series.parse(name).variant for name in (above, below) if name != AA_CONTROL}
         if len(variants) > 1 and not variants.isdisjoint(self.unmatched):
             return None

@@ -15,7 +15,7 @@ from bench.model.registry import is_selected
 from bench.model.tasks import TaskGraph
 from bench.records import format1
 from bench.records.fields import Count, Name
-from bench.records.files import require_readable
+from bench.records.files import hash_bytes, require_readable
 from bench.records.sweep_record import Coordinates, PointFailure, SweepRecord
 
 FORMAT_VERSION = 2
@@ -24,6 +24,9 @@ MAX_SUMMARY_BYTES = 2**30
 MAX_REPEATS = 100_000  # rounds, or calls in a batch
 MAX_SEED = 2**32 - 1
 REGRESSION_THRESHOLD = 0.05
+# The driver's queue holds about a thousand launches. Past that the host blocks until the gate
+# expires. `verify` holds stored runs to this number.
+MAX_GATED_LAUNCHES = 256
 
 # Every series has these, in every mode.
 MODE_METRICS = (
@@ -52,6 +55,11 @@ _Repeats = Annotated[int, Meta(ge=1, le=MAX_REPEATS)]
 _Positive = Annotated[float, Meta(ge=1e-9, le=1e12)]
 _Duration = Annotated[float, Meta(ge=0, le=1e12)]
 _Document = TypeVar("_Document")
+
+
+def calls_that_fit(launches: int) -> int:
+    """In a gated batch, or in an unrolled graph."""
+    return max(1, MAX_GATED_LAUNCHES // max(1, launches))
 
 
 class Percentiles(Struct):
@@ -255,6 +263,9 @@ class CaseRecord(format1.CaseKeys):
     modes: list[Mode] = []
     task_graphs: dict[Name, TaskGraph] = {}
     sources: dict[Name, list[Source]] = {}
+    # For `--resume`: hashes of each variant's launches, and of how a user's outputs are judged.
+    plan_sha256: dict[Name, str] = {}
+    check_sha256: str | None = None
     bytes_moved: Count = 0
     # Of a user's workload: each input's and output's type and shape, as in float32[64, 128].
     arrays: dict[Name, str] = {}
@@ -296,6 +307,11 @@ class CaseRecord(format1.CaseKeys):
     def iterations(self) -> int:
         """How many times one call moves `bytes_moved`."""
         return self.sizes.get("iterations") or 1
+
+    @property
+    def ran(self) -> list[str]:
+        """The variants that have a graph and, on a GPU, timings."""
+        return list(self.assurances or self.passed)
 
     @property
     def only_floors_passed(self) -> bool:
@@ -393,6 +409,11 @@ class Summary(format1.SummaryKeys, kw_only=True):
     def kernel_sources(self) -> set[Source]:
         by_variant = (each for case in self.cases.values() for each in case.sources.values())
         return {source for sources in by_variant for source in sources}
+
+    @property
+    def sources_sha256(self) -> str | None:
+        sources = sorted(map(repr, self.kernel_sources))
+        return hash_bytes("".join(sources).encode()) if sources else None
 
     @property
     def unfinished(self) -> list[str]:

@@ -52,6 +52,10 @@ class SweepRecord(Struct):
     points: Annotated[dict[Name, Coordinates], Meta(min_length=1, max_length=MAX_POINTS)]
     failures: dict[Name, PointFailure] = {}
     crossovers: list[Crossover] = []
+    # For `--resume`, in a sweep of callables: the command's options, and the hash of each of the
+    # user's Python modules.
+    options: dict[str, str] = {}
+    modules: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         if not self.axes or any(set(each) != set(self.axes) for each in self.points.values()):

@@ -2,9 +2,10 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -13,7 +14,10 @@ from msgspec.structs import replace
 from bench.comparison.out_of_memory import release_cached_memory
 from bench.devices.base import Device
 from bench.errors import BenchError, MachineError, UsageError
-from bench.measure.suite import first_change, new_summary
+from bench.families.own.workload import Workload
+from bench.formatting import listed
+from bench.measure.resuming import changed_conditions
+from bench.measure.suite import new_summary
 from bench.publish.sweeps.lines import crossovers_of
 from bench.records.files import hash_bytes, hash_file
 from bench.records.folder import CaseResult, RunFolder, open_run
@@ -22,6 +26,7 @@ from bench.records.sweep_record import PointFailure, SweepRecord, spelled_point
 from bench.sweeps.axes import Axis, GridPoint, grid, require_takes
 from bench.sweeps.failures import failure_of
 from bench.sweeps.point import PointRunner
+from bench.sweeps.python_sources import changed_modules, noting_modules
 from bench.user_code import theirs
 
 if TYPE_CHECKING:
@@ -35,8 +40,10 @@ class Swept:
     name: str
     make: Callable[..., object]
     points: Sequence[GridPoint]
-    # Of the Python files that define it. Nothing else shows whether a callable has changed.
+    # Of the Python files that define it.
     sha256: str
+    # Those of the command that `make` applies, in words.
+    options: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -70,15 +77,27 @@ class SweepRun:
                 "the same --axis options."
             )
         asked.settings.cases = stored.settings.cases
-        if change := first_change(stored, asked):
+        if change := next(chain(changed_conditions(stored, asked), self._changed_code(out)), None):
             raise UsageError(f"Cannot resume {out}: {change}.")
-        for swept in self._sweeps:
-            for point in (each for each in swept.points if each.case in stored.cases):
-                if stored.cases[point.case].is_comparison:
-                    if stored.settings.cases[point.case] != swept.sha256:
-                        raise UsageError(f"Cannot resume {out}: {swept.name}'s file has changed.")
-                else:
+
+    def _changed_code(self, out: Path) -> Iterator[str]:
+        stored = self.summary
+        for swept, record in zip(self._sweeps, self._records(), strict=True):
+            for option in record.options | dict(swept.options):
+                before, now = (each.options.get(option, "unset") for each in (record, swept))
+                if before != now:
+                    yield f"it began with {option} {before}, not {now}"
+            finished = [point for point in swept.points if point.case in stored.cases]
+            for point in finished:
+                if not stored.cases[point.case].is_comparison:
                     self._runner.require_unchanged(point.case, swept.made_at(point), stored, out)
+                elif not record.modules:
+                    yield "it does not say which Python modules it ran"
+            if record.modules and finished:
+                # Making a point loads the options' files, and sets the path for other imports.
+                swept.made_at(finished[0])
+                if changed := changed_modules(record.modules):
+                    yield f"the source of {listed(changed, 3)} has changed"
 
     def run(
         self,
@@ -119,7 +138,11 @@ class SweepRun:
 
     def _new_summary(self) -> Summary:
         records = [
-            SweepRecord(swept.name, {point.case: point.coordinates for point in swept.points})
+            SweepRecord(
+                swept.name,
+                {point.case: point.coordinates for point in swept.points},
+                options=dict(swept.options),
+            )
             for swept in self._sweeps
         ]
         # A workload's own hash replaces this one once it has been made.
@@ -141,7 +164,9 @@ class SweepRun:
     ) -> CaseResult | None:
         on_stage("building")
         try:
-            result, digest = self._runner.measure(point.case, swept.made_at(point), on_stage)
+            made = swept.made_at(point)
+            with nullcontext() if isinstance(made, Workload) else noting_modules(record.modules):
+                result, digest = self._runner.measure(point.case, made, on_stage)
         except (Exception, SystemExit) as error:
             failure = record.failures[point.case] = failure_of(error)
             if not is_last or self._folder or self.summary.cases:

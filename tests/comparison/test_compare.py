@@ -108,7 +108,7 @@ def test_without_outputs_there_is_no_verdict(toy, cli):
     result.save("run")
     assert "faster" not in cli("show", "run", "--json").out
     verified = cli("verify", "run")
-    assert (verified.code, "it is unverified" in flat(verified.out)) == (0, True)
+    assert (verified.code, "not shown to be right" in flat(verified.out)) == (1, True)
 
 
 @pytest.mark.slow
@@ -291,7 +291,7 @@ def test_the_command(toy, cli, program, tmp_path):
     assert outcome.code == 1
     assert "cold L2" in outcome.out
     assert "one is UNVERIFIED" in outcome.out
-    assert cli("verify", "cold").code == 0
+    assert cli("verify", "cold").code == 1
 
 
 @pytest.mark.parametrize(

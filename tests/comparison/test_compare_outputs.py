@@ -52,12 +52,12 @@ def test_a_wrong_callable_has_no_verdict_anywhere(toy, cli, tmp_path):
     assert max(map(len, repr(result).splitlines())) <= 80
 
     result.save("run")
-    assert cli("verify", "run").code == 0
+    assert cli("verify", "run").code == 1
     pairs = [line.split(",")[1] for line in cli("show", "run", "--csv").out.splitlines()]
     sides = [{side.split("_")[0] for side in pair.split("/")} for pair in pairs]
     assert {"unfused", "right"} in sides
     assert all(each == {"fused"} for each in sides if "fused" in each)
-    assert cli("report", "run", "--out", "report.html").code == 0
+    assert cli("report", "run", "--out", "report.html").code == 1
     report = flat((tmp_path / "report.html").read_text())
     assert "4.00x" not in report + cli("show", "run", "--details").out
     assert ("right*</td>" in report, "fused*</td>" in report) == (True, False)
@@ -65,14 +65,14 @@ def test_a_wrong_callable_has_no_verdict_anywhere(toy, cli, tmp_path):
 
 
 def test_verify_fails_a_ratio_between_callables_that_differ(toy, cli, tmp_path):
-    from bench.publish.verify.timings import check_timings
+    from bench.publish.verify.audit import verify_evidence
     from bench.records.saved_run import SavedRun
 
     x = toy.asarray(VALUES)
     run = SavedRun(compare({"a": lambda: x + 1, "b": lambda: x + 1}).save("run"))
-    assert not check_timings(run).faults
+    assert not verify_evidence(run).faults
     run.summary.cases["a"].agreements["b"].outcome = "different"
-    assert "a_graph/b_graph" in " ".join(check_timings(run).faults)
+    assert "a_graph/b_graph" in " ".join(verify_evidence(run).faults)
 
 
 def test_callables_that_are_meant_to_differ_get_a_verdict(xp):
@@ -230,7 +230,7 @@ def test_a_reference_and_tolerances(xp):
 def test_a_report_in_which_every_callable_is_wrong(toy, cli):
     x = toy.asarray(VALUES)
     compare({"a": lambda: x + 1, "b": lambda: x + 1}, reference=VALUES).save("run")
-    assert [cli(command, "run").code for command in ("verify", "report", "figures")] == [0, 0, 0]
+    assert [cli(command, "run").code for command in ("verify", "report", "figures")] == [1, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -311,7 +311,7 @@ def test_the_command_saves_the_run_and_exits_1(toy, cli, program):  # noqa: F811
     assert (
         json.loads(outcome.out)["cases"]["right"]["agreements"]["wrong"]["outcome"] == "different"
     )
-    assert cli("verify", "run").code == 0
+    assert cli("verify", "run").code == 1
     for number, (code, *arguments) in enumerate(
         [
             (0, right, wrong, "--rtol", 0.01),

@@ -147,7 +147,7 @@ def test_a_chain_run_is_drawn_verified_quoted_and_gives_costs(series, cli, expla
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda run: run["chain_fits"][0]["graph"].update(fixed_us=1), "summary.json ... fits"),
+        (lambda run: run["chain_fits"][0]["graph"].update(fixed_us=1), "chain_fits ... fixed_us"),
         (
             lambda run: run["timing_cases"]["chain-2-0-line"]["life"]["upload_us"].update(p90=9),
             "upload_us ... p90 ... 9",
@@ -156,7 +156,7 @@ def test_a_chain_run_is_drawn_verified_quoted_and_gives_costs(series, cli, expla
             lambda run: run["timing_cases"]["chain-2-0-line"]["control"]["ratios"][
                 "gated_us"
             ].update(p90=2),
-            "native_graph/aa_control ... gated_us ... p90 ... 2",
+            "control ... gated_us ... p90 ... 2",
         ),
         (
             lambda run: run["cases"]["chain-2-0-line"]["chain"].update(spin_ns=1),

@@ -152,8 +152,8 @@ def test_diff_does_not_compare_two_shapes_that_move_the_same_bytes(run, cli):
     edit_json(run / "summary.json", lambda summary: summary["cases"][CASE]["sizes"].update(swap))
     reseal(run)
     outcome = cli("diff", recorded, run)
-    assert outcome.code == 2
-    assert "shape" in outcome.err
+    assert outcome.code == 1
+    assert "shape" in outcome.out
 
 
 def test_a_deep_models_timeline_by_sm_shows_two_layers_with_waits_in_grey():

@@ -43,7 +43,7 @@ def test_cold_and_warm_are_told_apart(scripted_cli, cli):
     assert ", cold L2" in scripted_cli(Script(), "run", *options, "--cold", "--out", "cold").out
     assert ", warm L2" in scripted_cli(Script(), "run", *options, "--out", "warm").out
     refused = cli("diff", "cold", "warm")
-    assert (refused.code, mentions(refused.err, "cold ... old run")) == (2, True)
+    assert (refused.code, mentions(refused.out, "cold ... old run")) == (1, True)
     assert cli("run", *options, "--cold", "--batch", 8).code == 2
 
 

@@ -99,7 +99,7 @@ def test_a_truncated_file(cli, run, name, kept):
     (run / name).write_bytes(data[: int(len(data) * kept)])
     assert mentions(faults(cli, run), f"{name} ... changed")
     reseal(run)
-    assert name in faults(cli, run)
+    assert ("graph_nodes" if name == GRAPH else name) in faults(cli, run)
 
 
 def test_windows_line_ends_are_named_as_the_cause(cli, run):
@@ -120,7 +120,7 @@ def test_windows_line_ends_are_named_as_the_cause(cli, run):
         (TRACE, r"(?m)^(B,9,-1,.*),1$", r"\1,2", "B ... row 9 ... once"),
         (TRACE, r"(?m)^([AC]),0,0,", r"\1,1,0,", "tasks ... cover"),
         (TRACE, r"(?m)^(C,\d+,700,\d+,)\d+", r"\g<1>99968", "span_us ... 8.48 ... 99.968"),
-        (GRAPH, r"node_2\"\[", 'gone"[', "2 nodes ... 3"),
+        (GRAPH, r"node_2\"\[", 'gone"[', "graph_nodes ... separate ... 3 ... 2"),
     ],
 )
 def test_edited_evidence(cli, run, name, old, new, message):
@@ -154,7 +154,7 @@ _GAIN = *_TIMINGS, "paired_completion_ratios", "dag_stream/dag_graph"
         (
             (*_GAIN, "p90"),
             lambda p90: p90 + 1e-6,
-            "dag_stream/dag_graph ... host_single_us ... p90",
+            "dag_stream/dag_graph ... p90",
         ),
         ((*_GAIN, "verdict"), "faster", "dag_stream/dag_graph ... verdict ... faster"),
         (
@@ -162,9 +162,9 @@ _GAIN = *_TIMINGS, "paired_completion_ratios", "dag_stream/dag_graph"
             1e-3,
             "copy_graph/dag_graph ... low ... 0.001",
         ),
-        ((*_TIMINGS, "paired_completion_ratios"), {}, "dag_stream/dag_graph ... only ... samples"),
-        ((*_TIMINGS, "rounds"), 21, "samples ... rounds ... summary"),
-        (("graph_nodes", CASE, "dag"), 1, "2 nodes ... 1"),
+        ((*_TIMINGS, "paired_completion_ratios"), {}, "dag_stream/dag_graph ... missing"),
+        ((*_TIMINGS, "rounds"), 21, "rounds ... 21"),
+        (("graph_nodes", CASE, "dag"), 1, "graph_nodes ... dag ... 1 ... 2"),
         (("cases", CASE, "bytes_moved"), 2**30, f"{CASE} ... bytes ... rows"),
         (("cases", CASE, "row_lengths"), sorted, "ragged ... groups"),
         (("cases", CASE, "elements"), 2**21, f"{CASE} ... dag-128-0-balanced"),
@@ -172,10 +172,10 @@ _GAIN = *_TIMINGS, "paired_completion_ratios", "dag_stream/dag_graph"
         (("traces", 0, "c_before_last_a"), 5, "phases ... overlap"),
         (("traces", 0, "observed_sms"), [1], "observed_sms"),
         (("traces", -1, "tasks"), 7, "7 tasks"),
-        (("saved_validation", "timing_records"), 5, "5 ... records"),
+        (("saved_validation", "timing_records"), 5, "timing_records ... 5"),
         (("cases",), {}, "summary.json ... account"),
         (("graph_nodes", CASE), {}, f"summary.json ... graphs/{CASE}"),
-        (("emulated",), True, "timings ... emulated"),
+        (("emulated",), True, f"timing_cases ... {CASE} ... not"),
     ],
 )
 def test_an_edited_summary(cli, run, path, value, message):

@@ -110,7 +110,7 @@ def test_a_run_that_contradicts_itself_fails_for_each_reason(concluded, stored):
     )
     code, record = concluded(stored("softmax", *changes))
     assert (code, record["passed"], record["verified"]) == (1, False, False)
-    for said in ("staged ... 50 ... tolerance", "separate ... timed ... skipped", "7 rounds"):
+    for said in ("staged ... 50 ... tolerance", "passed ... separate ... not", "7 rounds"):
         assert mentions(faults_of(record), said)
 
 
@@ -123,17 +123,22 @@ TIMES = {"p10": 1, "median": 2, "p90": 3}
     ("name", "path", "value", "said"),
     [
         ("softmax", f"cases|{ROW}|passed|staged", -1, "staged ... -1 ... tolerance"),
-        ("softmax", f"cases|{ROW}|passed|staged", None, "has timings ... staged"),
-        ("softmax", f"cases|{ROW}|passed|fused", 0.1, "lacks timings ... fused"),
-        ("softmax", f"cases|{ROW}|failed|staged", "wrong", "staged ... passed ... failed"),
-        ("softmax", f"cases|{ROW}|skipped|fused", "no reason", "fused ... settings"),
-        ("softmax", f"cases|{ROW}|skipped|separate", "no reason", "separate ... row family"),
+        ("softmax", f"cases|{ROW}|passed|staged", None, "passed ... staged ... missing"),
+        ("softmax", f"cases|{ROW}|passed|fused", 0.1, "passed ... fused ... not"),
+        ("softmax", f"cases|{ROW}|failed|staged", "wrong", "passed ... staged ... not"),
+        ("softmax", f"cases|{ROW}|skipped|fused", "no reason", "skipped ... fused ... not"),
+        ("softmax", f"cases|{ROW}|skipped|separate", "no reason", "skipped ... separate ... not"),
         ("softmax", f"cases|{ROW}|family", "dag", "family ... name"),
-        ("softmax", f"cases|{ROW}", None, f"{ROW} ... finished"),
-        ("softmax", f"graph_nodes|{ROW}|staged", None, "node count ... staged"),
-        ("softmax", f"timing_cases|{ROW}", None, "timings ... copy ... empty ... staged"),
+        ("softmax", f"cases|{ROW}", None, f"timing_cases ... {ROW} ... not"),
+        ("softmax", f"graph_nodes|{ROW}|staged", None, "graph_nodes ... staged ... missing"),
+        ("softmax", f"timing_cases|{ROW}", None, f"timing_cases ... {ROW} ... missing"),
         ("softmax", f"settings|cases|{ROW}", None, f"settings ... {ROW}"),
-        ("softmax", "settings|variants", ["separate", "staged", "fused"], "settings ... fused"),
+        (
+            "softmax",
+            "settings|variants",
+            ["separate", "staged", "fused"],
+            "passed ... fused ... missing",
+        ),
         ("softmax", "settings|rounds", None, "settings ... not ... rounds"),
         ("softmax", "settings|batch", 32, "--batch ... 32"),
         ("softmax", "settings|cold", True, "--cold ... 1"),
@@ -144,15 +149,20 @@ TIMES = {"p10": 1, "median": 2, "p90": 3}
         ("softmax", f"{TIMINGS}|throttled_rounds", {"heat": [6]}, "round 6 ... throttled"),
         ("softmax", f"{TIMINGS}|batches|staged|gated", 0, "batch ... staged"),
         ("softmax", f"{TIMINGS}|setup|staged|capture_us", -1, "set-up ... staged"),
-        ("user", "timing_cases|step|control", None, "aa_control ... ratios"),
-        ("softmax", f"{TIMINGS}|missing_samples|fused_graph", "why", "timings ... fused_graph"),
-        ("softmax", f"{TIMINGS}|life", {"capture_us": TIMES}, "life ... row family"),
-        ("softmax", f"{TIMINGS}|timing_variants|copy_stream", None, "timings ... copy_stream"),
+        ("user", "timing_cases|step|control", None, "control ... missing"),
+        ("softmax", f"{TIMINGS}|missing_samples|fused_graph", "why", "fused_graph ... not"),
+        ("softmax", f"{TIMINGS}|life", {"capture_us": TIMES}, "life ... not"),
+        (
+            "softmax",
+            f"{TIMINGS}|timing_variants|copy_stream",
+            None,
+            "copy_stream/copy_graph ... not",
+        ),
         (
             "softmax",
             f"{TIMINGS}|timing_variants|empty_graph|gated_us",
             None,
-            "empty_graph ... gated_us",
+            "missing_samples ... empty_graph",
         ),
         (
             "softmax",
@@ -172,9 +182,9 @@ TIMES = {"p10": 1, "median": 2, "p90": 3}
         ("softmax", "traces|0|file", "separate_graph_2_trace.csv", "2 times"),
         ("softmax", "traces|0|file", "dag_graph_2_trace.csv", "dag ... passed"),
         ("chain", "timing_cases|chain-1-0-line|life|capture_us|p10", 1e9, "capture_us ... order"),
-        ("user", "cases|step|assurances|step|verified", False, "verdict ... unverified"),
+        ("user", "cases|step|assurances|step|verified", False, "verdict ... not"),
         ("user", "cases|step|assurances|step|checked", [], "step ... verified ... check"),
-        ("user", "cases|step|assurances", {}, "checked ... step"),
+        ("user", "cases|step|assurances", {}, "assurances ... step ... missing"),
     ],
 )
 def test_a_summary_alone_shows_a_contradiction(cli, tmp_path, name, path, value, said):
@@ -186,7 +196,7 @@ def test_a_summary_alone_shows_a_contradiction(cli, tmp_path, name, path, value,
 
 def test_samples_said_to_be_missing_must_be(cli, stored):
     run = stored("softmax", put(f"{TIMINGS}|missing_samples|staged_graph", "the gate expired"))
-    assert mentions(cli("verify", run).out, "summary ... staged_graph ... gated_us")
+    assert mentions(cli("verify", run).out, "missing_samples ... staged_graph ... not")
 
 
 @pytest.mark.parametrize(

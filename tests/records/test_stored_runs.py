@@ -8,7 +8,10 @@ import json
 import pytest
 from helpers import ROOT
 
-STORED = [f"format-1/{name}" for name in ("softmax", "chain", "user", "counters", "h100")]
+STORED = [
+    f"format-1/{name}"
+    for name in ("softmax", "chain", "chain-variants", "user", "counters", "h100")
+]
 STORED += ["format-2/workload", "format-2/decode"]
 
 

@@ -20,7 +20,6 @@ from bench.records.files import life_file
 from bench.records.format1 import ChainFit
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord, Durations, Summary
-from bench.records.verification import Check, Verification
 
 if TYPE_CHECKING:
     from bench.families.chain.figures import FittedRun
@@ -103,16 +102,6 @@ class ChainViews(FamilyViews):
             for variant, count in nodes.items():
                 if variant not in record.floors and count != shape.nodes:
                     yield f"the graph of {variant} has {counted(count, 'node')}"
-
-    def verify_run(
-        self, run: SavedRun, carried: Verification, record: Verification, work: Check
-    ) -> None:
-        if (fits := run.summary.chain_fits) != fit_chains(run.summary):
-            work.faults.append(
-                f"{run.summary_name}: the chains' fits do not follow from their timings."
-            )
-        elif fits:
-            work.verified.append(f"{counted(len(fits), 'fit')} made again")
 
 
 def _fits(summary: Summary, views: Sequence[CaseView]) -> list[ChainFit]:

@@ -43,7 +43,6 @@ class LoopViews(FamilyViews):
     bound_metrics = ("fixed_us", "iteration_us")
     is_ranked_by_gpu_time = False
     has_iterations = True
-    graph_only = ("while", "tail")
 
     def facts(self, record: CaseRecord) -> list[str]:
         case = case_of_record(record)

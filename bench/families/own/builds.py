@@ -53,15 +53,6 @@ class Builds:
         return self._made[key]
 
 
-def timed_modules(work: Workload) -> list[Module]:
-    builds = Builds(work)
-    return [
-        builds.module(variant.module, dependent)
-        for variant in work.variants.values()
-        for dependent in {False, bool(variant.overlappable)}
-    ]
-
-
 def parameters_of(kernel: Kernel, device: Device) -> list[Parameter]:
     """Raises UsageError if the source does not compile, or lacks the kernel.
 

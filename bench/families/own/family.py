@@ -13,7 +13,6 @@ from bench.records.fields import as_name
 
 if TYPE_CHECKING:
     from bench.families.own.workload import Workload
-    from bench.model.plan import Module
     from bench.model.problem import Problem
 
 FAMILY = "workload"
@@ -62,6 +61,7 @@ class WorkloadCase:
 class Workloads(Family):
     name = FAMILY
     views = "bench.families.own.views:WorkloadViews"
+    is_users = True
 
     def problem(self, case: WorkloadCase, seed: int) -> "Problem":
         from bench.families.own.problem import WorkloadProblem
@@ -99,8 +99,3 @@ class Workloads(Family):
         on_device = sum(each.nbytes for each in arrays if each.has_shape) + case.bytes_moved
         checked = sum(each.nbytes for each in arrays if each.is_input or each.is_output)
         return on_device, checked * _HOST_BYTES_A_BYTE
-
-    def users_modules(self, case: WorkloadCase) -> Sequence["Module"]:
-        from bench.families.own.builds import timed_modules
-
-        return timed_modules(case.work)

@@ -58,8 +58,9 @@ class WorkloadProblem(Problem):
         )
 
     def checker(self, values: Arrays) -> WorkloadChecker:
-        """The last one is kept for `after_rounds`."""
-        self._checker = WorkloadChecker(self._work, self, values)
+        """The last one is kept, since making one runs the reference."""
+        if self._checker is None or self._checker.inputs is not values:
+            self._checker = WorkloadChecker(self._work, self, values)
         return self._checker
 
     def fixture(self, number: int) -> Arrays:
@@ -77,6 +78,18 @@ class WorkloadProblem(Problem):
                 digest.update(_draw(array, 0, TIMED_FIXTURE).reshape(-1).view(np.uint8).data)
             elif array.is_output and array.initial is not None:
                 digest.update(array.initial.reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def check_sha256(self, values: Arrays) -> str:
+        digest = hashlib.sha256()
+        for name, array in sorted(self._work.arrays.items()):
+            digest.update(repr((name, array.tolerance)).encode())
+            digest.update(b"" if array.initial is None else array.initial.tobytes())
+        for _, expected in sorted(self.checker(values).expected.items()):
+            # A reference that sums on several threads may differ in its last bits from run to run.
+            with np.errstate(over="ignore"):
+                rounded = expected.astype(np.float32) if expected.dtype.kind == "f" else expected
+            digest.update(rounded.tobytes())
         return digest.hexdigest()
 
     def require_usable(self, device: Device, variants: Sequence[Variant]) -> None:

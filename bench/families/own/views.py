@@ -19,4 +19,4 @@ class WorkloadViews(FamilyViews):
     ) -> None:
         for name, case in run.summary.cases.items():
             if case.family == FAMILY and case.only_floors_passed and not case.failed:
-                work.shortfalls.append(f"No variant of {name} in '{run.name}' could be run.")
+                work.faults.append(f"No variant of {name} could be run, so no output was checked.")

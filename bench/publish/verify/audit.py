@@ -12,10 +12,10 @@ from bench.publish.disturbances import disturbances
 from bench.publish.family_views import all_views
 from bench.publish.verify.consistency import check_consistency
 from bench.publish.verify.hashes import check_hashes
+from bench.publish.verify.rebuilding import check_rebuilt
 from bench.publish.verify.stored_values import check_stored_values
-from bench.publish.verify.timings import check_timings
 from bench.publish.verify.traces import check_traces
-from bench.publish.verify.work import check_graphs, check_work
+from bench.publish.verify.work import check_work
 from bench.records.format1 import RECORDED_KERNELS
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Source, Summary, read_versioned
@@ -27,7 +27,7 @@ def verify_evidence(run: SavedRun) -> Verification:
     carried = read_versioned(run.summary_path, Verification, "a run's summary")
     hashes, hash_counts = check_hashes(run)
     work = check_work(run)
-    checks = [hashes, check_timings(run), check_traces(run), check_graphs(run), work]
+    checks = [hashes, check_rebuilt(run, carried), check_traces(run), work]
     checks += [check_consistency(run), _check_completeness(run)]
     if carried.article_values:
         checks.append(check_stored_values(CitedRuns(run), carried.article_values))

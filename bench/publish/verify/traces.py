@@ -8,8 +8,8 @@ from bench.formatting import counted
 from bench.model.registry import families
 from bench.publish.case_view import case_record
 from bench.publish.family_views import views_of
+from bench.publish.verify.differences import differences
 from bench.publish.verify.hashes import noting_fault
-from bench.publish.verify.timings import field_differences
 from bench.records.files import trace_file
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary, TraceRecord
@@ -37,15 +37,6 @@ def check_traces(run: SavedRun) -> Check:
         for (case, file), count in listings.items()
         if count > 1
     ]
-    counted_checks = summary.saved_validation.trace_checks
-    # A variant that failed later had its earlier traces counted, but not kept.
-    if counted_checks not in (0, len(summary.traces)) and not any(
-        case.failed for case in summary.cases.values()
-    ):
-        check.faults.append(
-            f"{run.summary_name} counts {counted_checks:,} traces, "
-            f"but lists {len(summary.traces):,}."
-        )
     if replayed:
         tasks = counted(sum(record.tasks for record in replayed), "task")
         check.verified.append(
@@ -67,8 +58,8 @@ def _replay(summary: Summary, record: TraceRecord, trace: Trace) -> None:
     family = families().get(case.family)
     facts = family.trace_facts(trace) if family else {}
     found = trace.record(record.case, record.file, facts, emulated=summary.emulated, saved=True)
-    if differences := list(field_differences(record, found)):
-        raise CheckError(f"in the summary, {'; '.join(differences)}")
+    if wrong := list(map(str, differences(record, found))):
+        raise CheckError(f"in the summary, {'; '.join(wrong[:10])}")
 
 
 def _inconsistencies(summary: Summary, record: TraceRecord) -> Iterator[str]:
@@ -86,3 +77,5 @@ def _inconsistencies(summary: Summary, record: TraceRecord) -> Iterator[str]:
         if summary.settings.traces == ("none" if record.saved else "all"):
             saved = "saved" if record.saved else "not saved"
             yield f"it is {saved}, although the run had --traces {summary.settings.traces}"
+    elif summary.cases:
+        yield "its case is not among the finished ones"
