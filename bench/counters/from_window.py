@@ -8,8 +8,9 @@ from itertools import zip_longest
 
 from bench.counters.from_csv import launches_by_row
 from bench.counters.printed import PrintedLaunch, UnreadableError
+from bench.counters.spreadsheets import title_of
 
-_FIRST_LINE = re.compile(r'^"?ID"?([,;\t]) *"?\d+"?(?:\1|\r?$)', re.MULTILINE)
+_FIRST_LINE = re.compile(r'(?im)^[,;\t" ]*ID[" ]*([,;\t])[,;\t" ]*\d+"?(?:\1|\r?$)')
 _FIRST_LINE_WITHIN = 4096
 # The window prints fractions with two decimals, so a line that ends otherwise may be cut short.
 _WHOLE_END = re.compile(r'(?:[\n"}]|\d[.,]\d\d)\Z')
@@ -24,14 +25,17 @@ def read_window_export(text: str) -> list[PrintedLaunch]:
     if not (first := _FIRST_LINE.search(text, 0, _FIRST_LINE_WITHIN)):
         return []
     tables: list[list[list[str]]] = []
-    lines = io.StringIO(text[first.start() :])
+    lines, titles = io.StringIO(text[first.start() :]), None
     try:
         for row in filter(
             any, csv.reader(lines, delimiter=first[1], skipinitialspace=True, strict=True)
         ):
-            if row[0] == "ID":
+            # A spreadsheet may have put empty columns before the titles.
+            titles = row.index(next(filter(None, row))) if titles is None else titles
+            title, *values = row[titles:] or [""]
+            if title_of(title) == "ID":
                 tables.append([])
-            tables[-1].append(row)
+            tables[-1].append([title_of(title), *values])
     except csv.Error as error:
         raise UnreadableError(f"is damaged or cut short: {error}") from error
     if not _WHOLE_END.search(text[-4:]):

@@ -1,5 +1,6 @@
 """Turns printed rows into metrics with plain numbers and base units."""
 
+import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cache, partial
@@ -74,7 +75,9 @@ def _checked(printed_name: str, value: float | str | None, unit: str) -> _Named:
 
 
 def _kernel(launch: PrintedLaunch, named: list[_Named]) -> Kernel:
-    count = "".join(filter(str.isdecimal, launch.invocations))[:15]
+    # A spreadsheet may write 3 as 3.0 or 3,00, whereas a group of thousands has three digits.
+    whole = re.sub(r"[.,]0{1,2}$", "", launch.invocations)
+    count = "".join(filter(str.isdecimal, whole))[:15]
     return derive(
         Kernel(
             id=launch.id,

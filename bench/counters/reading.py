@@ -16,6 +16,7 @@ from bench.counters.numerals import DecimalMark
 from bench.counters.pasting import as_printed
 from bench.counters.printed import UnreadableError
 from bench.counters.record import DISTORTED, Job, Kernel, Record, decode_record
+from bench.counters.spreadsheets import with_plain_header
 from bench.errors import UsageError
 from bench.records.file_kinds import head_of, what_else
 from bench.records.files import RECORD_FILE, require_readable
@@ -72,7 +73,7 @@ def kernels_in(text: str, mark: DecimalMark | None = None) -> list[Kernel]:
     if "==ERROR==" in text:
         # Such a line can fall inside a table, and its paths and hosts must not pass for metrics.
         text = _ERROR_LINE.sub("", text)
-    launches = read_window_export(text) or read_csv(text)
+    launches = read_window_export(text) or read_csv(with_plain_header(text))
     if not launches or "--- ---" in text:
         launches += read_text(text)
     return kernels_from(launches, mark)
@@ -103,6 +104,8 @@ def _record(text: str, path: Path, head: bytes, mark: DecimalMark | None) -> Rec
 def _why_empty(text: str, head: bytes) -> str:
     if "==ERROR==" in text:
         return f"holds no profiled kernel. ncu reported: {complaint(text).rstrip('.')}"
+    if "Kernel Name" in text:
+        return "has a table, but no row of it names a kernel and a metric"
     if "==PROF== Report:" in text:
         return "holds no tables, since ncu wrote them to a report. Give that report"
     if "==PROF==" in text or "==WARNING==" in text:

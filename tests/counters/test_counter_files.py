@@ -263,6 +263,38 @@ def test_saved_by_a_spreadsheet(read, shape, locale, delimiter):
     assert_right(read(saved))
 
 
+def retyped(clean, titles, empty_at, quoting):
+    """With the titles changed, and an empty column put in."""
+    lines = list(csv.reader(io.StringIO(clean)))
+    lines[0] = list(map(titles, lines[0]))
+    file = io.StringIO()
+    if empty_at is not None:
+        width = len(lines[0])
+        lines = [line + [""] * (width - len(line)) for line in lines]
+        lines = [[*line[:empty_at], "", *line[empty_at:]] for line in lines]
+    csv.writer(file, quoting=quoting).writerows(lines)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("shape", ["details", "raw", "summary"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_empty_columns_and_retyped_titles_change_nothing(read, shape, quoting):
+    clean = table(shape).removeprefix(NOISE).partition("==PROF==")[0]
+    right = read(clean)
+    for titles in (str, str.upper, str.lower, str.title, " {} ".format):
+        for empty_at in (None, 0, 1, 2, 5, 6, 99):
+            assert read(retyped(clean, titles, empty_at, quoting)) == right, (titles, empty_at)
+
+
+def test_the_windows_export_with_empty_columns_and_retyped_titles(read):
+    lines = [("ID", "0"), ("Function Name", "k"), ("gpu__time_duration.sum [us]", "2.50")]
+    right = read("".join(f"{title},{value}\n" for title, value in lines))
+    assert right[0]["duration_ns"] == 2500
+    for form in (",{},{}\n", "{},,{}\n", " {} ,{},\n"):
+        recased = ((title.upper().replace("[US]", "[us]"), value) for title, value in lines)
+        assert read("".join(form.format(*line) for line in recased)) == right
+
+
 def test_logs_joined_end_to_end_and_the_record_read_again(read, cli, tmp_path):
     assert len(read(table("raw") + table("details") + table("details"))) == 6
     assert len(read(text(old=True) + text() + table("raw"))) == 6
