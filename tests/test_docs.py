@@ -53,7 +53,7 @@ def test_bound_values_and_pictures_hold(cli, page):
 def test_the_example_of_binding_holds(cli, tmp_path):
     example = re.search("```markdown\n(.*?)```", (ROOT / "docs/articles.md").read_text(), re.DOTALL)
     (tmp_path / "a.md").write_text(example[1])
-    assert "3 bound values" in cli("verify", "results/reference", "--article", "a.md").out
+    assert "3 values match" in flat(cli("verify", "results/reference", "--article", "a.md").out)
 
 
 @pytest.mark.slow

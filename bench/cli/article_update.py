@@ -24,11 +24,12 @@ def updated(bound: BoundValues, runs: CitedRuns, evidence_holds: bool) -> BoundV
     if changed:
         replace_file(path, rewritten.article.data)
     report = [
-        f"line {each.value.line}: {each.reading.claim.printed} is now {each.correction}"
-        for each in changed
+        f"line {each.value.line}: {each.claim.printed} is now {each.correction}" for each in changed
     ]
     report.append(f"Rewrote {counted(len(changed), 'value')} in {path}.")
     if left:
-        report.append(f"Left for you to mend: line {listed(map(str, left))}.")
+        report.append(
+            f"Left for you to mend, with the words around them: line {listed(map(str, left))}."
+        )
     print_all([*report], stderr=True, wrap=False)
     return rewritten

@@ -19,6 +19,9 @@ def verify(
     update: Annotated[
         bool, typer.Option("--update", help="Rewrite the article's bound values from the run.")
     ] = False,
+    details: Annotated[
+        bool, typer.Option("--details", help="Say in words what each bound ratio means.")
+    ] = False,
     figures: Annotated[
         list[Path] | None,
         typer.Option(
@@ -46,6 +49,7 @@ def verify(
     from bench.publish.verify.view import (
         conclusion_note,
         fault_blocks,
+        meaning_blocks,
         unbound_blocks,
         verification_blocks,
     )
@@ -74,6 +78,7 @@ def verify(
         print_all([Note(line, "warning") for line in record.shortfalls])
         print_all([Note(opened.origin(), "strong"), "", *verification_blocks(record), ""])
         # Unwrapped, so that bindings and paths can be copied.
+        print_all(meaning_blocks(record) if details else [], wrap=False)
         print_all([*unbound_blocks(record), *fault_blocks(record)], wrap=False)
     if not record.passed:
         raise CheckError(record.conclusion)

@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 from bench.records.summary import Summary
 
 Statistic = Literal["p10", "median", "p90"]
+# The name of the check of an article.
+BOUND_VALUES = "bound values"
 
 
 class Check(Struct):
@@ -46,6 +48,8 @@ class ArticleValue(Struct, omit_defaults=True):
     # For the variants A/B, the number sets B against A, and not A against B.
     inverse: bool = False
     hedge: Hedge | None = None
+    # Of two variants, what the binding says in words.
+    meaning: str | None = None
 
 
 class UnboundValue(Struct):
@@ -108,6 +112,10 @@ class Verification(Summary, kw_only=True):
     def warnings(self) -> list[str]:
         return [line for check in self.checks or [] for line in check.warnings]
 
+    def _values_match(self) -> str:
+        count = len(self.article_values or [])
+        return f"{count:,} {'value matches' if count == 1 else 'values match'} the run."
+
     def add(self, checks: list[Check]) -> None:
         self.checks = [*(self.checks or []), *checks]
         self.passed = not self.faults
@@ -116,6 +124,9 @@ class Verification(Summary, kw_only=True):
             count = len(self.faults)
             failure = f"Verification failed, with {count:,} fault{'s' if count > 1 else ''}."
             outcome = [failure, *self.shortfalls]
+        elif self.article_sha256:
+            # "Verified." would seem to be said of the sentences, which nothing has read.
+            outcome = [*self.shortfalls, self._values_match()]
         elif self.shortfalls:
             outcome = [*self.shortfalls, "No fault was found in what could be checked."]
         else:

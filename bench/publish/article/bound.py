@@ -1,7 +1,6 @@
 """The bound values of an article: which are right, and the article with the rest rewritten."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,14 +8,10 @@ from pathlib import Path
 
 from bench.errors import UsageError
 from bench.paths import RESULTS
-from bench.publish.article.judging import BoundValue, judge
+from bench.publish.article.judging import BoundValue, judge, meaning
 from bench.publish.article.measurements import KNOWN_METRICS, SYNTAX, Binding, Measurements
 from bench.publish.article.numerals import Conventions
-from bench.publish.article.printed import Printed
-from bench.publish.article.reader import read
-from bench.publish.article.rewriting import changes_order
-from bench.publish.article.scan import Article, Comment, Measure
-from bench.publish.article.units import Kind, unit_named
+from bench.publish.article.scan import Article, Comment, Value
 from bench.records.saved_files import REFERENCE, SavedFiles
 from bench.records.saved_run import SavedRun
 from bench.records.verification import ArticleValue
@@ -71,29 +66,27 @@ class BoundValues:
         in_code = filter(self._is_binding, article.comments_in_code)
         self.lines_in_code = sorted({each.line for each in in_code})
         self.usual = Conventions.of([each.value.number for each in self.comments if each.value])
-        # By line: bindings that name nothing, or whose claim cannot be read.
+        # By line: bindings that name nothing, or whose number cannot be read.
         self.unusable: list[tuple[int, str]] = []
-        by_sentence: dict[int, list[BoundValue]] = defaultdict(list)
+        self.values: list[BoundValue] = []
         for comment in self.comments:
             try:
-                bound = self._bind(comment)
-                by_sentence[bound.value.sentence_start].append(bound)
+                self.values.append(self._bind(comment))
             except UsageError as error:
                 self.unusable.append((comment.line, str(error)))
-        self.values = [each for values in by_sentence.values() for each in _together(values)]
 
     @property
     def rewritable(self) -> list[BoundValue]:
         return [each for each in self.values if each.correction]
 
     @cached_property
-    def unbound(self) -> list[Measure]:
+    def unbound(self) -> list[Value]:
         taken = {comment.value.start for comment in self.comments if comment.value}
-        return [each for each in self.article.measures if each.value.start not in taken]
+        return [each for each in self.article.measures if each.start not in taken]
 
     def records(self) -> Iterator[ArticleValue]:
         for each in self.values:
-            binding, claim = each.binding, each.reading.claim
+            binding, claim = each.binding, each.claim
             yield ArticleValue(
                 *(binding.case, binding.variant, binding.metric),
                 median=self._runs.value(replace(binding, stat="median")),
@@ -105,6 +98,7 @@ class BoundValues:
                 form=claim.form,
                 inverse=claim.inverse,
                 hedge=claim.hedge,
+                meaning=meaning(binding, self._runs.value(binding)) if binding.is_pair else None,
             )
 
     def faults(self) -> Iterator[str]:
@@ -146,42 +140,4 @@ class BoundValues:
         self._runs.value(binding)
         if value is None:
             raise UsageError(f"No number stands right before the comment for {binding}.")
-        reading = read(self.article, value, binding, self.usual)
-        unit = reading.claim.printed.unit
-        kind = unit_named(unit).kind if unit else binding.kind
-        starts = value.sentence_start, comment.sentence_start
-        like = next(filter(None, (self._first_unbound.get((at, kind)) for at in starts)), None)
-        if like and like.value.start < value.start and not reading.is_marked:
-            raise UsageError(
-                f"The comment follows {value.number}, which has no unit, and may be meant for "
-                f"{self._shown(like)}. Put it right after the number that it is for."
-            )
-        return judge(value, binding, reading, self._runs.value, self._shown(like) if like else None)
-
-    @cached_property
-    def _first_unbound(self) -> dict[tuple[int, Kind], Measure]:
-        """By the start of its sentence, and by its kind."""
-        return {
-            (each.value.sentence_start, unit_named(each.unit).kind): each
-            for each in reversed(self.unbound)
-        }
-
-    def _shown(self, measure: Measure) -> str:
-        return str(Printed(measure.value.number, measure.unit, self.usual))
-
-
-def _together(values: list[BoundValue]) -> list[BoundValue]:
-    """A sentence is rewritten whole or not at all, so that it never mixes two runs."""
-    if not any(each.correction for each in values):
-        return values
-    by_kind = defaultdict(list)
-    for each in values:
-        old = each.reading.claim.printed
-        by_kind[each.binding.kind, each.reading.claim.form].append((old, each.correction or old))
-    if any(each.fault and not each.correction for each in values):
-        reason = "another number in its sentence cannot be rewritten"
-    elif not values[0].reading.sentence.labels and any(map(changes_order, by_kind.values())):
-        reason = "the numbers in its sentence would change their order"
-    else:
-        return values
-    return [each.left_to_the_writer(reason) if each.correction else each for each in values]
+        return judge(value, binding, self.usual, self._runs.value)

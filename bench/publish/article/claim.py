@@ -1,4 +1,4 @@
-"""What a sentence says of a measurement, and whether that is true."""
+"""A printed number with its form and its hedge, and whether a measurement matches it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ class Claim:
     """For the variants A/B on a time, "33% slower" is the form "more", inverse: B/A - 1 = 0.33.
 
     The check, `--update` and the check of a saved record all judge a number through this class.
+    Only older records have the form "apart".
     """
 
     printed: Printed
@@ -76,10 +77,12 @@ class Claim:
     def mismatch(self, measured: float) -> str:
         if corrected := self.corrected(measured):
             return f"{self.printed} should be {corrected.printed}"
+        if not self.points_the_right_way(measured):
+            return f"the words or the sign beside {self.printed} go the wrong way"
         spellings = self.printed.respellings(measured, is_round=False)
         shown = next((each for each in spellings if each.amount != self.printed.amount), measured)
         said = f"{self.hedge} {self.printed}" if self.hedge else self.printed
-        return f"'{said}' is false, since {shown} was measured"
+        return f"'{said}' does not match {shown}"
 
     def _difference(self, binding: Binding, value_of: Callable[[Binding], float]) -> float:
         """That of the medians, unless the number shows the one that the paired ratio implies.

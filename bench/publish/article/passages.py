@@ -13,20 +13,15 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 # MyST and Obsidian fence their notes, which hold prose and not code.
 _FENCED_PROSE = re.compile(r"\{(?!code|literal|math|mermaid)[a-z-]{3,}\}|ad-")
 _DEEPEST_FENCE = 8
-_ENDS_OF_PROSE = ("heading_close", "paragraph_close")
 
 
 @dataclass(frozen=True)
 class Passage:
     start: int
     end: int
-    is_row: bool = False
     # The column headers, if it is a row in the body of a Markdown table.
     headers: tuple[str, ...] = ()
     is_html: bool = False
-    heading_level: int = 0
-    # In a table or a list: the heading or paragraph right above it.
-    lead_in: str = ""
 
 
 class Layout:
@@ -45,42 +40,25 @@ class Layout:
     def line_of(self, position: int) -> int:
         return bisect_right(self._starts, position)
 
-    def passage_at(self, position: int) -> Passage:
-        return self.passages[bisect_right(self.passages, position, key=lambda p: p.start) - 1]
-
     def _find_passages(self) -> list[Passage]:
         passages: list[Passage] = []
         headers: list[str] = []
-        last_words, lead_ins = "", [""]
         for before, token in pairwise([Token("", "", 0), *self.tokens]):
             if token.type == "table_open":
                 headers = []
             elif before.type == "th_open":
                 headers.append(token.content)
-            if token.type.endswith(("table_open", "list_open")):
-                lead_ins.append(last_words if before.type in _ENDS_OF_PROSE else "")
-            elif token.type.endswith(("table_close", "list_close")):
-                lead_ins.pop()
             if token.type not in ("inline", "html_block") or not token.map:
                 continue
             start, end = self._span(token)
-            last_words, is_html = token.content, token.type == "html_block"
+            is_html = token.type == "html_block"
             # A comment that opens a line ends its paragraph for Markdown, but not for the writer.
             is_comment = is_html and token.content.lstrip().startswith("<!--")
             if is_comment and before.type == "paragraph_close" and passages[-1].end == start:
                 passages[-1] = replace(passages[-1], end=end)
             elif not passages or passages[-1].end <= start:
-                passages.append(
-                    Passage(
-                        start,
-                        end,
-                        is_row=before.type in ("th_open", "td_open"),
-                        headers=tuple(headers) if before.type == "td_open" else (),
-                        is_html=is_html,
-                        heading_level=int(before.tag[1]) if before.type == "heading_open" else 0,
-                        lead_in=lead_ins[-1],
-                    )
-                )
+                above = tuple(headers) if before.type == "td_open" else ()
+                passages.append(Passage(start, end, above, is_html))
         return passages
 
     def _span(self, token: Token) -> tuple[int, int]:

@@ -29,7 +29,7 @@ class Printed:
     number: str
     unit: str | None
     usual: Conventions
-    # The unit stands right by the number, and was not taken from further off.
+    # The unit stands right by the number, and not in its column's header.
     has_own_unit: bool = False
 
     @cached_property
@@ -107,7 +107,7 @@ class Printed:
             yield f"it may mean {other.value}. Check its unit, or write it so that it reads one way"
         scales = () if self.has_own_unit else _OTHER_SCALES.get(kind, ())
         if any(decades(value * scale) < _NEAR_DECADES for scale in scales):
-            yield "it may be in another unit. Put its unit right after it, as in 1.03 ms or 1.29x"
+            yield "it may be in another unit. Put that right after it, or in its column's header"
 
     def _as_digits(self, measured: float) -> float:
         in_unit = measured / self.scale

@@ -1,37 +1,34 @@
-"""The labels of the table cell that a number stands in, which may give its unit."""
+"""The header of the table column that a number stands in, which may give its unit."""
 
 import re
-from collections.abc import Iterable
 
+from bench.publish.article.passages import Passage
 from bench.publish.article.units import LETTER, TIMES, UNIT, unit_named
 
-_BORDER = re.compile(r"(?<!\\)\|")
+CELL_BORDER = re.compile(r"(?i)(?<!\\)\||</?t[dhr]\b[^<>]{0,2000}>")
 _HTML_ROW, _HTML_CELL = re.compile(r"(?i)<tr\b"), re.compile(r"(?i)<t[dh]\b[^<>]*>")
-_TAG = re.compile("<[^<>]*>")
 # Not the plural in "GPU(s)", nor the unit of another number, as in "95% interval".
 _UNIT_OF_LABEL = re.compile(rf"(?<!{LETTER})(?<![0-9] )(?<!['\u2019])(?!(?<={LETTER}[(/])s){UNIT}")
+# Finding a cell reads all before it, so a header is sought only so far.
+_LONGEST_ROW, _LONGEST_HTML_TABLE = 10_000, 50_000
 
 
-def markdown_labels(row_so_far: str, headers: tuple[str, ...]) -> list[str]:
-    """The column's header, then the row's first cell."""
-    return _labels(headers, _BORDER.split(row_so_far.lstrip("> \t").removeprefix("|")))
-
-
-def html_labels(block_so_far: str) -> list[str]:
-    _, *rows = _HTML_ROW.split(block_so_far[max(0, block_so_far.lower().rfind("<table")) :])
+def header_at(text: str, passage: Passage, at: int) -> str | None:
+    """None outside the body of a table."""
+    if at - passage.start > (_LONGEST_ROW if passage.headers else _LONGEST_HTML_TABLE):
+        return None
+    so_far = text[passage.start : at] if passage.headers or passage.is_html else ""
+    if passage.headers:
+        column = len(CELL_BORDER.findall(so_far.lstrip("> \t").removeprefix("|")))
+        return "".join(passage.headers[column : column + 1])
+    table = re.split(r"(?i)</?table\b", so_far)[-1]
+    _, *rows = _HTML_ROW.split(table)
     if len(rows) < 2:
-        return []
-    headers, cells = (
-        [_TAG.sub("", c) for c in _HTML_CELL.split(row)[1:]] for row in (rows[0], rows[-1])
-    )
-    return _labels(tuple(headers), cells)
+        return None
+    column = len(_HTML_CELL.findall(rows[-1]))
+    return re.sub("<[^<>]*>", "", "".join(_HTML_CELL.split(rows[0])[column : column + 1]))
 
 
-def units_in(labels: Iterable[str]) -> list[str]:
+def units_in(header: str) -> list[str]:
     """A lone x or "times" is a word more often than a unit, and scales nothing."""
-    found = (unit for label in labels for unit in _UNIT_OF_LABEL.findall(label))
-    return [unit for unit in found if unit_named(unit) != TIMES]
-
-
-def _labels(headers: tuple[str, ...], cells: list[str]) -> list[str]:
-    return [*headers[len(cells) - 1 : len(cells)], *cells[:-1][:1]]
+    return [unit for unit in _UNIT_OF_LABEL.findall(header) if unit_named(unit) != TIMES]

@@ -11,16 +11,15 @@ from heapq import nsmallest
 
 from bench.errors import UsageError
 from bench.publish.article.bound import BoundValues, CitedRuns
+from bench.publish.article.forms import claim_of
 from bench.publish.article.measurements import Binding
 from bench.publish.article.printed import Printed
-from bench.publish.article.reader import read
-from bench.publish.article.scan import Value
+from bench.publish.article.tables import units_in
 from bench.publish.article.units import PERCENT, Kind, unit_named
 from bench.records.verification import UnboundValue
 
 MOST_CANDIDATES = 10
 _WORD = re.compile(r"[\w-]+")
-_SLOWER = re.compile(r"(?i)slow|long")
 _USUAL_METRICS = ("gated_us", "host_single_us")
 
 
@@ -36,24 +35,20 @@ def unbound_values(bound: BoundValues, runs: CitedRuns) -> Iterator[UnboundValue
         near = range(bisect_left(values, low), bisect_right(values, high))
         return [bindings[at] for at in near if printed.holds(values[at])]
 
-    def suits_the_words(value: Value, binding: Binding) -> bool:
-        with suppress(UsageError):
-            claim = read(bound.article, value, binding, bound.usual).claim
-            return claim.holds(claim.measure(binding, runs.value))
-        return False
-
-    for measure in bound.unbound:
-        value, unit = measure.value, unit_named(measure.unit)
+    for value in bound.unbound:
+        text = value.unit or units_in(value.header)[0]
+        unit = unit_named(text)
         # Most percentages are tolerances and shares, and nearly any would fit something by chance.
         if unit == PERCENT or unit.scale is None or unit.kind == "count":
             continue
-        printed = Printed(value.number, measure.unit, bound.usual)
+        printed = Printed(value.number, text, bound.usual)
         fits = fitting(printed, unit.kind)
-        likeliest = _likeliest(fits, set(_WORD.findall(measure.context.lower())))
-        # In "1.33x slower" the number is B/A, so the bindings that fit are the other way up.
-        may_be_inverse = likeliest and unit.kind == "ratio" and _SLOWER.search(measure.context)
-        if may_be_inverse and suits_the_words(value, likeliest[0].swapped):
-            likeliest = [each.swapped for each in likeliest]
+        context = " ".join([value.before, value.after, value.header]).lower()
+        likeliest = _likeliest(fits, set(_WORD.findall(context)))
+        # In "1.33x slower" the number is NEW/OLD, so the bindings that fit are the other way up.
+        with suppress(UsageError):
+            if likeliest and claim_of(value, likeliest[0], bound.usual).inverse:
+                likeliest = [each.swapped for each in likeliest]
         yield UnboundValue(value.line, str(printed), list(map(str, likeliest)), len(fits))
 
 

@@ -4,7 +4,7 @@ from bench.formatting import counted, listed
 from bench.publish.article.bound import BoundValues, CitedRuns
 from bench.publish.article.unbound import unbound_values
 from bench.records.files import hash_bytes
-from bench.records.verification import Check, Source, Verification
+from bench.records.verification import BOUND_VALUES, Check, Source, Verification
 
 
 def verify_article(record: Verification, bound: BoundValues, runs: CitedRuns) -> None:
@@ -14,7 +14,10 @@ def verify_article(record: Verification, bound: BoundValues, runs: CitedRuns) ->
     links = article.links
     record.sources = [Source(url) for url in links if url.startswith(("http://", "https://"))]
     record.unbound_values = list(unbound_values(bound, runs))
-    check = Check("article", verified=[f"{counted(len(bound.values), 'bound value')} as measured"])
+    check = Check(BOUND_VALUES, verified=[f"{counted(len(bound.values), 'value')} as measured"])
+    check.not_checked.append(
+        f"What the sentences of {article.path.name} say. `--details` puts each ratio in words."
+    )
     check.faults += bound.faults()
     if bound.lines_in_code:
         lines = listed(map(str, bound.lines_in_code))

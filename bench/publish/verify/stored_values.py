@@ -26,7 +26,7 @@ def check_stored_values(runs: CitedRuns, values: list[ArticleValue]) -> Check:
         except UsageError as fault:
             check.faults.append(f"{runs.main.summary_name}, article value {binding}: {fault}")
     if own:
-        check.verified.append(f"{counted(len(own), 'stored value')} as measured")
+        check.verified.append(f"{counted(len(own), 'stored value')} matching the run")
     if others := len(values) - len(own):
         check.not_checked.append(f"{counted(others, 'stored article value')} from other runs.")
     return check
@@ -40,7 +40,5 @@ def _check(runs: CitedRuns, binding: Binding, value: ArticleValue, usual: Conven
         raise UsageError(f"'{value.printed}' is not a number.")
     claim = Claim(Printed(value.printed, value.unit, usual), value.form, value.inverse, value.hedge)
     measured = claim.measure(binding, runs.value)
-    if not claim.points_the_right_way(measured):
-        raise UsageError(f"the comparison by {claim.printed} is the wrong way round.")
     if not claim.holds(measured):
         raise UsageError(f"{claim.mismatch(measured)}.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bench.formatting import counted
 from bench.publish.document import Block, Heading, Items, Note, table
-from bench.records.verification import Check, UnboundValue, Verification
+from bench.records.verification import BOUND_VALUES, Check, UnboundValue, Verification
 
 _SHOWN_FAULTS = 50
 _SHOWN_CANDIDATES = 3
@@ -33,6 +33,15 @@ def conclusion_note(record: Verification) -> Note:
     return Note(record.conclusion or "", "strong" if is_clear else "warning")
 
 
+def meaning_blocks(record: Verification) -> Iterator[Block]:
+    if ratios := [each for each in record.article_values or [] if each.meaning]:
+        yield Heading("What each ratio means", level=4)
+        for each in ratios:
+            case = f"{each.run}:{each.case}" if each.run else each.case
+            yield f"line {each.line}: {each.meaning} ({case}, {each.metric}, {each.stat})"
+        yield ""
+
+
 def unbound_blocks(record: Verification) -> Iterator[Block]:
     if record.unbound_values:
         yield Heading("Not bound, and so not checked", level=4)
@@ -44,10 +53,16 @@ def unbound_blocks(record: Verification) -> Iterator[Block]:
 def fault_blocks(record: Verification) -> Iterator[Block]:
     for check in record.checks or []:
         # A writer needs every wrong value, whereas one bad file can fail a thousand figures.
-        shown = check.faults if check.name == "article" else check.faults[:_SHOWN_FAULTS]
+        shown = check.faults if check.name == BOUND_VALUES else check.faults[:_SHOWN_FAULTS]
         yield from (Note(fault, "fault") for fault in shown)
         if hidden := len(check.faults) - len(shown):
             yield f"{hidden:,} more in {check.name}; `verify --json` has them all."
+        if check.faults and check.name == BOUND_VALUES:
+            yield (
+                "A hedge is read only right before a number, as in 'at least 15 µs'. Its unit and "
+                "comparing words are read only right after it or in its column's header, as in "
+                "'25% faster', '1.3x slower' or '4 µs less time'."
+            )
 
 
 def _outcome(check: Check) -> tuple[str, str]:
