@@ -25,6 +25,11 @@ class Program:
     def finished_us(self):
         return max(self.free_at.values()) - 1000
 
+    @property
+    def capability(self):
+        major, minor = divmod(round(10 * (self.architecture or 0)), 10)
+        return {"computeMajor": major or None, "computeMinor": minor}
+
     def pause(self, us):
         self.now += us
 
@@ -114,12 +119,7 @@ def export(path, *programs):
         insert("TARGET_INFO_SYSTEM_ENV", name="DeviceEnvironment", value=SECRET)
         for program in programs:
             owner = 1 << 48 | program.process << 24
-            insert(
-                "TARGET_INFO_GPU",
-                id=program.device,
-                name="Test GPU",
-                computeMajor=program.architecture,
-            )
+            insert("TARGET_INFO_GPU", id=program.device, name="Test GPU", **program.capability)
             for start, end, name, thread, correlation in program.calls:
                 insert(
                     "CUPTI_ACTIVITY_KIND_RUNTIME",
@@ -132,7 +132,8 @@ def export(path, *programs):
                 if kind == "kernel":
                     row |= {"demangledName": string(name), "gridX": grid, "graphNodeId": node}
                 if kind == "copy":
-                    row |= {"srcKind": 2, "dstKind": int(not pageable)}
+                    sides = (int(not pageable), 2) if "HtoD" in name else (2, int(not pageable))
+                    row["srcKind"], row["dstKind"] = sides
                 insert(f"CUPTI_ACTIVITY_KIND_{_TABLES[kind]}", **row)
             for number, (start, end, name, thread) in enumerate(program.ranges):
                 row = {
@@ -175,7 +176,7 @@ def events(*programs):
 
 def trace(path, *programs):
     devices = [
-        {"id": each.device, "name": "Test GPU", "computeMajor": each.architecture}
+        {"id": each.device, "name": "Test GPU"} | each.capability
         for each in programs
     ]
     document = {"deviceProperties": devices, "INFO": [SECRET], "traceEvents": events(*programs)}

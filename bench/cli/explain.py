@@ -85,7 +85,7 @@ def explain(
     from bench.explain.results import Comparison
     from bench.explain.views.change_tables import change_blocks
     from bench.explain.views.full_report import full_report
-    from bench.explain.views.tables import overview_blocks
+    from bench.explain.views.tables import first_that_fits, overview_blocks
 
     if html:
         require_no_input(html, [*paths, *filter(None, [costs])])
@@ -121,7 +121,8 @@ def explain(
             # Again, since its start has scrolled away.
             print_all(["", Note(sides[0].found.verdict, "strong")])
     elif comparison:
-        print_all(change_blocks(comparison, rows))
+        lengths = [top] if top else range(rows, -1, -1)
+        print_all(first_that_fits(change_blocks(comparison, each) for each in lengths))
     else:
         print_all(overview_blocks(sides[0].found))
 

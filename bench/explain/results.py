@@ -1,18 +1,19 @@
 """The schema of what `explain` finds. Times are in ns."""
 
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 Severity = Literal["high", "medium", "low", "info"]
-Cause = Literal["late", "blocked", "queued", "capture", "unknown"]
-CAUSES: tuple[Cause, ...] = ("late", "blocked", "queued", "capture", "unknown")
+Cause = Literal["late", "blocked", "queued", "capture", "first load", "unknown"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
 IDLE_LABELS = {
     "late": "idle: launched late",
     "blocked": "idle: host blocked",
     "queued": "idle: already queued",
     "capture": "idle: building a graph",
+    "first load": "idle: loading a kernel",
     "unknown": "idle: cause unknown",
 }
 Tracing = Literal["graph-level", "node-level", "both"]
@@ -35,7 +36,7 @@ class KernelRow(Struct):
 
 
 class Launches(Struct):
-    """Of the kernels outside graphs."""
+    """The pace and the durations of the kernels outside graphs."""
 
     kernels: int
     per_second: float | None
@@ -154,7 +155,9 @@ class Blocker(Struct):
     repeats: int
 
 
-class Candidate(Struct):
+class Repeated(Struct, kw_only=True):
+    """What repeats, where and when."""
+
     kernels: int
     repeats: int
     process: int | None
@@ -163,12 +166,16 @@ class Candidate(Struct):
     first_kernels: list[str]
     enclosing_range: str | None
     blockers: list[Blocker]
-    # On the GPU, from the first repeat to the last.
+    # On the GPU, from the first repeat to the last, and one typical repeat.
     start_ns: int
     end_ns: int
-    # The middle repeat, on the GPU.
     example_start_ns: int
     example_end_ns: int
+
+
+class Candidate(Repeated, kw_only=True):
+    """A step's kernels outside graphs. Times are sums over all its repeats."""
+
     kernel_ns: int
     launch_idle_ns: int
     saving_low_ns: int
@@ -192,11 +199,9 @@ class Layers(Struct):
     count: int
 
 
-class Step(Struct, kw_only=True):
+class Step(Repeated, kw_only=True):
     """Times are of one typical step. A range holds the lowest and the highest estimate."""
 
-    kernels: int
-    repeats: int
     # Whether most of its work is in graphs.
     in_graph: bool
     # Whether it only runs before a graph of the same work takes over.
@@ -205,22 +210,15 @@ class Step(Struct, kw_only=True):
     graph_launches: int
     # Kernels that start before the one before them on their stream has ended.
     overlapping_kernels: int
-    process: int | None
     rank: int | None
-    device: int
-    streams: int
-    first_kernels: list[str]
     found_by: FoundBy
-    enclosing_range: str | None
     layers: Layers | None
-    blockers: list[Blocker]
+    # How many times it chooses a token and waits for it.
+    tokens: int
+    # Whether the host waits for a value of it, and gives it no new input.
+    reads_back: bool
     # How many steps one graph would hold.
     steps_a_graph: int
-    # On the GPU, from the first repeat to the last, and one typical repeat.
-    start_ns: int
-    end_ns: int
-    example_start_ns: int
-    example_end_ns: int
     # As profiled, or the time that the user gave.
     now_ns: int
     profiled_ns: int
@@ -242,8 +240,8 @@ class Step(Struct, kw_only=True):
     fusion_chains: list[FusionChain]
     # Small kernels that have no small neighbour, and could go into a large one.
     fusion_singles: list[FusionChain]
-    # Whether a chain runs on from one step into the next.
-    fuses_across_steps: bool
+    # The gap between a graph's kernels that the estimates assume.
+    node_gap_ns: int
     # These add up to `profiled_ns`.
     time_by_cause_ns: dict[str, int]
     kernel_times: list[NamedTime]
@@ -258,7 +256,7 @@ class Step(Struct, kw_only=True):
 
     @property
     def is_slowed_by_profiler(self) -> bool:
-        """By enough to mention, as far as that is estimated."""
+        """Whether the profiler is estimated to slow the step by enough to mention."""
         return self.unprofiled_ns < 0.98 * self.now_ns
 
     @property
@@ -270,7 +268,7 @@ class Step(Struct, kw_only=True):
 
 
 class Costs(Struct):
-    """Without a profiler, from native code."""
+    """What launching costs without a profiler, from native code."""
 
     # The recorded run, and then the same with the variant, case and GPU that gave a node's cost.
     run: str
@@ -315,6 +313,8 @@ class Scope(Struct, kw_only=True):
     launches: Launches
     distinct_kernels: int
     top_kernels: list[KernelRow]
+    # The time in which the leading compute kernel ran beside another kernel.
+    top_kernel_overlap_ns: int
     barriers: list[BarrierRow]
     graphs: Graphs
     nccl: list[NcclRow]
@@ -325,7 +325,7 @@ class Scope(Struct, kw_only=True):
 
     @property
     def window_ns(self) -> int:
-        """Summed over the devices, as idle times are."""
+        """The devices' windows, summed as their idle times are."""
         return sum(device.window_ns for device in self.devices)
 
     def shortened(self, rows: int) -> Self:
@@ -349,6 +349,10 @@ class Scope(Struct, kw_only=True):
         """The time that queued kernels took to start, when nothing else held them back."""
         return self.idle_ns("queued") - self.long_queued_ns
 
+    @property
+    def exposed_communication_ns(self) -> int:
+        return sum(row.total_ns - row.overlap_ns for row in self.nccl)
+
     def idle_ns(self, cause: Cause) -> int:
         return sum(device.idle_ns_by_cause[cause] for device in self.devices)
 
@@ -368,12 +372,14 @@ class Explanation(Scope, kw_only=True):
     costs: Costs
     nvlink: list[NvlinkRow]
     processes: list[Scope]
+    # The records that are impossible or missing. `lacks` repeats these, and adds the rest.
+    record_faults: list[str]
     lacks: list[str]
     definitions: dict[str, str]
 
 
 class KernelChange(Struct):
-    """In one step."""
+    """A kernel's launches and time in one step of each profile."""
 
     name: str
     before_count: int
@@ -386,14 +392,16 @@ Rung = Literal["graph_ns", "pdl_ns", "fused_ns", "persistent_ns", "fused_without
 
 
 class Change(Struct, kw_only=True):
-    """Between the first steps of two profiles, both as profiled. A saving is positive."""
+    """The change between two profiles' main steps, both as profiled. A saving is positive."""
 
     before_ns: int
     after_ns: int
     saving_ns: int
     # Which of the first profile's estimates fits what changed. Null if none does.
     predicted_by: Rung | None
+    # It keeps the profiler's cost, as the second profile does.
     predicted_ns: int | None
+    predicted_range_ns: tuple[int, int] | None
     predicted_saving_ns: int | None
     # Each cause's time before and after.
     by_cause_ns: dict[str, tuple[int, int]]

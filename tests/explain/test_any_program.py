@@ -13,6 +13,7 @@ from bench.explain.analysis.costs import load_costs
 from bench.explain.analysis.explanation import Request, explain
 from bench.explain.readers.opening import open_profile
 from bench.explain.views.tables import explanation_blocks, overview_blocks
+from bench.publish.render.terminal import to_text
 from bench.records.summary import encode_json
 
 ACTIONS = {
@@ -64,6 +65,7 @@ def test_the_ladder_is_in_order(
         assert options
         return
     assert json.loads(encode_json(found))["verdict"] == found.verdict
+    assert len(to_text(overview_blocks(found)).splitlines()) <= 30
     assert len([*overview_blocks(found)]) < len([*explanation_blocks(found, 10)])
     for each in found.steps:
         assert sum(each.time_by_cause_ns.values()) == approx(each.profiled_ns, abs=5)

@@ -63,7 +63,9 @@ def overlapped():
     ],
 )
 def test_the_estimate_that_fits_the_change(change, explain, after, rung):
-    found, (step,) = change(loop(MODEL, 6), after), explain(loop(MODEL, 6))["steps"]
+    """Both sides have the profiler's cost, as an estimate has whose --step-time is profiled."""
+    found = change(loop(MODEL, 6), after)
+    (step,) = explain(loop(MODEL, 6), options=["--step-time", f"{found['before_ns']}ns"])["steps"]
     assert (found["predicted_by"], found["predicted_ns"]) == (rung, step.get(rung))
 
 
@@ -86,7 +88,7 @@ def test_every_format_and_what_cannot_be_compared(cli, tmp_path):
     )
     screen = cli("explain", before, after, "--html", "page.html").out
     assert all(part in flat(screen) for part in ("old/p", "new/p", "different profilers"))
-    assert len(screen.splitlines()) <= 40
+    assert len(screen.splitlines()) <= 30
     assert (tmp_path / "page.html").read_text().count("<img") == 2
     assert [cli("explain", before, after, each).code for each in ("--markdown", "--details")] == [
         0,

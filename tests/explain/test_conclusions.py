@@ -1,6 +1,7 @@
 """Conclusions that are easy to get wrong, each on a program whose cause is known."""
 
 import pytest
+from helpers import flat
 from programs import Program, loop, trace
 from pytest import approx  # noqa: PT013
 
@@ -220,6 +221,127 @@ def test_a_tiny_kernel_is_to_be_fused_and_a_long_one_to_be_made_faster(explain, 
         program.launch("busiest", us)
         program.pause(20)
     assert cure in by_kind(explain(program))["top_kernel"]["advice"]
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+@pytest.mark.parametrize(("start", "end"), [(0, 1e6), (1e6, 1e6), (-900, 0), (-900, -900)])
+def test_an_impossible_record_is_said_and_the_rest_is_judged(cli, explain, start, end, in_graph):
+    program = Program()
+    for _ in range(10):
+        with program.range("step"):
+            if in_graph:
+                program.replay(TINY)
+            for name, us in TINY:
+                program.pause(20)
+                program.launch(name, us)
+    sound = explain(program)
+    kind, name, began, ended, *rest = program.work[42]
+    program.work[42] = (kind, name, began + start, ended + end, *rest)
+    found = explain(program)
+    assert (sound["record_faults"], len(found["record_faults"])) == ([], 1)
+    assert found["record_faults"][0] in flat(cli("explain", "profile.sqlite").out)
+    assert found["devices"][0]["window_ns"] == sound["devices"][0]["window_ns"]
+    assert found["steps"][0]["now_ns"] == sound["steps"][0]["now_ns"]
+    assert (found["graphs_would_help"], set(by_kind(found))) == (True, set(by_kind(sound)))
+
+
+def test_replays_whose_records_are_cut_short_keep_their_time(explain):
+    program = Program()
+    for _ in range(6):
+        program.replay(100 * [("gemm", 100)])
+        del program.work[-97:]
+        program.sync()
+    found = explain(program)
+    assert found["steps"][0]["graph_range_ns"][0] > 10_000_000
+    assert (found["graphs_would_help"], len(found["record_faults"])) == (None, 1)
+    assert set(by_kind(found)) == {"already_graphed"}
+
+
+def test_the_time_of_lost_kernels_is_no_finding(explain):
+    program = loop([("gemm", 3000), *((name, 300) for name, _ in TINY)], 6)
+    program.work = [each for at, each in enumerate(program.work) if at % 11 != 5]
+    found = explain(program)
+    assert found["devices"][0]["idle_ns_by_cause"]["unknown"] == 6 * 302_000
+    assert (set(by_kind(found)), len(found["record_faults"])) == ({"top_kernel"}, 1)
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+@pytest.mark.parametrize("in_first_step", [True, False])
+def test_the_first_wait_for_another_rank_decides_nothing(explain, in_first_step, is_marked):
+    program = Program()
+    if not in_first_step:
+        program.launch("ncclKernel_Broadcast", 1e6)
+        program.sync()
+    for step in range(10):
+        with program.range("step" if is_marked else "turn"):
+            for name, us in TINY:
+                program.pause(20)
+                program.launch(name, us)
+            program.launch("ncclKernel_AllReduce", 1e6 if in_first_step and not step else 2)
+        program.sync()
+    found = explain(program)
+    assert found["graphs_would_help"]
+    assert max(each["time_at_stake_ns"] for each in found["findings"]) < 10_000_000
+
+
+def test_no_finding_offers_a_graph_where_the_verdict_rules_it_out(explain):
+    program = Program()
+    for _ in range(50):
+        program.pause(300)
+        program.replay(TINY)
+    found = explain(program)
+    assert found["graphs_would_help"] is False
+    assert "graph" not in by_kind(found)["late_launches"]["advice"]
+
+
+@pytest.mark.parametrize(("stream", "is_said"), [(7, True), (9, False)])
+def test_a_kernel_that_runs_beside_others_needs_no_faster_kernel(explain, stream, is_said):
+    program = Program()
+    for _ in range(10):
+        program.launch("exchange_halos", 1000, stream=stream)
+        for name, _ in TINY:
+            program.launch(name, 99)
+    assert ("top_kernel" in by_kind(explain(program))) == is_said
+
+
+def generate(program, tokens):
+    program.launch("prefill", 50)
+    for _ in range(tokens):
+        for name in ("position", "embed", *4 * ["norm", "gemm", "attention"], "gemm_head"):
+            program.launch(name, 2)
+            if name == "position" and len(program.work) > 2:
+                program.download()
+        program.launch("reduce_kernel<ArgMaxOps>", 2)
+    program.launch("position", 2)
+    program.download()
+
+
+@pytest.mark.parametrize(("marks", "kernels", "tokens"), [(0, 16, 1), (1, 16, 1), (3, 130, 8)])
+def test_turns_that_end_in_an_argmax_and_a_wait_are_tokens(explain, marks, kernels, tokens):
+    program = Program()
+    for _ in range(max(1, marks)):
+        with program.range("step" if marks else "request"):
+            generate(program, 8)
+    step = explain(program)["steps"][0]
+    assert (step["kernels"], step["tokens"]) == (kernels, tokens)
+    assert step["found_by"] == ("marks" if tokens > 1 else "waits")
+    assert step["layers"] == (None if tokens > 1 else {"kernels": 3, "count": 4})
+
+
+@pytest.mark.parametrize(("wait", "is_said"), [(Program.download, True), (Program.sync, False)])
+def test_a_loop_that_reads_a_value_back_is_pointed_to_while_nodes(cli, tmp_path, wait, is_said):
+    program = Program()
+    for _ in range(100):
+        program.launch("sweep", 5)
+        wait(program)
+    screen = flat(cli("explain", trace(tmp_path / "t.json", program)).out)
+    assert ("WHILE" in screen, "--case loop" in screen) == (is_said, is_said)
+
+
+def test_every_real_profile_fits_a_screen_and_has_no_faulty_record(cli, explain, corpus):
+    for path in sorted([*corpus.glob("*/*.json.gz"), *corpus.glob("*/*.sqlite")]):
+        assert len(cli("explain", path).out.splitlines()) <= 30, path
+        assert not any("impossible" in each for each in explain(path)["record_faults"]), path
 
 
 def test_real_files(explain, corpus):

@@ -48,7 +48,7 @@ def with_noise(word, repeats):
         ("abcd" * 50 + "mnopq" * 10, [(4, 50), (5, 10)]),
         (with_noise("abcdefg", 60), [(7, 60)]),
         ("a.a.a." + ("a" * 20 + ".") * 15, [(20, 15)]),
-        ("".join(f"abcdefghijklmnop.{chr(200 + step)}" for step in range(30)), [(16, 30)]),
+        ("".join(f"abcdefghijklmnop.{chr(200 + step)}" for step in range(30)), [(17, 30)]),
         ("".join(random.Random(0).choices("abcdef", k=3000)), []),
         ("abab", []),
         ("".join(map(chr, range(200, 500))), []),
@@ -222,7 +222,7 @@ def test_loading_data_between_steps_is_no_saving(explain):
         for name, us in TINY:
             program.launch(name, us)
     found = explain(program)
-    assert 0 < found["graph_candidates"][0]["saving_high_ns"] <= 10 * 20 * 4000
+    assert 0 < found["graph_candidates"][0]["saving_likely_ns"] <= 10 * 20 * 4000
     assert "at other work" in found["verdict"]
 
 
@@ -242,7 +242,7 @@ def test_a_profiler_that_records_more_is_doubted_more(explain, tmp_path):
         program.operators, program.frames = spans * operators, spans * stacks
         (candidate,) = explain(trace(tmp_path / "t.json", program))["graph_candidates"]
         savings.append((candidate["saving_low_ns"], candidate["saving_high_ns"]))
-    (plain, high), (operators, _), (stacks, same_high) = savings
+    (plain, _), (operators, high), (stacks, same_high) = savings
     assert stacks < operators < plain < high == same_high
 
 

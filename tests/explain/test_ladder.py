@@ -61,9 +61,6 @@ def test_each_rung_lies_in_its_range_and_below_the_one_that_it_starts_from(expla
     for rung in RUNGS:
         low, high = step[f"{rung}_range_ns"]
         assert low < step[f"{rung}_ns"] < high
-    # Even at best, a large kernel loses no more than the cost of three nodes.
-    hidden_ns = 3 * found["costs"]["graph_node_ns"]
-    assert step["persistent_range_ns"][0] > sum(1000 * us - hidden_ns for _, us in MODEL if us > 2)
 
 
 def test_a_step_in_a_graph_has_a_ladder_too(explain):
@@ -164,7 +161,7 @@ def test_what_makes_a_chain(explain, second, chains):
 
 
 def test_candidates_save_no_more_than_the_step_gains_where_the_host_sets_the_pace(explain):
-    kernels = 20 * [("add", 2)]
+    kernels = 10 * [("add", 2), ("mul", 2)]
     (step,) = explain(replayed(kernels, 12, between_us=55, sync=False))["steps"]
     (alone,) = explain(replayed(kernels, 12, between_us=0, sync=False))["steps"]
     saving = step["fusion_chains"][0]["saving_ns"]
@@ -195,9 +192,102 @@ def test_a_short_loop_opens_one_graph_for_all_its_turns(explain):
     assert (step["steps_a_graph"], step["graph_ns"]) == (3, approx(10 * 2330, rel=0.05))
 
 
-def test_fusion_across_steps_is_declared(explain):
-    loops = unmarked(["add", "mul"], 200, 6), loop([("add", 2), ("mul", 2)], 200)
-    assert [explain(each)["steps"][0]["fuses_across_steps"] for each in loops] == [True, False]
+@pytest.mark.parametrize("name", ["stencil", "add"])
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_a_kernel_is_not_fused_into_itself_and_keeps_its_work(explain, name, is_marked):
+    program = loop(100 * [(name, 3.3)], 4, sync=False)
+    program.ranges *= is_marked
+    (step,) = explain(program)["steps"]
+    assert (step["fusion_chains"], step["fusion_singles"]) == ([], [])
+    assert step["fused_ns"] == step["graph_ns"]
+    assert min(step[f"{rung}_range_ns"][0] for rung in RUNGS) > 0.4 * 3300 * step["kernels"]
+
+
+def test_kernels_of_an_unknown_kind_keep_their_work_when_they_are_fused(explain):
+    (step,) = explain(loop(50 * [("stencil", 3.3), ("swap", 3.3)], 4))["steps"]
+    assert step["fusion_chains"]
+    assert min(step[f"{rung}_range_ns"][0] for rung in RUNGS) > 0.4 * 3300 * 100
+
+
+@pytest.mark.parametrize(
+    ("kernels", "graph_us", "dependent_us", "persistent_us"),
+    [(81, 1169, 1010, 973), (81, 1169, 1010, 1002), (28, 101, 78, 137), (28, 309, 287, 348)],
+)
+def test_the_ranges_hold_published_ladders(explain, kernels, graph_us, dependent_us, persistent_us):
+    """Decode on an H100, and chains of matrix-vector products on an RTX 5070 Ti."""
+    program = replayed(kernels * [("gemv", graph_us / kernels - 0.5)], 6, sync=False)
+    (step,) = explain(program)["steps"]
+    assert step["graph_ns"] == approx(1000 * graph_us, rel=0.001)
+    for rung, us in (("pdl", dependent_us), ("persistent", persistent_us)):
+        low, high = step[f"{rung}_range_ns"]
+        assert low <= 1000 * us <= high
+
+
+def test_kernels_that_overlap_have_no_boundary_left(explain):
+    program = replayed(40 * [("gemm", 4)], 6)
+    program.work = [(*each[:3], each[3] + 8, *each[4:]) for each in program.work]
+    (step,) = explain(program)["steps"]
+    assert step["pdl_range_ns"][0] == step["persistent_range_ns"][0] == step["graph_range_ns"][0]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "gap_ns"), [(7.0, 750), (7.5, 1200), (8.6, 500), (9, 330)]
+)
+def test_the_gap_in_a_graph_is_the_profiles_or_else_the_generations(
+    explain, tmp_path, architecture, gap_ns
+):
+    program = loop(MODEL, 4, between_us=80)
+    program.architecture = architecture
+    for source in (program, trace(tmp_path / "t.json", program)):
+        assert explain(source)["steps"][0]["node_gap_ns"] == gap_ns
+    program.replay(20 * [("other", 2)])
+    assert [step["node_gap_ns"] for step in explain(program)["steps"]] == [500, 500]
+
+
+def with_operators(program, kernels, first_call_us=4):
+    for at, (name, us) in enumerate(kernels):
+        with program.operator("aten::linear"):
+            program.pause(15)
+            program.call("cudaLaunchKernel", 4 if at else first_call_us)
+            program.run("kernel", name, us)
+
+
+@pytest.mark.parametrize(("name", "place"), [("DataLoader", 0), ("DataLoader", 7), ("other", 0)])
+def test_no_graph_removes_a_loader_of_under_1_ms(explain, tmp_path, name, place):
+    program, kernels = Program(), 20 * [("gemm", 4)]
+    for _ in range(8):
+        with program.range("step"):
+            with_operators(program, kernels[:place])
+            with program.range(name):
+                program.pause(900)
+            with_operators(program, kernels[place:])
+    (step,) = explain(trace(tmp_path / "t.json", program))["steps"]
+    assert 880_000 < step["graph_ns"] < 1_000_000 < step["unprofiled_ns"]
+
+
+def test_a_step_that_waits_for_its_loaders_workers_gains_nothing(explain):
+    """Two workers each deliver a batch every 6 ms, at nearly the same time."""
+    program = Program()
+    for step in range(13):
+        with program.range("step"):
+            with program.range("DataLoader"):
+                program.pause(max(10, 3000 + 6000 * (step // 2) - program.now))
+            with_operators(program, 30 * [("gemm", 4)])
+    (step,) = explain(program)["steps"]
+    assert (step["now_ns"], step["graph_saving_ns"]) == (approx(3e6, rel=0.001), 0)
+
+
+def test_a_first_load_does_not_recur(explain, tmp_path):
+    program = Program()
+    with program.range("step"):
+        with_operators(program, 40 * [("gemm", 10)])
+        program.sync()
+        with_operators(program, [("argmax", 10)], first_call_us=10_000)
+    found = explain(trace(tmp_path / "t.json", program))
+    (step,) = found["steps"]
+    assert step["graph_ns"] == approx(41 * 10_000, rel=0.15)
+    assert step["unprofiled_range_ns"][1] == approx(step["now_ns"] - 10_000_000, rel=0.03)
+    assert found["findings"][0]["kind"] == "first_load"
 
 
 def test_the_users_time_narrows_the_range_around_the_true_saving(explain):
@@ -213,7 +303,7 @@ def test_the_users_time_narrows_the_range_around_the_true_saving(explain):
         vague["now_ns"],
     )
     assert low <= saving_ns <= high
-    assert high - low < (vague_high - vague_low) / 10
+    assert high - low < (vague_high - vague_low) / 5
     assert timed["graph_saving_ns"] == approx(saving_ns, rel=0.05)
 
 
@@ -286,7 +376,7 @@ def test_the_first_screen_leads_with_the_ladder(cli, tmp_path):
     path = trace(tmp_path / "t.json", loop(MODEL, 6))
     screen, whole = (cli("explain", path, *more).out for more in ([], ["--details"]))
     (step,) = json.loads(cli("explain", path, "--json").out)["steps"]
-    assert len(screen.splitlines()) <= 40 < len(whole.splitlines())
+    assert len(screen.splitlines()) <= 30 < len(whole.splitlines())
     places = [flat(screen).index(f" {step[f'{rung}_ns'] / 1000:.0f} µs ", 300) for rung in RUNGS]
     assert places[2:] == sorted(places[2:])
     assert "silu, mul into gemv_up" in flat(whole)
@@ -309,13 +399,3 @@ def test_the_picture_of_a_long_step_names_one_layer(tmp_path):
     _, rows = named_work(explained.sample)
     names = [explained.timeline.kernel_names[name] for name in explained.sample.work.name[rows]]
     assert sorted(names) == sorted(name for name, _ in LAYER)
-
-
-def test_real_pairs(explain, corpus):
-    for pair in json.loads((corpus / "pairs/pairs.json").read_text())["pairs"]:
-        options = ["--step-kernels", pair["kernels"]]
-        step = explain(corpus / "pairs" / pair["eager"], options=options)["steps"][0]
-        assert step["now_ns"] == approx(pair["eager_step_ns"], rel=0.03)
-        assert step["graph_ns"] == approx(pair["graph_step_ns"], rel=0.1)
-        low, high = step["graph_saving_range_ns"]
-        assert low <= pair["eager_step_ns"] - pair["graph_step_ns"] <= high

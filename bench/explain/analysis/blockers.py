@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench.explain.analysis.gaps import HOST_WORK_NS, in_launching_operator
-from bench.explain.analysis.steps import Repeats
+from bench.explain.analysis.gaps import HOST_WORK_NS
+from bench.explain.analysis.step_runs import Repeats
 from bench.explain.readers.api_calls import Role
 from bench.explain.readers.arrays import groups, scrambled
 from bench.explain.readers.timeline import NONE, Kind
@@ -37,7 +37,7 @@ def find_blockers(repeats: Repeats) -> Iterator[Blocker]:
 
 
 def _repeat_of(positions: Array, starts: Array, stops: Array) -> Array:
-    """NONE for what lies outside every repeat."""
+    """The repeat that holds each position, or NONE."""
     at = np.searchsorted(starts, positions) - 1
     return np.where((at >= 0) & (positions <= stops[at]), at, NONE)
 
@@ -58,13 +58,11 @@ def _calls(repeats: Repeats, first: Array, last: Array) -> list[Blocker]:
 
 
 def _pauses(repeats: Repeats, first: Array, last: Array) -> Iterator[Blocker]:
-    lane, timeline = repeats.lane, repeats.lane.timeline
+    lane = repeats.lane
     places = np.arange(first[0] + 1, last[-1] + 1)
     places = places[lane.made[places] - lane.returned[places - 1] > HOST_WORK_NS]
-    since, until = lane.returned[places - 1], lane.made[places]
-    own_work = until - since - timeline.calls[lane.waits].union.covered(since, until)
-    own_work -= in_launching_operator(timeline, lane.call[places], since)[0]
-    within = _repeat_of(places[own_work > HOST_WORK_NS], first, last)
+    _, between, in_operator = lane.pauses(places)
+    within = _repeat_of(places[between - in_operator > HOST_WORK_NS], first, last)
     paused = len(np.unique(within[within != NONE]))
     # In a few repeats it is the system's doing, or the profiler's.
     if 2 * paused > len(first):
@@ -72,7 +70,7 @@ def _pauses(repeats: Repeats, first: Array, last: Array) -> Iterator[Blocker]:
 
 
 def _differences(repeats: Repeats) -> Iterator[Blocker]:
-    """Counts the repeats that are unlike the most common one."""
+    """Count the repeats that are unlike the most common one."""
     lane, work = repeats.lane, repeats.lane.timeline.work
     span = slice(repeats.starts[0], repeats.stops[-1])
     ops = lane.ops[lane.launches[span]]

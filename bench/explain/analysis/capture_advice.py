@@ -28,6 +28,11 @@ def cure_for(blocker: Blocker) -> str:
 
 def how_to_capture(step: Step) -> str:
     """A graph freezes its pointers, so a graph of one layer would reuse that layer's weights."""
+    if step.tokens > 1:
+        return (
+            f"It makes {step.tokens:,} tokens, and waits for each. Capture the kernels of one "
+            "token, and replay them for each."
+        )
     if step.found_by == "repetition":
         steps = counted(step.steps_a_graph, "step")
         if step.kernels == 1:

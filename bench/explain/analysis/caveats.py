@@ -10,9 +10,21 @@ from bench.explain.results import NvlinkRow, Scope
 from bench.formatting import counted, duration, listed
 
 
-def lacks(
-    timeline: Timeline, scope: Scope, nvlink: list[NvlinkRow], launches: LaunchCalls
-) -> Iterator[str]:
+def record_faults(timeline: Timeline, launches: LaunchCalls) -> Iterator[str]:
+    if timeline.untimed:
+        pieces = counted(timeline.untimed, "piece")
+        yield f"The times of {pieces} of work are missing or impossible, and count as zero."
+    if len(launches.lost):
+        lost = counted(len(launches.lost), "launch", "launches")
+        yield f"The work of {lost} is missing. If it ran, it shows as idle time of unknown cause."
+    if waited := launches.cut_short.total:
+        yield (
+            f"The records of {counted(len(launches.cut_short.starts), 'replay')} seem cut short: "
+            f"the host waits {duration(waited)} longer than the recorded work runs."
+        )
+
+
+def lacks(timeline: Timeline, scope: Scope, nvlink: list[NvlinkRow]) -> Iterator[str]:
     is_nsys = timeline.profiler == "Nsight Systems"
     if not len(timeline.calls):
         yield "Host calls. No gap has a known cause, and no saving can be estimated."
@@ -21,9 +33,6 @@ def lacks(
             f"The launch calls of {orphans:,} of {len(timeline.work):,} kernels, copies and "
             "memsets. Gaps before those have no known cause, and they count for no range."
         )
-    if launches.lost:
-        lost = counted(launches.lost, "launch", "launches")
-        yield f"The work of {lost}. If it ran, it shows as idle time."
     if lead := timeline.clock_lead_ns:
         yield (
             f"Clocks that agree. The GPU's is about {duration(abs(lead))} "
@@ -31,8 +40,6 @@ def lacks(
         )
     if timeline.skipped_files:
         yield f"A profile in {listed(timeline.skipped_files)}, which is left out."
-    if timeline.untimed:
-        yield f"The times of {timeline.untimed:,} pieces of work, which count as taking no time."
     if not scope.kernel_count:
         yield "Kernels: the GPU ran only copies, memsets or whole graphs."
     if scope.graphs.tracing in ("graph-level", "both"):
@@ -65,6 +72,7 @@ def definitions(timeline: Timeline) -> dict[str, str]:
         "half of it. Or if it left one during the gap and launched within 50 µs, or within as "
         "long as it had waited, up to 1 ms.",
         "capture": "A gap of which the host spent half in capturing or instantiating a graph.",
+        "first load": "A gap that was mostly spent in a kernel's first launch, of over 250 µs.",
         "late": "Any other gap whose launch is known.",
         "share": "Of the sum of all kernel durations, which counts overlapping kernels in full.",
         "launch rate": "Kernels outside graphs, over the time from the first to the last.",

@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import median
 
 from bench.errors import UsageError
+from bench.explain.analysis.estimates import estimate_step
 from bench.explain.analysis.explanation import Explained, Request, explain
 from bench.explain.readers.timeline import Timeline
 from bench.explain.results import Change, Explanation, KernelChange, NamedTime, Rung, Step
@@ -19,7 +20,7 @@ _MOST_PERSISTENT_KERNELS = 3
 def compare(
     timelines: list[tuple[str, Timeline]], request: Request
 ) -> tuple[Change, list[Explained]]:
-    """Of the profile before and the profile after, each with its file's name."""
+    """Compare the profile before with the profile after. Each comes with its file's name."""
     sides = [explain(timeline, file, request) for file, timeline in timelines]
     for side in sides:
         if not side.found.steps:
@@ -41,7 +42,10 @@ def compare(
     before, after = (side.found for side in sides)
     old, new = before.steps[0], after.steps[0]
     rung = _rung_between(old, new)
-    predicted: int | None = getattr(old, rung) if rung else None
+    # The second profile has the profiler's cost in it, so the estimate must keep that too.
+    assert sides[0].sample
+    alike = estimate_step(sides[0].sample, request.costs, old.profiled_ns)
+    predicted: int | None = getattr(alike, rung) if rung else None
     by_cause = {
         cause: (time, new.time_by_cause_ns[cause]) for cause, time in old.time_by_cause_ns.items()
     }
@@ -51,6 +55,7 @@ def compare(
         saving_ns=old.profiled_ns - new.profiled_ns,
         predicted_by=None if predicted is None else rung,
         predicted_ns=predicted,
+        predicted_range_ns=getattr(alike, str(rung).replace("_ns", "_range_ns"), None),
         predicted_saving_ns=None if predicted is None else old.profiled_ns - predicted,
         by_cause_ns={cause: times for cause, times in by_cause.items() if any(times)},
         by_kernel=_by_kernel(old, new),
@@ -90,7 +95,7 @@ def _rung_between(old: Step, new: Step) -> Rung | None:
 
 
 def _by_kernel(old: Step, new: Step) -> list[KernelChange]:
-    """The largest change first."""
+    """Each kernel's change, with the largest first."""
     before, after = ({row.name: row for row in step.kernel_times} for step in (old, new))
     absent, changes = NamedTime("", 0, 0), []
     for name in before | after:
@@ -105,6 +110,7 @@ def _differences(
     gpus = [{row.name for row in each.devices if row.name} for each in (before, after)]
     if all(gpus) and gpus[0] != gpus[1]:
         yield f"The GPUs differ: {listed(sorted(gpus[0]))} before, {listed(sorted(gpus[1]))} after."
+    yield from (f"{each.file}: {fault}" for each in (before, after) for fault in each.record_faults)
     if before.profiler != after.profiler:
         yield "Two different profilers made these, and each slows the host in its own way."
     elif bool(timelines[0].stack_events) != bool(timelines[1].stack_events):

@@ -1,46 +1,60 @@
 """Describes each step, and puts its estimates beside it."""
 
+from typing import Any
+
 import numpy as np
 
 from bench.explain.analysis.blockers import find_blockers
-from bench.explain.analysis.gaps import LATE, IdleBefore
-from bench.explain.analysis.ladder import Estimate, Ladder
+from bench.explain.analysis.gaps import HOST_WORK_NS, LATE, IdleBefore
+from bench.explain.analysis.ladder import Ladder
 from bench.explain.analysis.repeats import find_layers
 from bench.explain.analysis.sample import Sample
-from bench.explain.analysis.steps import Repeats
-from bench.explain.readers.arrays import groups, within_spans
+from bench.explain.analysis.step_runs import Repeats
+from bench.explain.readers.arrays import groups, spread
 from bench.explain.readers.timeline import NONE, Kind
-from bench.explain.results import CAUSES, Candidate, Costs, Layers, NamedTime, Step
+from bench.explain.results import CAUSES, Candidate, Costs, Layers, NamedTime, Repeated, Step
 from bench.model.plan import Array
 
 _NAMES_SHOWN = 5
 # A graph with this share of a step's kernels does the same work.
 _SAME_WORK = 0.8
-# Dependent launch came with this major number of the compute capability.
-_DEPENDENT_LAUNCH_SINCE = 9
+# Dependent launch came with this compute capability.
+_DEPENDENT_LAUNCH_SINCE = 90
 
 
-def estimate_step(
-    repeats: Repeats, sample: Sample, costs: Costs, step_time_ns: float | None = None
-) -> Step:
-    lane, timeline = repeats.lane, repeats.lane.timeline
+def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = None) -> Step:
+    repeats, lane, timeline = sample.repeats, sample.lane, sample.lane.timeline
     ladder, example = Ladder(sample, costs, step_time_ns), sample.work[sample.example]
     kernels = example[example.kind == Kind.KERNEL]
     # A graph that was traced as a whole shows no kernels to fuse or to overlap.
     shows_kernels = len(kernels) > 0 and not (example.kind == Kind.GRAPH).any()
     is_cuda = not any(name.startswith("hip") for name in timeline.call_names)
     is_recent = timeline.architectures.get(lane.device, np.inf) >= _DEPENDENT_LAUNCH_SINCE
-    dependent = ladder.dependent_launch if shows_kernels and is_cuda and is_recent else None
-    fusion, persistent = (ladder.with_fusion, ladder.persistent) if shows_kernels else (None, None)
-    unprofiled, graph, saving = ladder.unprofiled, ladder.graph, ladder.graph_saving
-    fusion_saving = graph.likely - fusion.likely if fusion else 0
+    fusion = ladder.with_fusion if shows_kernels else None
+    estimates = {
+        "unprofiled": ladder.unprofiled,
+        "graph": ladder.graph,
+        "graph_saving": ladder.graph_saving,
+        "pdl": ladder.dependent_launch if shows_kernels and is_cuda and is_recent else None,
+        "fused": fusion,
+        "persistent": ladder.persistent if shows_kernels else None,
+    }
+    times: dict[str, Any] = {}
+    for name, estimate in estimates.items():
+        times[f"{name}_ns"] = estimate and estimate.likely
+        times[f"{name}_range_ns"] = estimate and (estimate.low, estimate.high)
+    fusion_saving = ladder.graph.likely - fusion.likely if fusion else 0
     chains, singles = ladder.fusion.candidates(ladder.saved_by_fusion, fusion_saving)
-    layers = find_layers(kernels.name)
+    tokens = lane.tokens_in(repeats.starts, repeats.stops)
+    layers = find_layers(kernels.name) if tokens < 2 else None
+    beside, beside_repeats = repeats.beside
+    has_input = sample.loading.any() or sample.own_work.max() > HOST_WORK_NS
+    has_input |= (example.pageable & ~example.to_host).any()
     first, stop = repeats.places
     # A replay that was traced as a whole stands for more than the kernels around it.
     weights = sample.busy if not shows_kernels else sample.is_kernel
     return Step(
-        kernels=len(kernels),
+        kernels=len(kernels) + round(len(beside) / beside_repeats),
         repeats=len(repeats),
         in_graph=bool(2 * weights[sample.work.in_graph].sum() > weights.sum()),
         eager_kernels=int(np.count_nonzero(~kernels.in_graph)),
@@ -59,6 +73,8 @@ def estimate_step(
         found_by=repeats.found_by,
         enclosing_range=repeats.enclosing_range,
         layers=Layers(layers.length, len(layers.starts)) if layers else None,
+        tokens=tokens,
+        reads_back=bool(example.to_host.any() and sample.after_wait.any() and not has_input),
         blockers=list(find_blockers(repeats)),
         steps_a_graph=sample.turns_a_graph,
         start_ns=int(timeline.work.start[lane.ops[first[0] : stop[0]]].min()) - timeline.origin,
@@ -67,22 +83,11 @@ def estimate_step(
         example_end_ns=int(example.end.max()) - timeline.origin,
         now_ns=round(ladder.now_ns),
         profiled_ns=round(sample.step_ns),
-        unprofiled_ns=unprofiled.likely,
-        unprofiled_range_ns=_ends(unprofiled),
-        graph_ns=graph.likely,
-        graph_range_ns=_ends(graph),
-        graph_saving_ns=saving.likely,
-        graph_saving_range_ns=_ends(saving),
-        pdl_ns=dependent.likely if dependent else None,
-        pdl_range_ns=_ends(dependent) if dependent else None,
-        fused_ns=fusion.likely if fusion else None,
-        fused_range_ns=_ends(fusion) if fusion else None,
-        persistent_ns=persistent.likely if persistent else None,
-        persistent_range_ns=_ends(persistent) if persistent else None,
+        **times,
         fused_without_graph_ns=ladder.fusion_without_graph_ns if shows_kernels else None,
         fusion_chains=chains,
         fusion_singles=singles,
-        fuses_across_steps=ladder.fusion.crosses_steps,
+        node_gap_ns=round(ladder.node_gap_ns),
         time_by_cause_ns=_time_by_cause(sample),
         kernel_times=_kernel_times(sample),
     )
@@ -92,31 +97,19 @@ def graph_candidate(step: Step, repeats: Repeats, idle: IdleBefore) -> Candidate
     """The step's saving over all its repeats. It never exceeds the GPU's idle time in them."""
     lane, work = repeats.lane, repeats.lane.timeline.work
     first, stop = repeats.places
-    span = slice(first[0], stop[-1])
-    member = within_spans(first - span.start, stop - span.start, span.stop - span.start)
-    ops = lane.ops[span][member]
+    ops = lane.ops[spread(first, stop)]
     eager = ops[(work.kind[ops] == Kind.KERNEL) & ~work.in_graph[ops]]
     # The gap before a run of steps is not theirs.
-    member[first[~repeats.follows] - span.start] = False
-    ops = lane.ops[span][member]
+    ops = lane.ops[spread(first + ~repeats.follows, stop)]
     gaps = idle.duration[ops]
     low, high, likely = (
         min(int(gaps.sum()), each * step.repeats)
         for each in (*step.graph_saving_range_ns, step.graph_saving_ns)
     )
+    shared = {name: getattr(step, name) for name in Repeated.__struct_fields__}
+    shared["kernels"] = step.eager_kernels
     return Candidate(
-        kernels=step.eager_kernels,
-        repeats=step.repeats,
-        process=step.process,
-        device=step.device,
-        streams=step.streams,
-        first_kernels=step.first_kernels,
-        enclosing_range=step.enclosing_range,
-        blockers=step.blockers,
-        start_ns=step.start_ns,
-        end_ns=step.end_ns,
-        example_start_ns=step.example_start_ns,
-        example_end_ns=step.example_end_ns,
+        **shared,
         kernel_ns=int(work.duration[eager].sum()),
         launch_idle_ns=int(gaps[idle.cause[ops] == LATE].sum()),
         saving_low_ns=low,
@@ -145,10 +138,6 @@ def is_warm_up(step: Step, steps: list[Step], captured_launches: int) -> bool:
     )
 
 
-def _ends(estimate: Estimate) -> tuple[int, int]:
-    return estimate.low, estimate.high
-
-
 def _time_by_cause(sample: Sample) -> dict[str, int]:
     kind, communicates = sample.work.kind, sample.work.operation != NONE
     parts: dict[str, Array] = {
@@ -163,10 +152,16 @@ def _time_by_cause(sample: Sample) -> dict[str, int]:
 
 
 def _kernel_times(sample: Sample) -> list[NamedTime]:
-    kernels, names = sample.work[sample.is_kernel], sample.lane.timeline.kernel_names
+    """Each kernel's launches and time in one step, also if another thread launches it."""
+    timeline, (beside, beside_repeats) = sample.lane.timeline, sample.repeats.beside
+    own = sample.ops[sample.is_kernel]
+    kernels = timeline.work[np.append(own, beside)]
+    weight = np.repeat([1 / sample.count, 1 / beside_repeats], [len(own), len(beside)])
     rows = [
         NamedTime(
-            names[name], round(len(at) / sample.count), round(sample.per_step(kernels.duration[at]))
+            timeline.kernel_names[name],
+            round(weight[at].sum()),
+            round(weight[at] @ kernels.duration[at]),
         )
         for name, at in groups(kernels.name)
     ]

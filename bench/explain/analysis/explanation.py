@@ -1,30 +1,32 @@
 """From a timeline to its explanation."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from bench.errors import UsageError
-from bench.explain.analysis.caveats import definitions, lacks
+from bench.explain.analysis.caveats import definitions, lacks, record_faults
 from bench.explain.analysis.collectives import nvlink_rows
 from bench.explain.analysis.estimates import estimate_step, graph_candidate, is_warm_up
-from bench.explain.analysis.findings import findings
+from bench.explain.analysis.findings import Findings
 from bench.explain.analysis.gaps import Gaps, IdleBefore
 from bench.explain.analysis.sample import Sample
 from bench.explain.analysis.scope import measure_scope
 from bench.explain.analysis.selection import named_ranges, within_ranges, without_first
-from bench.explain.analysis.steps import Repeats, find_steps
+from bench.explain.analysis.step_runs import Repeats
+from bench.explain.analysis.steps import find_steps
 from bench.explain.analysis.verdict import verdict
 from bench.explain.readers.launch_calls import launch_calls
 from bench.explain.readers.timeline import NONE, Timeline
-from bench.explain.results import Costs, Explanation, Step
+from bench.explain.results import Costs, Explanation, Scope, Step
 from bench.formatting import counted, duration
 
 # Findings draw on the tables, so these are worked out this long at least.
 _LEAST_ROWS = 10
 # A profiler makes no step this much faster, and no kernel this much slower.
 _MOST_SPEED_UP, _MOST_SLOW_DOWN = 1.5, 1.5
+
+_Estimated = tuple[Step, Sample]
 
 
 @dataclass(frozen=True)
@@ -46,38 +48,37 @@ class Explained:
     found: Explanation
     timeline: Timeline
     gaps: dict[int, Gaps]
-    # Of the first step.
+    # The typical repeats of the main step.
     sample: Sample | None
-
-
-class _Estimated(NamedTuple):
-    step: Step
-    repeats: Repeats
-    sample: Sample
 
 
 def explain(timeline: Timeline, file: str, request: Request) -> Explained:
     timeline, repeated = _selected(timeline, request)
     rows = max(request.top, _LEAST_ROWS)
-    whole, gaps = measure_scope(timeline, rows)
+    launches = launch_calls(timeline)
+    whole, gaps = measure_scope(timeline, rows, launches)
     first = int(timeline.work.process[0])
     if (timeline.work.process == first).all():
         scopes = {first: whole}
     else:
-        scopes = {process: measure_scope(own, rows)[0] for process, own in timeline.by_process()}
+        scopes = {process: _scope_of(own, rows) for process, own in timeline.by_process()}
     processes = [replace(each, process=None if at == NONE else at) for at, each in scopes.items()]
 
-    idle, launches = IdleBefore(timeline, gaps), launch_calls(timeline)
+    idle = IdleBefore(timeline, gaps)
     estimated = _estimated(repeated, idle, request, launches.captured)
-    steps = [each.step for each in estimated]
+    steps = [step for step, _ in estimated]
     eager = [
-        (step, graph_candidate(step, repeats, idle))
-        for step, repeats, _ in estimated
+        (step, graph_candidate(step, sample.repeats, idle))
+        for step, sample in estimated
         if step.eager_kernels and not step.is_warm_up
     ]
     eager.sort(key=lambda pair: (-pair[1].saving_high_ns, -pair[1].kernels * pair[1].repeats))
     nvlink = nvlink_rows(timeline)
-    would_help, said = verdict(whole, steps, eager, launches, request.step_time_ns is not None)
+    judged = _without_start_up(timeline, whole, estimated) or whole
+    would_help, said = verdict(judged, steps, eager, launches, request.step_time_ns is not None)
+    if judged is not whole:
+        said += " That leaves out the start-up, which holds most of the GPU's busy time."
+    faults = list(record_faults(timeline, launches))
     found = Explanation(
         **asdict(whole.shortened(request.top)),
         file=file,
@@ -86,16 +87,40 @@ def explain(timeline: Timeline, file: str, request: Request) -> Explained:
         step_time_ns=request.step_time_ns,
         verdict=said,
         graphs_would_help=would_help,
-        findings=findings(whole, processes, steps, eager, timeline.stack_events),
+        findings=Findings(judged, would_help).ranked(
+            processes, steps, eager, timeline.stack_events
+        ),
         steps=steps,
         graph_candidates=[candidate for _, candidate in eager[: request.top]],
         costs=request.costs,
         nvlink=nvlink,
         processes=[each.shortened(request.top) for each in processes],
-        lacks=list(lacks(timeline, whole, nvlink, launches)),
+        record_faults=faults,
+        lacks=[*faults, *lacks(timeline, whole, nvlink)],
         definitions=definitions(timeline),
     )
-    return Explained(found, timeline, gaps, estimated[0].sample if estimated else None)
+    return Explained(found, timeline, gaps, estimated[0][1] if estimated else None)
+
+
+def _scope_of(part: Timeline, rows: int) -> Scope:
+    return measure_scope(part, rows, launch_calls(part))[0]
+
+
+def _without_start_up(timeline: Timeline, whole: Scope, found: list[_Estimated]) -> Scope | None:
+    """The profile from its second step on, if what comes before would decide the verdict.
+
+    That is start-up if the program marks its steps, or if it is a collective's wait for a rank.
+    """
+    busy = sum(whole.busy_ns.values())
+    if not found or busy < 2 * sum(step.total_ns for step, _ in found):
+        return None
+    main = found[0][0]
+    if main.found_by != "marks" and 2 * whole.exposed_communication_ns < busy:
+        return None
+    steps = [sample.repeats for step, sample in found if step.kernels == main.kernels]
+    rest = without_first(timeline, steps, min(2, *map(len, steps)) - 1)
+    scope = _scope_of(rest, _LEAST_ROWS)
+    return scope if 2 * sum(scope.busy_ns.values()) < busy else None
 
 
 def _selected(timeline: Timeline, request: Request) -> tuple[Timeline, list[Repeats]]:
@@ -111,7 +136,7 @@ def _selected(timeline: Timeline, request: Request) -> tuple[Timeline, list[Repe
 
 
 def _of_length(found: list[Repeats], kernels: int | None) -> list[Repeats]:
-    """Joins the turns of the longest loop, and of its like on other GPUs, into such steps."""
+    """Join the turns of the longest loop, and of its like on other GPUs, into such steps."""
     if kernels is None:
         return found
     if not found:
@@ -130,27 +155,25 @@ def _of_length(found: list[Repeats], kernels: int | None) -> list[Repeats]:
 def _estimated(
     repeated: list[Repeats], idle: IdleBefore, request: Request, captured_launches: int
 ) -> list[_Estimated]:
-    """The step with the most time first, and any warm-up last."""
-    found = []
-    for repeats in repeated:
-        sample = Sample(repeats, idle)
-        found.append(_Estimated(estimate_step(repeats, sample, request.costs), repeats, sample))
-    steps = [each.step for each in found]
+    """Estimate each step. The one with the most time comes first, and any warm-up last."""
+    samples = [Sample(repeats, idle) for repeats in repeated]
+    steps = [estimate_step(sample, request.costs) for sample in samples]
     for step in steps:
         step.is_warm_up = is_warm_up(step, steps, captured_launches)
-    found.sort(key=lambda each: (each.step.is_warm_up, -each.step.total_ns))
+    found = list(zip(steps, samples, strict=True))
+    found.sort(key=lambda pair: (pair[0].is_warm_up, -pair[0].total_ns))
     if (given := request.step_time_ns) is None:
         return found
     if not found:
         raise UsageError("--step-time needs a step, but none is marked and nothing repeats.")
-    first = found[0].step
+    first = found[0][0]
     _require_possible(given, first)
     # The user's time is that of the first step, and of the same step on the other ranks.
     return [
-        each._replace(step=estimate_step(each.repeats, each.sample, request.costs, given))
-        if each.step.kernels == first.kernels and not each.step.is_warm_up
-        else each
-        for each in found
+        (estimate_step(sample, request.costs, given), sample)
+        if step.kernels == first.kernels and not step.is_warm_up
+        else (step, sample)
+        for step, sample in found
     ]
 
 

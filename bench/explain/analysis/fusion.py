@@ -34,20 +34,23 @@ class Fusion:
         kinds = np.array([kind_of(all_names[name]) for name in names])[places]
         # Each stream's work in turn, so that neighbours on a stream are neighbours here.
         order = np.argsort(work.stream, kind="stable")
-        graph = np.cumsum(~sample.continues)[order]
-        touches = np.append(False, (np.diff(work.stream[order]) == 0) & (np.diff(graph) == 0))
+        # Nothing is fused across a graph's edge, nor from one step into the next.
+        part = (np.cumsum(~sample.continues) + sample.repeat)[order]
+        touches = np.append(False, (np.diff(work.stream[order]) == 0) & (np.diff(part) == 0))
+        self.is_simple = kinds == KernelKind.SIMPLE
         kinds, is_kernel, duration = kinds[order], sample.is_kernel[order], work.duration[order]
 
-        again = touches & np.append(False, np.diff(work.name[order]) == 0)
-        blocks = work.blocks[order]
-        is_slight = again | np.append(again[1:], False) | ((blocks > 0) & (blocks <= _FEW_BLOCKS))
-        is_slight |= duration <= _ONE_TRIP_NS
+        blocks, name = work.blocks[order], work.name[order]
+        is_slight = ((blocks > 0) & (blocks <= _FEW_BLOCKS)) | (duration <= _ONE_TRIP_NS)
         is_small = is_kernel & np.where(
             kinds == KernelKind.UNKNOWN,
             is_slight & (duration <= TINY_NS),
             (kinds == KernelKind.SIMPLE) & (duration <= SMALL_NS),
         )
         extends = is_small & touches & np.append(False, is_small[:-1])
+        # A kernel that only follows itself is a loop, and no chain.
+        run = np.cumsum(~extends)
+        extends &= np.bincount(run, extends & (name != np.roll(name, 1)))[run] > 0
         starts = np.flatnonzero(is_small & ~extends)
         stops = np.flatnonzero(is_small & ~np.append(extends[1:], False)) + 1
         self._rows = order[is_small]
@@ -62,17 +65,15 @@ class Fusion:
 
         # A tiny one can go further, into the end of the kernel before or the start of the next.
         can_take = np.append(is_kernel & ~is_small & (kinds != KernelKind.GLOBAL), False)
-        has_before = touches[starts] & can_take[starts - 1]
-        has_after = np.append(touches, False)[stops] & can_take[stops]
+        differs = np.append(touches & (name != np.roll(name, 1)), False)
+        has_before = differs[starts] & can_take[starts - 1]
+        has_after = differs[stops] & can_take[stops]
         self._is_folded = (has_before | has_after) & (work.duration[longest] <= TINY_NS)
         self._into = np.append(order, 0)[np.where(has_before, starts - 1, stops)]
         self.folded = np.zeros(len(work), bool)
         self.folded[longest[self._is_folded]] = True
         self.is_candidate = self.merged | self.folded
         self.is_candidate[longest[np.bincount(self._chain) > 1]] = True
-        self._opens_repeat = np.diff(sample.repeat[self._rows], prepend=-1) != 0
-        self._opens_chain = np.diff(self._chain, prepend=-1) != 0
-        self.crosses_steps = bool((self._opens_repeat & ~self._opens_chain).any())
 
     def candidates(
         self, saved: Array, step_saving_ns: int
@@ -84,8 +85,7 @@ class Fusion:
         """
         sample, rows = self._sample, self._rows
         names = sample.lane.timeline.kernel_names
-        # A chain that runs on through the turns of a loop is counted in each.
-        starts = np.flatnonzero(self._opens_chain | self._opens_repeat)
+        starts = np.flatnonzero(np.diff(self._chain, prepend=-1))
         if not len(starts):
             return [], []
         savings, lengths = np.add.reduceat(saved[rows], starts), np.bincount(self._chain)

@@ -6,22 +6,25 @@ import numpy as np
 
 from bench.explain.readers.api_calls import Role
 from bench.explain.readers.arrays import Intervals, groups
-from bench.explain.readers.timeline import NONE, Timeline
+from bench.explain.readers.launch_calls import LaunchCalls
+from bench.explain.readers.timeline import NONE, Kind, Timeline
 from bench.explain.results import CAUSES
 from bench.model.plan import Array
 
-LATE, BLOCKED, QUEUED, CAPTURE, UNKNOWN = range(len(CAUSES))
+LATE, BLOCKED, QUEUED, CAPTURE, FIRST_LOAD, UNKNOWN = range(len(CAUSES))
 # A host that takes longer between two launches is doing more than launching.
 LAUNCHER_GAP_NS = 50_000
 # And one that takes this long is at work that no replay would skip, such as loading data.
 HOST_WORK_NS = 1_000_000
 # Work starts within this of its launch and of the work before it, unless something holds it back.
 BOUNDARY_NS = 20_000
+# A kernel's first launch that takes this long has loaded the kernel's module.
+_FIRST_LOAD_NS = 250_000
 
 
 @dataclass(frozen=True)
 class Gaps:
-    """Those of one device, between its first work and its last."""
+    """The gaps of one device, between its first work and its last."""
 
     busy: Intervals
     start: Array
@@ -30,14 +33,14 @@ class Gaps:
     next_work: Array
     blocker: Array
     cause: Array
-    # Of a late gap too long to be one launch: the operator in which the host spent it, or NONE.
+    # The operator in which the host spent a late gap too long to be one launch, or NONE.
     operator: Array
     # Which queued gaps are waits for something else, and not a kernel's boundary or slow start.
     is_queue_wait: Array
 
     @property
     def is_host_work(self) -> Array:
-        """Which are spent on something else than launching."""
+        """For each gap, whether the host spent it on something else than launching."""
         found: Array = (
             (self.cause == LATE) & (self.duration > HOST_WORK_NS) & (self.operator == NONE)
         )
@@ -51,12 +54,13 @@ class IdleBefore:
         self.duration = np.zeros(len(timeline.work), np.int64)
         self.cause = np.full(len(timeline.work), QUEUED, np.int8)
         self.is_queue_wait = np.zeros(len(timeline.work), bool)
+        self.busy = {device: each.busy for device, each in gaps.items()}
         for each in gaps.values():
             self.is_queue_wait[each.next_work] = each.is_queue_wait
             self.duration[each.next_work], self.cause[each.next_work] = each.duration, each.cause
 
 
-def find_gaps(timeline: Timeline, on_device: Array) -> Gaps:
+def find_gaps(timeline: Timeline, on_device: Array, launches: LaunchCalls) -> Gaps:
     work, calls = timeline.work, timeline.calls
     busy = Intervals(work.start[on_device], work.end[on_device])
     start, end, next_work = busy.ends[:-1], busy.starts[1:], on_device[busy.openers[1:]]
@@ -93,12 +97,30 @@ def find_gaps(timeline: Timeline, on_device: Array) -> Gaps:
         spent = sum(each.covered(start[late], end[late]) for each in (timeline.captures, building))
         at = late[2 * spent >= (end - start)[late]]
         cause[at], blocker[at] = CAPTURE, NONE
+    loads = late[_loads_its_kernel(timeline, next_work[late], (end - start)[late])]
+    cause[loads], blocker[loads] = FIRST_LOAD, NONE
+    if len(launches.lost) or launches.cut_short.total:
+        # Work whose record is missing may have run in these gaps, so they are no finding.
+        made = timeline.launcher[[on_device[np.searchsorted(on_device, next_work) - 1], next_work]]
+        is_unknown = np.less(*np.searchsorted(launches.lost, made)) & (made[0] != NONE)
+        is_unknown |= launches.cut_short.covered(start, end) > 0
+        cause[is_unknown], blocker[is_unknown], is_queue_wait[is_unknown] = UNKNOWN, NONE, False
 
     operator = np.full(len(start), NONE, np.int32)
     long = np.flatnonzero((cause == LATE) & (end - start > HOST_WORK_NS))
     spent, name = in_launching_operator(timeline, timeline.launcher[next_work[long]], start[long])
     operator[long] = np.where(2 * spent >= (end - start)[long], name, NONE)
     return Gaps(busy, start, end - start, next_work, blocker, cause, operator, is_queue_wait)
+
+
+def _loads_its_kernel(timeline: Timeline, ran: Array, gap: Array) -> Array:
+    """Whether each piece of work is a kernel's first run, whose launch took most of its gap."""
+    work, call = timeline.work, timeline.calls.duration[timeline.launcher[ran]]
+    loads: Array = (call > _FIRST_LOAD_NS) & (2 * call > gap) & (work.kind[ran] == Kind.KERNEL)
+    if loads.any():
+        firsts = np.unique(work.name, return_index=True)[1]
+        loads &= np.isin(ran, firsts) & ~work.in_graph[ran]
+    return loads
 
 
 def in_launching_operator(timeline: Timeline, launch: Array, since: Array) -> tuple[Array, Array]:

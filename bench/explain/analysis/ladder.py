@@ -5,43 +5,26 @@ so three times: with all that speaks for the change, with what is likely, and wi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
+from math import hypot
 from typing import NamedTuple
 
 import numpy as np
 
+from bench.explain.analysis import assumptions
+from bench.explain.analysis.assumptions import BEST, CALIBRATION, CASES, LIKELY, WORST, Case
 from bench.explain.analysis.fusion import Fusion
-from bench.explain.analysis.gaps import BOUNDARY_NS, LAUNCHER_GAP_NS, QUEUED
+from bench.explain.analysis.gaps import BOUNDARY_NS, QUEUED
 from bench.explain.analysis.playback import Playback
-from bench.explain.analysis.profiler_costs import NODE_GAP_SHARE, host_shares
 from bench.explain.analysis.sample import Sample
 from bench.explain.readers.timeline import NONE
 from bench.explain.results import Costs
 from bench.model.plan import Array
 
-
-@dataclass(frozen=True)
-class _Assumptions:
-    # The gap between two nodes of a graph, as a multiple of the recorded one.
-    node_gap: float
-    # How much of each pause between two launches a replay skips, besides the time in operators.
-    skipped_pause_ns: float
-    # The gain from dependent launch, as a multiple of the recorded one.
-    dependent_gain: float
-    # The share of a small kernel's own work that is left once it is fused.
-    work_left: float
-    # Whether tiny kernels go into their large neighbours, which takes writing those anew.
-    folds: bool
-    # What a persistent kernel takes off each kernel, in nodes. Besides the boundary itself, it can
-    # hide the kernel's first trip to memory and its last, by loading while it waits.
-    hidden_nodes: float
-
-
-_BEST = _Assumptions(0, np.inf, 2, 0, folds=True, hidden_nodes=3)
-_LIKELY = _Assumptions(1, np.inf, 1, 0.5, folds=True, hidden_nodes=1.5)
-_WORST = _Assumptions(2, LAUNCHER_GAP_NS, 0, 1, folds=False, hidden_nodes=0)
-_CASES = _BEST, _LIKELY, _WORST
+# Fewer gaps than this do not show how far apart a graph's kernels are. More add nothing.
+_LEAST_GAPS, _MOST_GAPS = 8, 20_000
+# No profiler slows the host more than tenfold.
+_LEAST_HOST_SHARE = 0.1
 
 
 class Estimate(NamedTuple):
@@ -51,71 +34,64 @@ class Estimate(NamedTuple):
 
 
 class Ladder:
-    """Arrays have a row for each row of the sample, and hold ns."""
+    """Arrays have a row for each row of the sample, and hold ns.
+
+    A share is the part of the host's profiled time to launch that it takes without a profiler.
+    """
 
     def __init__(self, sample: Sample, costs: Costs, step_time_ns: float | None = None) -> None:
         self._sample, self._costs, self.fusion = sample, costs, Fusion(sample)
         self._play = Playback(sample, costs.round_trip_ns).step_ns
-        self._host, self._graph_host = cache(self._host_times), cache(self._graph_host_times)
         self._in_graph, self._fused = cache(self._gpu_in_graph), cache(self._gpu_fused)
+        self._graph_ns, self._eager_ns = cache(self._graph_time), cache(self._eager_time)
         # Kernels that would follow another kernel in their graph.
         self._is_node = sample.is_kernel & np.roll(sample.is_kernel, 1) & sample.continues
-        # Those whose boundary can be changed, which a collective's cannot.
-        computes = sample.work.operation == NONE
-        self._is_boundary = self._is_node & computes & np.roll(computes, 1)
+        # A collective's boundary cannot be changed, and kernels that overlap have none left.
+        self._computes = sample.is_kernel & (sample.work.operation == NONE)
+        self._overlaps = sample.busy < sample.work.duration
+        self._is_boundary = self._is_node & self._computes & np.roll(self._computes, 1)
+        self._is_boundary &= ~self._overlaps
+        self.node_gap_ns = self._node_gap()
         self._in_stream = self._gpu_in_stream()
-        self._played_ns = self._play(self._in_stream, *self._host(1))
+        between, call = self._host(1)
+        self._played_ns = self._play(self._in_stream, between, call + sample.first_load)
 
-        self.now_ns = step_time_ns or sample.step_ns
-        shares = host_shares(sample.lane.timeline)
+        self.now_ns, self._step_time_ns = step_time_ns or sample.step_ns, step_time_ns
+        shares = assumptions.host_shares(sample.lane.timeline)
         if step_time_ns:
             shares = 3 * (self._host_share_for(step_time_ns),)
-        # The share of the host's profiled time that it also takes without a profiler.
-        self._shares = dict(zip(_CASES, shares, strict=True))
-        self._unprofiled = {
-            case: step_time_ns or self._corrected(self._in_stream, *self._host(share))
-            for case, share in self._shares.items()
-        }
-        # No graph is slower than the step. If the played one is, all rungs are too slow alike.
-        self._scales = {
-            case: min(1, self.now_ns / max(1, self._played_in_graph(self._in_graph, case)))
-            for case in _CASES
-        }
+        self._shares = dict(zip(CASES, shares, strict=True))
         self.graph = self._rung(self._in_graph)
 
     @property
     def unprofiled(self) -> Estimate:
-        """As it is, without the profiler."""
-        return self._estimate(list(map(max, self._unprofiled.values(), self.graph)))
+        """The step as it is, without the profiler."""
+        times = [self._unprofiled_ns(share) for share in self._shares.values()]
+        return self._estimate(list(map(max, times, self.graph)))
 
     @property
     def graph_saving(self) -> Estimate:
         """A fast host leaves little to save, so the best host goes with the worst graph."""
-        low, high = (
-            self._unprofiled[host]
-            - self._play(self._in_graph(case), *self._graph_host(case, self._shares[host]))
-            for host, case in ((_BEST, _WORST), (_WORST, _BEST))
-        )
+        ends = []
+        for host, case in ((BEST, WORST), (WORST, BEST)):
+            share = self._shares[host]
+            saving = self._unprofiled_ns(share) - self._graph_ns(case, share)
+            # A saving is within one run, so it is in less doubt than the time of another run.
+            doubt = CALIBRATION.margin * min(saving, self._graph_ns(LIKELY, share))
+            ends.append(saving - case.side * doubt)
+        low, high = ends
         # Without the host's calls, nothing shows that a gap is one that a graph removes.
         low *= self._sample.lane.has_calls
-        likely = self._unprofiled[_LIKELY] - self.graph.likely
+        likely = self._unprofiled_ns(self._shares[LIKELY]) - self.graph.likely
         return self._estimate([max(0, each) for each in (low, likely, high)])
 
     @property
     def dependent_launch(self) -> Estimate | None:
         if (gain := self._costs.dependent_gain_ns) is None:
             return None
-        # A kernel that overlaps the one before it has had that gain already.
-        gains = self._is_boundary & (self._sample.busy == self._sample.work.duration)
-        # No kernel takes less than an empty one that is launched this way.
-        least = max(0, self._costs.graph_node_ns - gain) + self._sample.held
-
-        def gpu_times(case: _Assumptions) -> Array:
-            gpu = self._in_graph(case)
-            shorter: Array = gpu - gains * np.clip(gpu - least, 0, case.dependent_gain * gain)
-            return shorter
-
-        return self._rung(gpu_times)
+        return self._rung(
+            lambda case: self._shortened(self._in_graph(case), case.dependent_gain * gain, BEST)
+        )
 
     @property
     def with_fusion(self) -> Estimate:
@@ -123,97 +99,158 @@ class Ladder:
 
     @property
     def saved_by_fusion(self) -> Array:
-        saved: Array = self._in_graph(_LIKELY) - self._fused(_LIKELY)
+        saved: Array = self._in_graph(LIKELY) - self._fused(LIKELY)
         return saved
 
     @property
     def fusion_without_graph_ns(self) -> int:
-        """Under the profiler, with each chain as one launch: what a compiler's fusion gives."""
+        """The profiled step with each chain as one launch, which is what a compiler gives."""
         sample, merged = self._sample, self.fusion.merged
-        left = sample.held + _LIKELY.work_left * self._own_work(sample.busy)
         kept = ~merged | ~sample.continues
         between, call = self._host(1)
-        gpu = np.where(merged, left, self._in_stream)
+        gpu = np.where(merged, sample.held + self._left(sample.busy, LIKELY), self._in_stream)
         return round(self._corrected(gpu, between * kept, call * kept))
 
     @property
     def persistent(self) -> Estimate:
-        """All that can be is fused, and the kernels that are left lose their boundaries."""
+        """Candidates are fused and other kernels lose their boundaries. At worst, all slow down."""
 
-        def gpu_times(case: _Assumptions) -> Array:
+        def gpu_times(case: Case) -> Array:
+            if case is WORST:
+                gpu = self._in_graph(case)
+                loss = (
+                    (assumptions.PERSISTENT_LOSS - 1) * (gpu - self._sample.held) * self._computes
+                )
+                slower: Array = gpu + loss
+                return slower
             gpu, hidden = self._fused(case), case.hidden_nodes * self._costs.graph_node_ns
-            is_left = self._is_boundary & ~self._is_removed(case)
-            shorter: Array = gpu - is_left * np.minimum(gpu - self._sample.held, hidden)
-            return shorter
+            return np.where(self._is_removed(case), gpu, self._shortened(gpu, hidden, case))
 
         return self._rung(gpu_times)
 
-    def _rung(self, gpu_times: Callable[[_Assumptions], Array]) -> Estimate:
-        return self._estimate(
-            [self._scales[case] * self._played_in_graph(gpu_times, case) for case in _CASES]
-        )
+    def _shortened(self, gpu: Array, gain_ns: float, case: Case) -> Array:
+        """No kernel gets shorter than its share of its own time, nor than an empty one can be."""
+        sample, costs = self._sample, self._costs
+        empty = costs.graph_node_ns - (costs.dependent_gain_ns or 0)
+        least = sample.held + np.maximum(empty, case.time_left * sample.busy)
+        shorter: Array = gpu - self._is_boundary * np.clip(gpu - least, 0, gain_ns)
+        return shorter
 
-    def _played_in_graph(
-        self, gpu_times: Callable[[_Assumptions], Array], case: _Assumptions
-    ) -> float:
-        return self._play(gpu_times(case), *self._graph_host(case, self._shares[case]))
+    def _rung(self, gpu_times: Callable[[Case], Array]) -> Estimate:
+        """Each rung is the graph's estimate, changed by as much as its playback differs."""
+        times = []
+        for case, share in self._shares.items():
+            host = self._graph_host(case, share)
+            own, plain = (self._play(gpu(case), *host) for gpu in (gpu_times, self._in_graph))
+            times.append(self._with_margin(case, share) * own / plain if plain else 0)
+        return _ordered(times)
+
+    def _with_margin(self, case: Case, share: float) -> float:
+        """The case's assumptions and the noise between runs are independent, so squares add up."""
+        sample, likely = self._sample, self._graph_ns(LIKELY, share)
+        # A step that a graph hardly changes stays as it is, unless its loader varies.
+        change = max(0, self._eager_ns(share) - likely, sample.loader_spread_ns)
+        margin = min(CALIBRATION.margin * likely, change)
+        time = likely + case.side * hypot(self._graph_ns(case, share) - likely, margin)
+        least = min(likely, assumptions.KERNEL_TIME_LEFT * sample.per_step(sample.busy))
+        return min(max(least, time), self.now_ns + sample.loader_spread_ns)
 
     def _estimate(self, times: list[float]) -> Estimate:
-        low, likely, high = (round(min(each, self.now_ns)) for each in times)
-        return Estimate(min(low, likely), likely, max(likely, high))
+        return _ordered([min(each, self.now_ns) for each in times])
+
+    def _graph_time(self, case: Case, share: float) -> float:
+        """The played time of the graph, and what the step then waits longer for its loader."""
+        # If the user's time is less than any share explains, all the rest is faster alike.
+        eager = min(self.now_ns, self._eager_ns(share))
+        scale = eager / max(1, self._eager_ns(share))
+        own, likely = (
+            scale * self._play(self._in_graph(each), *self._graph_host(each, share))
+            for each in (case, LIKELY)
+        )
+        growth = (1 + case.side / 2) * CALIBRATION.loader_growth * self._sample.loader_spread_ns
+        return min(own + min(growth, max(0, eager - likely)), self.now_ns)
+
+    def _eager_time(self, share: float) -> float:
+        return self._corrected(self._in_stream, *self._host(share))
+
+    def _unprofiled_ns(self, share: float) -> float:
+        return self._step_time_ns or self._eager_ns(share)
+
+    def _node_gap(self) -> float:
+        """The gap between a graph's kernels, from the profile's replays if it has any."""
+        sample, lane, costs = self._sample, self._sample.lane, self._costs
+        is_node = lane.is_later_node & lane.is_kernel & np.roll(lane.is_kernel, 1)
+        if len(nodes := np.flatnonzero(is_node)[:_MOST_GAPS]) >= _LEAST_GAPS:
+            return _usual(lane.timeline.work.start[lane.ops[nodes]] - lane.reach[nodes - 1])
+        usual = assumptions.usual_node_gap_ns(lane.timeline.architectures.get(lane.device))
+        # Large kernels lie further apart. Queued ones show how far, less what a stream adds.
+        queued = sample.idle[self._is_node & (sample.cause == QUEUED)]
+        if len(queued) >= max(_LEAST_GAPS, np.count_nonzero(self._is_node) / 2):
+            return max(usual, _usual(queued) - (costs.stream_node_ns - costs.graph_node_ns))
+        return usual
 
     def _gpu_in_stream(self) -> Array:
         """The GPU's time for each piece of work and the gap before it, were it launched in time."""
         sample, costs = self._sample, self._costs
-        usual = costs.stream_node_ns - (1 - NODE_GAP_SHARE) * costs.graph_node_ns
+        usual = self.node_gap_ns + costs.stream_node_ns - costs.graph_node_ns
         is_shown = ((sample.cause == QUEUED) & (sample.idle <= BOUNDARY_NS)) | sample.is_later_node
         gap = np.where(is_shown, sample.idle, np.minimum(sample.idle, usual))
-        gpu: Array = sample.busy + sample.held + gap
+        gpu: Array = sample.busy + np.minimum(sample.gap, sample.held + gap)
         return gpu
 
-    def _gpu_in_graph(self, case: _Assumptions) -> Array:
-        sample, node_ns = self._sample, self._costs.graph_node_ns
+    def _gpu_in_graph(self, case: Case) -> Array:
+        sample, gaps = self._sample, 1 + case.side
         # A profile with a coarse clock shows tiny kernels as taking no time.
-        node = np.maximum(
-            sample.busy + case.node_gap * NODE_GAP_SHARE * node_ns, min(1, case.node_gap) * node_ns
-        )
+        least = min(1, gaps) * self._costs.graph_node_ns
+        node = np.maximum(sample.busy + gaps * self.node_gap_ns, least)
         # A graph does not shorten the gaps around its copies, nor the gap before itself.
         is_new = self._is_node & ~sample.is_later_node
         return np.where(is_new, np.minimum(self._in_stream, node + sample.held), self._in_stream)
 
-    def _own_work(self, gpu: Array) -> Array:
-        own: Array = np.maximum(0, gpu - self._costs.graph_node_ns)
-        return own
+    def _left(self, gpu: Array, case: Case) -> Array:
+        """What fusion leaves of each kernel. Only one of a known kind loses any of its work."""
+        work = np.maximum(0, gpu - self._costs.graph_node_ns * ~self._overlaps)
+        left: Array = np.where(self.fusion.is_simple, case.work_left * work, work)
+        return left
 
-    def _is_removed(self, case: _Assumptions) -> Array:
-        removed: Array = self.fusion.merged | (self.fusion.folded & case.folds)
+    def _is_removed(self, case: Case) -> Array:
+        """Folding a tiny kernel into a large one takes writing that anew, which may not happen."""
+        removed: Array = self.fusion.merged | (self.fusion.folded & (case is not WORST))
         return removed
 
-    def _gpu_fused(self, case: _Assumptions) -> Array:
+    def _gpu_fused(self, case: Case) -> Array:
         gpu, sample = self._in_graph(case), self._sample
         # The gap before a graph, and any wait for other work, are not the kernel's own.
         own = np.where(self._is_boundary, gpu - sample.held, sample.busy)
-        left = gpu - own + case.work_left * self._own_work(own)
-        return np.where(self._is_removed(case), left, gpu)
+        return np.where(self._is_removed(case), gpu - own + self._left(own, case), gpu)
 
-    def _host_times(self, share: float) -> tuple[Array, Array]:
-        """The time between calls and in them, with this share of what was profiled."""
-        sample = self._sample
-        between = np.where(sample.is_own_work, sample.between, share * sample.between)
-        least = np.minimum(sample.call, self._costs.stream_launch_ns)
-        call = np.maximum(least, share * sample.call)
+    def _host(self, share: float) -> tuple[Array, Array]:
+        """The host's time between calls and in them. A kernel's first load does not recur."""
+        sample, costs = self._sample, self._costs
+        between = sample.own_work + share * (sample.between - sample.own_work)
+        call = sample.call - sample.first_load
+        call = np.maximum(np.minimum(call, costs.stream_launch_ns), share * call)
         if share < 1:
             # A profiler prepares each node of a graph at each launch.
-            replay = np.minimum(sample.call, self._costs.graph_launch_ns)
-            call = np.where(sample.work.in_graph, replay, call)
-        return between, call
+            call = np.where(sample.work.in_graph, np.minimum(call, costs.graph_launch_ns), call)
+        return between, call + np.maximum(0, sample.idle_wait - costs.round_trip_ns)
 
-    def _graph_host_times(self, case: _Assumptions, share: float) -> tuple[Array, Array]:
-        sample = self._sample
+    def _graph_host(self, case: Case, share: float) -> tuple[Array, Array]:
+        """One replay takes the place of a graph's launches, and of the operators that made them."""
+        sample, is_eager = self._sample, ~self._sample.work.in_graph
         between, call = self._host(share)
+        at = np.flatnonzero(is_eager & ~sample.continues & np.append(sample.continues[1:], False))
+        if len(sample.lane.timeline.operators):
+            # The host's other time before the first operator, such as zero_grad, may be captured.
+            kept = sample.between - sample.in_operator if case is WORST else sample.own_work
+            between[at] = np.minimum(between, kept)[at]
+            # A few kernels are left as they are, if a replay would cost more than they do.
+            graph = np.cumsum(~sample.continues)
+            kernels = np.bincount(graph)[graph[at]]
+            launches = np.minimum(kernels - 1, CALIBRATION.launches_a_replay)
+            call[at] += launches * share * sample.launch_ns
+        call[at] = np.maximum(call[at], self._costs.graph_launch_ns)
         kept = np.maximum(0, sample.between - sample.in_operator - case.skipped_pause_ns)
-        opens_graph = ~sample.continues & np.append(sample.continues[1:], False)
-        call = np.where(opens_graph, np.maximum(call, self._costs.graph_launch_ns), call)
         opens = ~sample.continues * sample.opening_share
         return np.where(sample.continues, share * kept, opens * between), opens * call
 
@@ -224,9 +261,21 @@ class Ladder:
 
     def _host_share_for(self, step_ns: float) -> float:
         """The share with which the step takes the time that the user measured."""
-        low, high = 0.0, 1.0
+        if step_ns >= round(self._sample.step_ns):
+            return 1
+        low, high = _LEAST_HOST_SHARE, 1.0
         for _ in range(12):
             middle = (low + high) / 2
-            is_short = self._corrected(self._in_stream, *self._host_times(middle)) < step_ns
-            low, high = (middle, high) if is_short else (low, middle)
+            low, high = (middle, high) if self._eager_ns(middle) < step_ns else (low, middle)
         return high
+
+
+def _ordered(times: list[float]) -> Estimate:
+    low, likely, high = map(round, times)
+    return Estimate(min(low, likely), likely, max(likely, high))
+
+
+def _usual(gaps: Array) -> float:
+    """The mean gap without the long ones. A median would be coarse, as stamps can be whole µs."""
+    gaps = np.maximum(0, gaps)
+    return float(gaps[gaps <= 2 * np.median(gaps) + 1000].mean())

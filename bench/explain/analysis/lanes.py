@@ -1,21 +1,31 @@
 """The work of one process on one GPU, in the order in which the host launched it."""
 
+import re
 from functools import cached_property
 
 import numpy as np
 
+from bench.explain.analysis.gaps import in_launching_operator
 from bench.explain.analysis.repeats import Pattern, find_patterns
 from bench.explain.readers.api_calls import Role
-from bench.explain.readers.arrays import groups, ordering, renumbered, scrambled
-from bench.explain.readers.timeline import NONE, Kind, Timeline
+from bench.explain.readers.arrays import Intervals, groups, ordering, renumbered, scrambled
+from bench.explain.readers.timeline import NONE, Kind, Ranges, Timeline
 from bench.model.plan import Array
+
+_LOADER = re.compile(r"(?i)loader|data.?load|load.?(data|batch)|next.?batch")
+_CHOOSES_A_TOKEN = re.compile(r"(?i)arg_?max|multinomial|(?<!up)(?<!down)(?<!grid_)sampl(e|ing)")
+# So many small kernels may lie between the choice of a token and the wait for it.
+_AFTER_A_TOKEN = 16
 
 
 class Lane:
-    """A place is an index into `ops`. A launch is a kernel outside graphs, or a whole replay."""
+    """A place is an index into `ops`. A launch is a kernel outside graphs, or a whole replay.
 
-    def __init__(self, timeline: Timeline, launched: Array) -> None:
-        self.timeline = timeline
+    `beside` is the work that other threads, such as a loader, run on streams of their own.
+    """
+
+    def __init__(self, timeline: Timeline, launched: Array, beside: Array | None = None) -> None:
+        self.timeline, self.beside = timeline, launched[:0] if beside is None else beside
         work, calls = timeline.work, timeline.calls
         self.process, self.device = int(work.process[launched[0]]), int(work.device[launched[0]])
         placed = _placing_calls(timeline, launched)
@@ -66,8 +76,34 @@ class Lane:
         waits: Array = np.diff(before, prepend=0) > 0
         return waits
 
+    @cached_property
+    def token_ends(self) -> Array:
+        """The launches that choose a token, for which the host then waits."""
+        waits = np.searchsorted(self.call[self.launches], self.waits) - 1
+        names = self.timeline.kernel_names if len(waits) else []
+        choosing = [at for at, name in enumerate(names) if _CHOOSES_A_TOKEN.search(name)]
+        chosen = np.flatnonzero(np.isin(self.symbols, choosing))
+        following = np.append(waits, np.iinfo(np.int64).max)[np.searchsorted(waits, chosen)]
+        is_last = np.diff(following, append=-1) != 0
+        ends: Array = chosen[is_last & (following - chosen <= _AFTER_A_TOKEN)]
+        return ends
+
+    def tokens_in(self, starts: Array, stops: Array) -> int:
+        """How many tokens a typical one of these slices of the launches produces."""
+        before, until = (np.searchsorted(self.token_ends, at) for at in (starts, stops))
+        return int(np.median(until - before))
+
+    @cached_property
+    def loading(self) -> Intervals:
+        """When these threads were in a range that is named as a data loader."""
+        ranges = self.timeline.ranges
+        is_loader = np.array(
+            [bool(_LOADER.search(name)) for name in self.timeline.range_names], bool
+        )
+        return ranges[is_loader[ranges.name] & np.isin(ranges.thread, self.threads)].union
+
     def patterns(self, chosen: Array | slice = slice(None)) -> list[Pattern]:
-        """Among these launches. The starts count within them."""
+        """The patterns among the chosen launches. Their starts count within that choice."""
         made = self.made[self.launches[chosen]]
         pauses = np.diff(made, prepend=made[:1])
         return find_patterns(self.symbols[chosen], pauses, self.waited[chosen])
@@ -85,6 +121,16 @@ class Lane:
         waits: Array = self.breaks[self.timeline.blocks[self.breaks]]
         return waits
 
+    def pauses(self, places: Array) -> tuple[Array, Array, Array]:
+        """Each pause's start, its length without waits, and its part in the launching operator."""
+        until, waits = self.made[places], self.timeline.calls[self.waits].union
+        since = np.minimum(until, self.returned[np.maximum(places - 1, 0)])
+        between = (until - since - waits.covered(since, until)) * self.has_calls
+        in_operator = np.zeros(len(places), np.int64)
+        at = np.flatnonzero(between)
+        in_operator[at] = in_launching_operator(self.timeline, self.call[places[at]], since[at])[0]
+        return since, between, np.minimum(in_operator, between)
+
     def after(self, calls: Array, places: Array) -> Array:
         """Which work follows one of these calls, or was launched by one."""
         own = self.call[places]
@@ -100,8 +146,33 @@ class Lane:
         return ends
 
 
+def without_side_threads(whole: Lane, candidates: list[Ranges]) -> Lane:
+    """A loader's thread, which has streams of its own, keeps its own pace.
+
+    Its work would break up the main threads' pattern, and blur the end of each step.
+    """
+    if len(whole.threads) == 1:
+        return whole
+    work = whole.timeline.work
+    stream, start = work.stream[whole.ops], work.start[whole.ops]
+    computing = work.duration[whole.ops] * whole.is_kernel
+    busiest = max((at for _, at in groups(stream)), key=lambda at: computing[at].sum())
+    main_threads = np.concatenate([whole.thread[busiest], *(each.thread for each in candidates)])
+    main = np.flatnonzero(np.isin(whole.thread, main_threads))
+    # Without marks, a thread that launches nearly as much has steps of its own.
+    most = len(main) if candidates else len(main) / 2
+    is_beside = np.zeros(len(stream), bool)
+    for _, at in groups(whole.thread):
+        is_meanwhile = start[main].min() < np.median(start[at]) < start[main].max()
+        shares_a_stream = np.isin(stream[at], stream[main]).any()
+        is_beside[at] = is_meanwhile and len(at) < most and not shares_a_stream
+    if not is_beside.any():
+        return whole
+    return Lane(whole.timeline, np.sort(whole.ops[~is_beside]), np.sort(whole.ops[is_beside]))
+
+
 def _placing_calls(timeline: Timeline, launched: Array) -> Array:
-    """Each one's call or, where the profiler missed that, the last before it in its stream."""
+    """The call of each piece of work. If that is missing, the last before it in its stream."""
     calls = timeline.launcher[launched]
     if (calls == NONE).any():
         for _, at in groups(timeline.work.stream[launched]):

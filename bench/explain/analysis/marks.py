@@ -33,11 +33,12 @@ class Marks:
 
     def holding(self, times: Array) -> tuple[Array, Array]:
         """For each range, the slice of these ascending times that lies in it."""
-        return np.searchsorted(times, self.ranges.start), np.searchsorted(times, self.ranges.end)
+        starts, stops = np.searchsorted(times, (self.ranges.start, self.ranges.end))
+        return starts, np.minimum(stops, np.append(starts[1:], len(times)))
 
 
 def general_name(name: str) -> str:
-    """The same for "step 7" and "step 8"."""
+    """A name that is the same for "step 7" and "step 8"."""
     return _NUMBER.sub("N", name)
 
 
@@ -56,7 +57,7 @@ def names_a_layer(name: str) -> bool:
 
 
 def step_ranges(timeline: Timeline, process: int) -> Iterator[Ranges]:
-    """Those of each name that could mean a step."""
+    """The ranges of each name that could mean a step."""
     families, names = range_families(timeline)
     could = [
         bool(_STEP.search(name) or _PERHAPS_A_STEP.search(name))
@@ -68,7 +69,7 @@ def step_ranges(timeline: Timeline, process: int) -> Iterator[Ranges]:
 
 
 def best_marks(timeline: Timeline, candidates: list[Ranges], launched: Array) -> Marks | None:
-    """The finest that hold most of the launches made at these ascending times."""
+    """The finest marks that hold most of the launches made at these ascending times."""
     held = []
     for ranges in (each.outermost for each in candidates if len(each)):
         marks = Marks(shared_name(timeline, ranges), ranges)

@@ -2,16 +2,9 @@
 
 import numpy as np
 
-from bench.explain.analysis.gaps import (
-    BOUNDARY_NS,
-    HOST_WORK_NS,
-    LAUNCHER_GAP_NS,
-    QUEUED,
-    UNKNOWN,
-    IdleBefore,
-    in_launching_operator,
-)
-from bench.explain.analysis.steps import Repeats
+from bench.explain.analysis import gaps
+from bench.explain.analysis.gaps import BOUNDARY_NS, HOST_WORK_NS, LAUNCHER_GAP_NS, IdleBefore
+from bench.explain.analysis.step_runs import Repeats
 from bench.explain.readers.arrays import spread
 from bench.explain.readers.timeline import NONE, Kind
 from bench.model.plan import Array
@@ -20,6 +13,8 @@ from bench.model.plan import Array
 KERNELS_A_GRAPH = 100
 # The sample has about so many pieces of work, but never fewer repeats than this if there are any.
 _WORK_SAMPLED, _LEAST_REPEATS = 20_000, 3
+# A pause of so many usual launches is more than getting ready to launch.
+_OWN_PAUSE_LAUNCHES = 5
 # A repeat has stalled if it exceeds the median by so many median deviations, and by this share.
 _STALL_DEVIATIONS, _STALL_SHARE = 5, 0.05
 
@@ -31,8 +26,8 @@ class Sample:
     """
 
     def __init__(self, repeats: Repeats, idle: IdleBefore) -> None:
+        self.repeats = repeats
         lane = self.lane = repeats.lane
-        work = lane.timeline.work
         chosen = _typical(repeats)
         first, stop = (each[chosen] for each in repeats.places)
         self.count, self.follows = len(chosen), bool(repeats.follows[chosen[0]])
@@ -40,15 +35,19 @@ class Sample:
         self.repeat = np.repeat(np.arange(self.count), stop - first)
         self.firsts = np.flatnonzero(np.diff(self.repeat, prepend=-1))
         self.ops = lane.ops[self.places]
-        self.work = work[self.ops]
+        self.work = lane.timeline.work[self.ops]
         self.is_kernel = self.work.kind == Kind.KERNEL
         self.is_later_node = lane.is_later_node[self.places]
 
         began = np.minimum.reduceat(self.work.start, self.firsts)
         self._measure_gpu(lane.reach[first - 1] if self.follows else began)
         # The part of each gap in which the GPU did nothing at all, and why.
-        self.idle = np.minimum(self.gap, idle.duration[self.ops])
+        self._gap_span = self.work.start - self.gap, self.work.start
+        self.idle = self.gap - idle.busy[lane.device].covered(*self._gap_span)
         self.cause = idle.cause[self.ops]
+        # Where another thread's work ends the idle time, this launch may still have been late.
+        is_late = (idle.duration[self.ops] == 0) & (lane.returned[self.places] > self._gap_span[0])
+        self.cause[is_late & (self.cause == gaps.QUEUED)] = gaps.LATE
         self.held = self._held(idle.is_queue_wait[self.ops])
         self._measure_host()
         self._divide_into_graphs(repeats)
@@ -62,8 +61,17 @@ class Sample:
 
     @property
     def example(self) -> slice:
-        """The rows of the repeat in the middle."""
-        return slice(*np.searchsorted(self.repeat, (self.count // 2, self.count // 2 + 1)))
+        """The rows of a repeat of the median length."""
+        repeat = np.argsort(np.bincount(self.repeat), kind="stable")[self.count // 2]
+        return slice(*np.searchsorted(self.repeat, (repeat, repeat + 1)))
+
+    @property
+    def loader_spread_ns(self) -> float:
+        """The interquartile range of the loader's time, if a step has a loader."""
+        loading = self.lane.loading
+        if not self.loading.any():
+            return 0
+        return float(np.ptp(np.percentile(loading.ends - loading.starts, (25, 75))))
 
     def _measure_gpu(self, began: Array) -> None:
         """Where work overlaps, each moment counts for the work that started first."""
@@ -84,8 +92,11 @@ class Sample:
 
         That is other work on the GPU, and long waits of work that was launched in time.
         """
-        is_wait = is_queue_wait | (self.cause == UNKNOWN)
+        is_wait = is_queue_wait | (self.cause == gaps.UNKNOWN)
         waits = self.idle * (is_wait & ~self.is_later_node & (self.idle > BOUNDARY_NS))
+        if self.count == 1 and not self.follows:
+            # A lone step cannot show whether a short wait recurs, so that counts half.
+            waits = waits / (1 + ((self.cause == gaps.QUEUED) & (self.idle < HOST_WORK_NS)))
         # A stall in a few repeats is the machine's doing, and no part of a typical step.
         totals = np.add.reduceat(waits, self.firsts)
         typical = np.minimum(1, np.median(totals) / np.maximum(1, totals))
@@ -94,42 +105,46 @@ class Sample:
 
     def _measure_host(self) -> None:
         lane, timeline, places = self.lane, self.lane.timeline, self.places
-        until = lane.made[places]
-        since = np.minimum(until, lane.returned[np.maximum(places - 1, 0)])
+        until, waits = lane.made[places], timeline.calls[lane.waits]
+        since, self.between, self.in_operator = lane.pauses(places)
         if not self.follows:
-            since[self.firsts] = until[self.firsts]
-        waits = timeline.calls[lane.waits]
-        # The host's time since its last launch returned, less its waits for the GPU.
-        self.between = until - since - waits.union.covered(since, until)
-        self.between *= lane.has_calls
+            since[self.firsts], self.between[self.firsts] = until[self.firsts], 0
         launcher = timeline.launcher[self.ops]
         self.has_call = (launcher != NONE) & ~self.is_later_node
         # The call of a blocking copy is a wait.
         is_wait = np.append(timeline.blocks, False)[launcher]
         self.call = (lane.returned[places] - until) * (self.has_call & ~is_wait)
-        self.in_operator = np.zeros(len(places), np.int64)
-        long = np.flatnonzero(self.has_call & (self.between > LAUNCHER_GAP_NS))
-        self.in_operator[long] = in_launching_operator(timeline, launcher[long], since[long])[0]
-        self.is_own_work = self.between - self.in_operator > HOST_WORK_NS
+        self.first_load = np.minimum(self.call, self.idle) * (self.cause == gaps.FIRST_LOAD)
+        self.launch_ns = float(np.median((self.between + self.call)[~self.is_later_node]))
+        self.loading = np.minimum(self.between, lane.loading.covered(since, until))
+        self.in_operator = np.minimum(self.in_operator, self.between - self.loading)
+        # The time that the host spent on something else than launching, which no graph removes.
+        outside = self.between - self.in_operator
+        self.own_work = np.where(outside > HOST_WORK_NS, outside, self.loading)
 
         # The last wait before each launch, which may be the blocking copy launched before it.
         last = np.searchsorted(lane.waits, lane.call[places]) - 1
         woke = np.append(waits.end, np.iinfo(np.int64).min)[last]
         # A wait counts only if the GPU ran dry in it. One for an earlier step does not.
-        self.after_wait = (woke >= since) & self.has_call & (self.gap > 0) & (self.cause != QUEUED)
+        ran_dry = (self.gap > 0) & (self.cause != gaps.QUEUED)
+        self.after_wait = (woke >= since) & self.has_call & ran_dry
         self.since_wait = np.where(self.after_wait, until - np.clip(woke, since, until), 0)
         self.since_wait = np.minimum(self.since_wait, self.between)
+        # How long the host went on waiting while the GPU had nothing to do.
+        began, ended = self._gap_span
+        waited = waits.union.covered(began, np.minimum(ended, lane.returned[places]))
+        self.idle_wait = np.minimum(self.idle, waited) * (ran_dry & (self.cause != gaps.UNKNOWN))
 
     def _divide_into_graphs(self, repeats: Repeats) -> None:
-        """Finds the work that would be in one graph with the work before it."""
+        """Find the work that would be in one graph with the work before it."""
         lane = self.lane
-        is_parted = lane.after(lane.breaks, self.places) | self.is_own_work
+        is_parted = lane.after(lane.breaks, self.places) | (self.own_work > LAUNCHER_GAP_NS)
         opens = np.zeros(len(self.places), bool)
         opens[self.firsts] = True
         # Nothing but repetition divides such a loop, so one graph can hold many of its turns.
         turns = -(-KERNELS_A_GRAPH * self.count // len(self.places))
         self.turns_a_graph = 1
-        # How much of the host's time before and in each launch a graph would keep, if it opens one.
+        # The share of the host's time before and in each launch that graphs would keep.
         self.opening_share = np.ones(len(self.places))
         if repeats.found_by == "repetition" and self.follows:
             pause = (self.between - self.in_operator)[self.firsts]
@@ -142,18 +157,15 @@ class Sample:
             self.opening_share[self.firsts[joins]] = graphs / np.ceil(graphs)
         is_eager = ~self.work.in_graph
         self.continues = self.is_later_node | (is_eager & ~opens & ~is_parted)
+        # Before a graph, a pause that is far longer than a launch is the program's own.
+        outside = self.between - self.in_operator
+        is_own = ~self.continues & (outside > _OWN_PAUSE_LAUNCHES * self.launch_ns)
+        self.own_work = np.where(is_own, outside, self.own_work)
 
 
 def _typical(repeats: Repeats) -> Array:
-    lane, (first, stop) = repeats.lane, repeats.places
-    # Only a step that follows another shows the time between two steps.
-    if 3 * np.count_nonzero(repeats.follows) >= len(repeats):
-        usable = np.flatnonzero(repeats.follows)
-        began = lane.reach[first[usable] - 1]
-    else:
-        usable = np.flatnonzero(~repeats.follows)
-        began = lane.timeline.work.start[lane.ops[first[usable]]]
-    durations = lane.reach[stop[usable] - 1] - began
+    (first, stop), (usable, began, ended) = repeats.places, repeats.spans
+    durations = ended - began
     ranked = np.argsort(durations, kind="stable")
     # Of two, the shorter is taken, since whatever disturbs a step makes it longer.
     quarter = (len(ranked) + 1) // 4

@@ -9,6 +9,8 @@ from bench.explain.analysis.gaps import HOST_WORK_NS, LAUNCHER_GAP_NS, Gaps, fin
 from bench.explain.analysis.ranges import attribute, ranges_during
 from bench.explain.readers.api_calls import Role
 from bench.explain.readers.arrays import Intervals, groups, largest
+from bench.explain.readers.collective_names import is_collective
+from bench.explain.readers.launch_calls import LaunchCalls
 from bench.explain.readers.timeline import NONE, Kind, Timeline, Work
 from bench.explain.results import (
     CAUSES,
@@ -37,10 +39,12 @@ _TRACING: dict[tuple[bool, bool], Tracing] = {
 _OTHER_WORK = {Kind.COPY: "a copy", Kind.MEMSET: "a memset", Kind.GRAPH: "a graph"}
 
 
-def measure_scope(timeline: Timeline, top: int) -> tuple[Scope, dict[int, Gaps]]:
+def measure_scope(
+    timeline: Timeline, top: int, launches: LaunchCalls
+) -> tuple[Scope, dict[int, Gaps]]:
     work = timeline.work
     kernels, on_device = np.flatnonzero(work.kind == Kind.KERNEL), dict(groups(work.device))
-    gaps = {device: find_gaps(timeline, each) for device, each in on_device.items()}
+    gaps = {device: find_gaps(timeline, each, launches) for device, each in on_device.items()}
     devices = [_device_row(timeline, device, on_device[device], gaps[device]) for device in gaps]
     rows, distinct = _kernel_rows(timeline, kernels, top)
     range_rows, distinct_ranges, coverage = attribute(timeline, kernels, top)
@@ -59,6 +63,7 @@ def measure_scope(timeline: Timeline, top: int) -> tuple[Scope, dict[int, Gaps]]
         launches=_launches(timeline, kernels[~work.in_graph[kernels]]),
         distinct_kernels=distinct,
         top_kernels=rows,
+        top_kernel_overlap_ns=_top_kernel_overlap(timeline, rows, devices),
         barriers=[*_blocking_calls(timeline, gaps), *_launcher_gaps(timeline)],
         graphs=_graphs(work[work.in_graph]),
         nccl=nccl_rows(timeline, kernels),
@@ -93,21 +98,20 @@ def _device_row(timeline: Timeline, device: int, ran: Array, gaps: Gaps) -> Devi
     )
 
 
+def _of_all(gaps: dict[int, Gaps], column: str) -> Array:
+    return np.concatenate([getattr(each, column) for each in gaps.values()])
+
+
 def _gap_lengths(gaps: dict[int, Gaps]) -> GapLengths:
-    lengths = np.concatenate([each.duration for each in gaps.values()])
+    lengths = _of_all(gaps, "duration")
     long = lengths[lengths > HOST_WORK_NS]
     median = float(np.median(lengths)) if len(lengths) else 0
     return GapLengths(len(lengths), median, len(long), int(long.sum()))
 
 
 def _host_work_ranges(timeline: Timeline, gaps: dict[int, Gaps]) -> list[NamedTime]:
-    start, length, following = np.concatenate(
-        [
-            [column[each.is_host_work] for column in (each.start, each.duration, each.next_work)]
-            for each in gaps.values()
-        ],
-        axis=1,
-    )
+    chosen, columns = _of_all(gaps, "is_host_work"), ("start", "duration", "next_work")
+    start, length, following = (_of_all(gaps, column)[chosen] for column in columns)
     idle = {
         process: Intervals(start[at], start[at] + length[at])
         for process, at in groups(timeline.work.process[following])
@@ -116,16 +120,10 @@ def _host_work_ranges(timeline: Timeline, gaps: dict[int, Gaps]) -> list[NamedTi
 
 
 def _slow_operators(timeline: Timeline, gaps: dict[int, Gaps]) -> list[NamedTime]:
-    name, length = np.concatenate(
-        [
-            [column[each.operator != NONE] for column in (each.operator, each.duration)]
-            for each in gaps.values()
-        ],
-        axis=1,
-    )
+    name, length = _of_all(gaps, "operator"), _of_all(gaps, "duration")
     rows = [
-        NamedTime(timeline.operator_names[operator], len(at), int(length[at].sum()))
-        for operator, at in groups(name)
+        NamedTime(timeline.operator_names[operator], len(at), int(length[name != NONE][at].sum()))
+        for operator, at in groups(name[name != NONE])
     ]
     return sorted(rows, key=lambda row: -row.total_ns)
 
@@ -159,6 +157,18 @@ def _kernel_rows(timeline: Timeline, kernels: Array, top: int) -> tuple[list[Ker
         time = int(own.sum())
         rows.append(KernelRow(timeline.kernel_names[name], len(own), time, time / total, *spread))
     return rows, len(present)
+
+
+def _top_kernel_overlap(timeline: Timeline, rows: list[KernelRow], gpus: list[DeviceRow]) -> int:
+    work, names = timeline.work, [row.name for row in rows if not is_collective(row.name)]
+    if not names or work.duration.sum() == sum(gpu.busy_ns for gpu in gpus):
+        return 0
+    is_top, overlap = work.name == timeline.kernel_names.index(names[0]), 0
+    for gpu in gpus:
+        is_here = (work.device == gpu.device) & (work.kind == Kind.KERNEL)
+        top = work[is_here & is_top]
+        overlap += int(work[is_here & ~is_top].union.covered(top.start, top.end).sum())
+    return overlap
 
 
 def _launches(timeline: Timeline, kernels: Array) -> Launches:
@@ -199,7 +209,7 @@ def _blocking_calls(timeline: Timeline, gaps: dict[int, Gaps]) -> list[BarrierRo
 
 
 def _launcher_gaps(timeline: Timeline) -> Iterator[BarrierRow]:
-    """Between a process's launches, less the time that its launching threads were blocked."""
+    """The pauses between a process's launches, less the time that its threads were blocked."""
     calls, launches = timeline.calls, np.flatnonzero(timeline.launches)
     found = [np.zeros(0, np.int64)]
     waiting = calls[timeline.blocks]

@@ -8,7 +8,7 @@ import numpy as np
 from bench.errors import UsageError, unknown
 from bench.explain.analysis.gaps import LAUNCHER_GAP_NS
 from bench.explain.analysis.marks import general_name
-from bench.explain.analysis.steps import Repeats
+from bench.explain.analysis.step_runs import Repeats
 from bench.explain.readers.arrays import groups
 from bench.explain.readers.timeline import NONE, Ranges, Timeline, tidied_range_name
 from bench.formatting import counted, listed
@@ -17,7 +17,7 @@ from bench.model.plan import Array
 
 
 def named_ranges(timeline: Timeline, wanted: str) -> Ranges:
-    """By a name as recorded, as reports show it, without or up to its number, or by a glob."""
+    """Find ranges by their name as recorded or as shown, without its number, or by a glob."""
     names = timeline.range_names
     if not len(timeline.ranges):
         raise UsageError(
@@ -71,7 +71,7 @@ def within_ranges(timeline: Timeline, ranges: Ranges, wanted: str) -> Timeline:
 
 
 def without_first(timeline: Timeline, steps: list[Repeats], count: int) -> Timeline:
-    """Each process from its step number `count` on, counting from 0."""
+    """The timeline of each process from its step number `count` on, counting from 0."""
     if not steps:
         raise UsageError("--skip-first has no steps to skip: none is marked, and nothing repeats.")
     work, calls, ranges = timeline.work, timeline.calls, timeline.ranges
@@ -80,7 +80,7 @@ def without_first(timeline: Timeline, steps: list[Repeats], count: int) -> Timel
     )
     for process in {each.lane.process for each in steps}:
         own = [each for each in steps if each.lane.process == process]
-        main = max(own, key=lambda each: int((each.places[1] - each.places[0]).sum()))
+        main = max(own, key=lambda each: each.size)
         # A warm-up step launches other kernels than the rest, but carries the same mark.
         alike = [each for each in own if each is main or (main.marks and each.marks is main.marks)]
         firsts = np.sort(np.concatenate([each.places[0] for each in alike]))

@@ -29,7 +29,7 @@ def verdict(
     launches: LaunchCalls,
     is_timed: bool,
 ) -> Verdict:
-    """`is_timed` is whether the user gave the step's time without a profiler."""
+    """Say whether graphs would help. `is_timed` is whether the user gave --step-time."""
     return (
         _without_evidence(scope, launches)
         or _with_a_saving(scope, capturable, is_timed)
@@ -60,19 +60,21 @@ def _without_evidence(scope: Scope, launches: LaunchCalls) -> Verdict | None:
             f"{launches.captured:,} {of_all} were captured into a graph, and ran nothing. "
             "Record some replays of that graph too."
         )
-    if 2 * launches.lost > launches.made:
+    if 2 * len(launches.lost) > launches.made:
         return _cannot_tell(
-            f"it lacks the GPU's work for {launches.lost:,} {of_all}. {LOST_RECORDS}"
+            f"it lacks the GPU's work for {len(launches.lost):,} {of_all}. {LOST_RECORDS}"
         )
     busy_ns = sum(scope.busy_ns.values())
+    if launches.cut_short.total > busy_ns:
+        return _cannot_tell(f"most of its replays' records are missing. {LOST_RECORDS}")
     if (
         busy_ns < GPU_BOUND * scope.window_ns
         and 2 * scope.idle_ns("unknown") > scope.window_ns - busy_ns
     ):
         return _cannot_tell(
-            f"the GPU is busy {percent(busy_ns / scope.window_ns)} of the time, and the launches "
-            "that end its gaps are missing. Record the host's CUDA calls too, from before the "
-            "work is launched."
+            f"the GPU is busy {percent(busy_ns / scope.window_ns)} of the time, and the records "
+            "that would explain its gaps are missing. Record the host's CUDA calls too, from "
+            "before the work is launched, and sync before the profile ends."
         )
     return None
 
@@ -80,7 +82,7 @@ def _without_evidence(scope: Scope, launches: LaunchCalls) -> Verdict | None:
 def _with_a_saving(
     scope: Scope, capturable: Sequence[Capturable], is_timed: bool
 ) -> Verdict | None:
-    """By the device with the most to gain: savings on several happen at once, and do not add up."""
+    """Judge the device with the most to gain, since savings on several do not add up."""
     by_device = [
         [each for each in capturable if each[0].device == row.device] for row in scope.devices
     ]
@@ -112,16 +114,12 @@ def _with_a_saving(
 
 
 def _against_now(step: Step, is_timed: bool) -> str:
-    """The time without the profiler is a guess unless the user gave it, and is called one."""
     now = duration(step.now_ns) + (" now" if is_timed else " as profiled")
-    saving = span(*step.graph_saving_range_ns)
     likely = percent(step.graph_saving_ns / max(1, step.unprofiled_ns))
-    if not step.is_slowed_by_profiler:
-        return f"against {now}. They would save {saving}, most likely {likely}."
-    return (
-        f"against {now} and perhaps {duration(step.unprofiled_ns)} without the profiler. They "
-        f"would save {saving}, most likely {likely}. Give --step-time to narrow that."
-    )
+    who = "Without the profiler they" if step.is_slowed_by_profiler else "They"
+    saving = f"{who} would save {span(*step.graph_saving_range_ns)}, most likely {likely}."
+    narrowing = " Give --step-time to narrow that." if step.is_slowed_by_profiler else ""
+    return f"against {now}. {saving}{narrowing}"
 
 
 def _without_a_saving(scope: Scope, steps: Sequence[Step]) -> Verdict:
@@ -153,6 +151,7 @@ def _without_a_saving(scope: Scope, steps: Sequence[Step]) -> Verdict:
         "the host is at other work": scope.host_work_ns,
         "the host waits in syncs or copies": scope.idle_ns("blocked"),
         "the host captures and instantiates graphs": scope.idle_ns("capture"),
+        "the host loads kernels for their first launch": scope.idle_ns("first load"),
         "its queued work waits for something else": scope.long_queued_ns,
         "the host works between launches that no one graph could hold": launching,
     }

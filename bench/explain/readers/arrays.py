@@ -9,7 +9,7 @@ from bench.model.plan import Array
 
 
 def ordering(values: Array) -> Array | slice:
-    """What sorts them, keeping ties in order. Most columns of a profile are sorted already."""
+    """The index that sorts the values, keeping ties in order. Most columns are sorted already."""
     return slice(None) if np.all(values[1:] >= values[:-1]) else np.argsort(values, kind="stable")
 
 
@@ -22,6 +22,12 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
     order = np.arange(len(keys))[ordering(keys)]
     for indices in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         yield int(keys[indices[0]]), indices
+
+
+def subgroups(chosen: Array, *columns: Array) -> Iterator[Array]:
+    """Divide the chosen indices into groups that agree in all of these columns."""
+    for _, at in groups(columns[0][chosen]):
+        yield from subgroups(chosen[at], *columns[1:]) if columns[1:] else [chosen[at]]
 
 
 def renumbered(values: Array) -> tuple[Array, Array]:
@@ -37,7 +43,7 @@ def renumbered(values: Array) -> tuple[Array, Array]:
 
 
 def merged_names(places: Array, names: Iterable[str]) -> tuple[Array, list[str]]:
-    """For indices into a list of names: the same, into a list that has each name once."""
+    """Turn indices into a list of names into indices into a list that has each name once."""
     numbers: dict[str, int] = {}
     merged = [numbers.setdefault(name, len(numbers)) for name in names]
     return np.array(merged, np.int32)[places], list(numbers)
@@ -66,7 +72,7 @@ def scrambled(values: Array) -> Array:
 
 
 def largest(values: Array, count: int) -> Array:
-    """Indices of the largest, in descending order, the earlier first among equals."""
+    """Indices of the largest values, in descending order, the earlier first among equals."""
     if len(values) > count:
         least = np.partition(values, -count)[-count]
         above = np.flatnonzero(values > least)

@@ -9,11 +9,13 @@ OPERATIONS = (
     *("Send", "Recv", "Gather", "Scatter", "other"),
 )
 # A kernel of the user's that only takes an NCCL type as an argument is no collective.
-_NCCL = re.compile(r"(void |_Z\d+)?(\w+::|\(anonymous namespace\)::)*(nccl[A-Z]|rccl|msccl)")
+_NCCL = re.compile(
+    r"(void |_Z\d+)?(\w+::|\(anonymous namespace\)::)*(nccl[A-Z]|rccl|msccl|deep_ep::)"
+)
 # Frameworks have collectives of their own, over symmetric memory or NVSHMEM.
 _OTHER_LIBRARY = re.compile(
     r"(?i)(?<!block)(?<!warp)(?<!block_)(?<!warp_)all_?(reduce|gather|to_?all)|reduce_?scatter"
-    r"|cross_device_reduce|^nvshmem"
+    r"|cross_device_reduce|^nvshmem|send_?recv"
 )
 
 

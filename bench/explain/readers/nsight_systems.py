@@ -36,12 +36,12 @@ _TIMES = {"start": '"start"', "end": 'coalesce("end", "start" - 1)'}
 _STARTED = '"start" IS NOT NULL'
 # A global id holds the thread in its low 24 bits, and the process in the next 24.
 _ID_BITS, _ID_MASK = 24, 2**24 - 1
-_PAGEABLE, _START_END_RANGE = 0, 60
+_PAGEABLE, _PINNED, _START_END_RANGE = 0, 1, 60
 _UNNAMED = "(no name)"
 
 
 def read_export(path: Path, shown: Path) -> Timeline:
-    """`shown` is the file that the user named."""
+    """Read the export at `path`. Messages name `shown`, which is the file that the user gave."""
     try:
         tables = ExportTables(path)
         _require_export(tables, shown)
@@ -53,10 +53,14 @@ def read_export(path: Path, shown: Path) -> Timeline:
         calls.name, call_names = _named(tables, calls.name)
         ranges, range_names = _ranges(tables)
         devices = _number_devices(tables, work)
+        majors, minors = (
+            _of_each_gpu(tables, devices, f"compute{part}", "INTEGER")
+            for part in ("Major", "Minor")
+        )
         return Timeline(
             *("Nsight Systems", work, calls, ranges, kernel_names, call_names, range_names),
             device_names=_of_each_gpu(tables, devices, "name", "TEXT"),
-            architectures=_of_each_gpu(tables, devices, "computeMajor", "INTEGER"),
+            architectures={gpu: 10 * major + minors.get(gpu, 0) for gpu, major in majors.items()},
             counters=list(_nvlink_counters(tables, devices)),
         )
     except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -102,10 +106,11 @@ def _work(tables: ExportTables, kind: Kind) -> Work:
             "grid": grid if has_grid else either("graphId" if kind is Kind.GRAPH else ""),
             "in_graph": "1" if kind is Kind.GRAPH else is_node,
             "pageable": f"({_PAGEABLE} IN (srcKind, dstKind)) IS 1" if has_sides else "0",
+            "to_host": f"(dstKind IN ({_PAGEABLE}, {_PINNED})) IS 1" if has_sides else "0",
         },
         _STARTED,
     )
-    flags = {name: columns[name].astype(bool) for name in ("in_graph", "pageable")}
+    flags = {name: columns[name].astype(bool) for name in ("in_graph", "pageable", "to_host")}
     small = {name: columns[name].astype(np.int32) for name in ("process", "device", "stream")}
     return Work(**columns | flags | small)
 

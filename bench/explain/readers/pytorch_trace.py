@@ -69,7 +69,8 @@ class _Arguments(Struct, gc=False):
 class _Device(Struct):
     id: int | None = None
     name: str | None = None
-    architecture: int | None = msgspec.field(default=None, name="computeMajor")
+    major: int | None = msgspec.field(default=None, name="computeMajor")
+    minor: int | None = msgspec.field(default=None, name="computeMinor")
 
 
 class _Distributed(Struct):
@@ -154,7 +155,7 @@ def _timeline(trace: _Trace) -> Timeline:
         *("PyTorch profiler", work, calls, ranges),
         *(list(kernel_names), list(call_names), list(range_names)),
         device_names={at: each.name for at, each in devices.items() if each.name},
-        architectures={at: each.architecture for at, each in devices.items() if each.architecture},
+        architectures={at: 10 * d.major + (d.minor or 0) for at, d in devices.items() if d.major},
         operators=Ranges(**_host_columns(operators, operator_names, threads)),
         operator_names=list(operator_names),
         stack_events=len(stacks) * (len(stacks) > _STRAY_FRAMES),
@@ -189,6 +190,7 @@ def _work(ran: _Detailed, names: _Numbering, calls: Calls) -> Work:
             operation_in(str(more.collective)) if more.collective else NONE for _, more in ran
         ),
         pageable=(kinds == Kind.COPY) & np.array(["Pageable" in str(e.name) for e, _ in ran], bool),
+        to_host=(kinds == Kind.COPY) & np.array(["DtoH" in str(e.name) for e, _ in ran], bool),
     )
 
 
@@ -200,7 +202,7 @@ def _grid(sides: Any) -> int:
 
 
 def _owners(devices: Array, correlations: Array, calls: Calls) -> Array:
-    """The process whose call launched each or, if that is unclear, the one that uses its device."""
+    """The process that launched each piece of work, or else the one that uses its device."""
     processes = np.unique(calls.process).tolist()
     if len(processes) <= 1:
         return np.full(len(devices), processes[0] if processes else NONE)
@@ -236,7 +238,7 @@ def _nanoseconds(microseconds: Decimal | None) -> int:
 
 
 def _number(label: _Id | float) -> int:
-    """Also from the likes of "stream 7"."""
+    """Read the number in a label, which may be a text such as "stream 7"."""
     if isinstance(label, int):
         return label
     digits = re.search(r"\d{1,18}", str(label))

@@ -11,7 +11,7 @@ from typing import Literal, Self
 import numpy as np
 
 from bench.explain.readers.api_calls import Role, plain_name, role_of
-from bench.explain.readers.arrays import Intervals, groups, merged_names, ordering
+from bench.explain.readers.arrays import Intervals, groups, merged_names, ordering, subgroups
 from bench.explain.readers.clocks import gpu_clock_lead
 from bench.explain.readers.collective_names import is_collective, operation_in
 from bench.model.plan import Array
@@ -25,6 +25,10 @@ _SERIAL = re.compile(r"(?<=^ProfilerStep)#\d+$|, (?:op_id|seq|stashed seq|sizes)
 _OPERATOR = re.compile(r"\w+::")
 # A clock that has run this long does not read zero.
 _LONG_RUNNING_NS = 10**12
+# Under dependent launch, a kernel may end a little after the next one on its stream.
+_OUT_OF_ORDER_NS = 100_000
+# Older profilers round their times to this.
+_ROUNDING_NS = 1_000
 # A grid is held as one number: x, plus y and z shifted by so many bits.
 GRID_SHIFTS = 31, 47
 # So many launches are enough to compare the two clocks.
@@ -81,17 +85,19 @@ class Work(_Events):
     device: Array
     stream: Array
     correlation: Array
-    # Of a kernel: its grid, or 0 if that is unknown. Of a whole replay: its graph.
+    # A kernel's grid, or 0 if that is unknown. For a whole replay, this holds its graph.
     grid: Array
     in_graph: Array
-    # Of a copy: one side is pageable host memory.
+    # Whether one side of a copy is pageable host memory.
     pageable: Array
-    # Of a collective: its place in OPERATIONS. Readers give NONE unless the profile says.
+    # Whether a copy goes from the GPU to the host.
+    to_host: Array
+    # A collective's place in OPERATIONS. Readers give NONE unless the profile says.
     operation: Array
 
     @property
     def blocks(self) -> Array:
-        """Of each kernel's grid, or 0 if that is unknown."""
+        """The blocks in each kernel's grid, or 0 if that is unknown."""
         y_shift, z_shift = GRID_SHIFTS
         grid = self.grid.astype(np.int64)
         x, y, z = grid % 2**y_shift, grid % 2**z_shift >> y_shift, grid >> z_shift
@@ -115,10 +121,11 @@ class Ranges(_Events):
 
     @property
     def outermost(self) -> Self:
-        """In order, and without those that start inside another."""
+        """The ranges in order, without those that start inside another."""
         ordered = self[np.lexsort((-self.end, self.start))]
         reach = np.append(ordered.start[:1], np.maximum.accumulate(ordered.end)[:-1])
-        return ordered[ordered.start >= reach]
+        # Rounded times can make a range overlap the one before it a little.
+        return ordered[ordered.start + np.minimum(_ROUNDING_NS, ordered.duration // 2) >= reach]
 
 
 @dataclass(frozen=True)
@@ -133,7 +140,7 @@ class Counter:
 
 @dataclass
 class Timeline:
-    """Work and calls are in order of their starts."""
+    """A whole profile. Its work and its calls are in order of their starts."""
 
     profiler: Profiler
     work: Work
@@ -143,28 +150,33 @@ class Timeline:
     call_names: list[str]
     range_names: list[str]
     device_names: dict[int, str] = field(default_factory=dict)
-    # By process, where the profile says.
+    # Each process's rank, where the profile says.
     ranks: dict[int, int] = field(default_factory=dict)
     counters: list[Counter] = field(default_factory=list)
-    # The major number of each GPU's compute capability, where the profile says.
+    # Each GPU's compute capability, such as 86 for 8.6, where the profile says.
     architectures: dict[int, int] = field(default_factory=dict)
     # The framework's own operators, such as aten::linear.
     operators: Ranges = field(default_factory=Ranges.none)
     operator_names: list[str] = field(default_factory=list)
     # How many Python calls the profiler recorded.
     stack_events: int = 0
-    # Of a folder: the file of each GPU, and its other files that could have been a profile.
+    # A folder's file for each GPU, and its other files that could have been a profile.
     files: dict[int, str] = field(default_factory=dict)
     skipped_files: list[str] = field(default_factory=list)
-    # Of a selection: the stretch of the profile that each piece of work lies in. What happened
+    # After --range, the stretch of the profile that each piece of work lies in. What happened
     # between two stretches is left out.
     stretch: Array | None = None
 
     def __post_init__(self) -> None:
-        self.untimed = _mend_times(self.work)
         np.maximum(self.calls.end, self.calls.start, out=self.calls.end)
-        work = self.work = self.work[ordering(self.work.start)]
         calls = self.calls = self.calls[ordering(self.calls.start)]
+        launcher = _launchers(self.work, calls)
+        untimed = _mend_missed_times(self.work) | _mend_impossible_times(self.work, calls, launcher)
+        self.untimed = int(np.count_nonzero(untimed))
+        order = ordering(self.work.start)
+        work = self.work = self.work[order]
+        # For each piece of work, the call that launched it, or NONE.
+        self.launcher = launcher[order]
         # Reports keep Nsight Systems' own axis. PyTorch's clock can start at the epoch.
         is_native = self.profiler == "Nsight Systems" or not len(work)
         self.origin = 0 if is_native else int(work.start[0])
@@ -184,8 +196,6 @@ class Timeline:
         work.operation = np.where((named == NONE) | (work.operation == NONE), named, work.operation)
 
         self.roles: Array = np.array(list(map(role_of, self.call_names)), np.int8)[calls.name]
-        # For each piece of work, the call that launched it, or NONE.
-        self.launcher = _launchers(work, calls)
         linked = self.launcher != NONE
         work.in_graph[linked] |= self.roles[self.launcher[linked]] == Role.GRAPH_LAUNCH
         # The driver stages pageable memory, and may wait for the stream, whatever the call's name.
@@ -195,7 +205,7 @@ class Timeline:
         self.clock_lead_ns = self._align_clocks()
 
     def _align_clocks(self) -> int:
-        """Moves the host's events onto the GPU's clock, and returns how far."""
+        """Move the host's events onto the GPU's clock, and return how far."""
         work, calls = self.work[:_CLOCK_SAMPLE], self.calls
         launcher = self.launcher[:_CLOCK_SAMPLE]
         idle = work.start[1:] - np.maximum.accumulate(work.end)[:-1]
@@ -220,7 +230,7 @@ class Timeline:
 
     @property
     def launches(self) -> Array:
-        """Which calls launched work."""
+        """For each call, whether it launched work."""
         return np.bincount(self.launcher + 1, minlength=len(self.calls) + 1)[1:] > 0
 
     def by_process(self) -> Iterator[tuple[int, Self]]:
@@ -244,7 +254,7 @@ def tidied_range_name(name: str) -> str:
     return _SERIAL.sub("", name)
 
 
-def _mend_times(work: Work) -> int:
+def _mend_missed_times(work: Work) -> Array:
     """CUPTI writes zeros for times that it missed. Such work is counted, and takes no time."""
     unended, unstarted = work.end < work.start, work.start == 0
     if unstarted.any() and not unstarted.all():
@@ -253,9 +263,32 @@ def _mend_times(work: Work) -> int:
         work.start[unstarted] = first
     else:
         unstarted[:] = False
-    untimed = unended | unstarted
+    untimed: Array = unended | unstarted
     work.end[untimed] = work.start[untimed]
-    return int(np.count_nonzero(untimed))
+    return untimed
+
+
+def _mend_impossible_times(work: Work, calls: Calls, launcher: Array) -> Array:
+    """A stream runs a thread's launches in order, so one record alone cannot be out of order.
+
+    Such work is put back in its place, and takes no time.
+    """
+    impossible = np.zeros(len(work), bool)
+    if all(isinstance(ordering(each), slice) for each in (launcher, work.start, work.end)):
+        return impossible
+    known = np.flatnonzero(launcher != NONE)
+    for own in subgroups(known, work.device, work.stream, np.append(calls.thread, 0)[launcher]):
+        at = own[ordering(launcher[own])]
+        start, end, made = work.start[at], work.end[at], launcher[at]
+        # The nodes of one replay run in any order, so each is held to the launches around it.
+        before, after = np.searchsorted(made, made) - 1, np.searchsorted(made, made, "right")
+        end_before, end_after = np.append(end, start[0])[before], np.append(end, end.max())[after]
+        is_early = start < np.append(start, start.min())[before] - _OUT_OF_ORDER_NS
+        is_wrong = (is_early | (end > end_after + _OUT_OF_ORDER_NS)) & (end_before <= end_after)
+        wrong = at[is_wrong]
+        work.start[wrong] = work.end[wrong] = end_before[is_wrong]
+        impossible[wrong] = True
+    return impossible
 
 
 def _launchers(work: Work, calls: Calls) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from bench.explain.brief_names import distinct_brief_names
+from bench.explain.phrases import span
 from bench.explain.results import IDLE_LABELS, Change, Comparison, Rung
 from bench.explain.views.step_tables import spaced
 from bench.explain.views.tables import origin
@@ -29,16 +30,12 @@ def change_blocks(found: Comparison, top: int) -> Iterator[Block]:
         [IDLE_LABELS.get(cause, cause), *_times(*times)]
         for cause, times in change.by_cause_ns.items()
     ]
-    rows.append(["the whole step", *_times(change.before_ns, change.after_ns)])
-    rows.append(
-        [
-            "kernels in it",
-            f"{old.kernels:,}",
-            f"{new.kernels:,}",
-            f"{new.kernels - old.kernels:+,}".replace("+0", "0"),
-        ]
-    )
-    rows.append(["steps profiled", f"{old.repeats:,}", f"{new.repeats:,}", ""])
+    more = f"{new.kernels - old.kernels:+,}" if new.kernels != old.kernels else "0"
+    rows += [
+        ["the whole step", *_times(change.before_ns, change.after_ns)],
+        ["kernels in it", f"{old.kernels:,}", f"{new.kernels:,}", more],
+        ["steps profiled", f"{old.repeats:,}", f"{new.repeats:,}", ""],
+    ]
     yield from ("", spaced(["<a step, by cause", "before", "after", "change"], rows))
     labels = distinct_brief_names((each.name for each in change.by_kernel[:top]), _NAME_WIDTH)
     rows = [
@@ -66,12 +63,12 @@ def _outcome(change: Change) -> str:
 def _prediction(change: Change) -> str:
     if change.predicted_by is None or change.predicted_ns is None:
         return "The first profile has no estimate for this kind of change."
-    real = "saving" if change.saving_ns >= 0 else "loss"
+    ends = f" ({span(*change.predicted_range_ns)})" if change.predicted_range_ns else ""
+    error = change.predicted_ns / max(1, change.after_ns) - 1
     return (
-        f"For {_RUNGS[change.predicted_by]}, the first profile predicted "
-        f"{duration(change.predicted_ns)}: a saving of "
-        f"{duration(change.predicted_saving_ns or 0)}, against a real {real} of "
-        f"{duration(abs(change.saving_ns))}."
+        f"For {_RUNGS[change.predicted_by]} under the profiler, the first profile predicted "
+        f"{duration(change.predicted_ns)}{ends}, which is {percent(abs(error))} too "
+        f"{'long' if error > 0 else 'short'}."
     )
 
 

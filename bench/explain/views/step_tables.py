@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from bench.explain.analysis.capture_advice import describe_blocker, how_to_capture
-from bench.explain.analysis.fusion import SMALL_NS, TINY_NS
-from bench.explain.analysis.profiler_costs import NODE_GAP_SHARE
 from bench.explain.analysis.verdict import WORTHWHILE
 from bench.explain.brief_names import brief_name
 from bench.explain.phrases import how_often, span
@@ -34,28 +32,17 @@ def spaced(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 
 def all_steps(steps: Sequence[Step]) -> Table:
-    rows = [
-        [
-            *(step.owner, f"{step.kernels:,}", f"{step.repeats:,}"),
-            *(
-                MISSING if time is None else duration(time)
-                for time in (
-                    step.now_ns,
-                    step.graph_ns,
-                    step.pdl_ns,
-                    step.fused_ns,
-                    step.persistent_ns,
-                )
-            ),
-        ]
-        for step in steps
-    ]
+    rows = []
+    for step in steps:
+        times = step.now_ns, step.graph_ns, step.pdl_ns, step.fused_ns, step.persistent_ns
+        shown = (MISSING if time is None else duration(time) for time in times)
+        rows.append([step.owner, f"{step.kernels:,}", f"{step.repeats:,}", *shown])
     rungs = ["now", "graph", "dependent\nlaunch", "fusion", "persistent\nkernel"]
     return spaced(["<on", "kernels", "repeats", *rungs], rows)
 
 
 def leading_steps(steps: Sequence[Step]) -> list[Step]:
-    """Without minor ones, and without the same step on further ranks."""
+    """The steps without the minor ones, and without the same step on further ranks."""
     distinct: dict[tuple[object, ...], Step] = {}
     for step in steps:
         if step.total_ns >= _MINOR_SHARE * steps[0].total_ns:
@@ -63,57 +50,53 @@ def leading_steps(steps: Sequence[Step]) -> list[Step]:
     return list(distinct.values())
 
 
-def step_blocks(found: Explanation, step: Step, top: int, *, brief: bool) -> Iterator[Block]:
+def step_blocks(found: Explanation, step: Step, *, brief: bool) -> Iterator[Block]:
     yield from ("", Heading(_title(found, step), _how_found(step)))
     yield spaced(["<", "a step", "range", "< assuming"], list(_ladder(found, step)))
     if step.fused_ns is None:
         yield "To see the kernels inside a graph, record with --cuda-graph-trace=node."
     could_gain = step.graph_saving_range_ns[1] >= WORTHWHILE * step.now_ns
+    could_gain &= found.graphs_would_help is not False
     if could_gain and not step.in_graph:
         yield how_to_capture(step)
     if step.blockers and step.eager_kernels and (could_gain or not brief):
         blockers = (describe_blocker(each, step.repeats) for each in step.blockers)
         yield f"One graph cannot hold it yet, because of {listed(blockers, 1 if brief else 20)}."
+
+
+def fusion_blocks(step: Step, top: int, *, brief: bool) -> Iterator[Block]:
     chains = sorted([*step.fusion_chains, *step.fusion_singles], key=lambda each: -each.saving_ns)
-    if chains:
-        width = _BRIEF_WIDTH if brief else _FULL_WIDTH
-        rows = [
-            [_members(each, width), f"{each.count:,}", duration(each.saving_ns)]
-            for each in chains[:top]
-        ]
-        some = f"{len(rows)} of {len(chains):,} " * (len(rows) < len(chains))
+    width = _BRIEF_WIDTH if brief else _FULL_WIDTH
+    rows = [
+        [_members(each, width), f"{each.count:,}", duration(each.saving_ns)]
+        for each in chains[:top]
+    ]
+    if rows:
+        some = f"{len(rows)} of {len(chains):,} " if len(rows) < len(chains) else ""
         header = f"<{some}fusion candidates in a step (data flow is not known)"
         yield from ("", spaced([header, "count", "saving"], rows))
 
 
 def assumptions(found: Explanation) -> Iterator[Block]:
     costs = found.costs
-    dependent = (
-        "Dependent launch: the costs have no figure for it."
-        if costs.dependent_gain_ns is None
-        else "Dependent launch: each kernel that follows another in the graph gains what one "
-        f"did in {costs.dependent_gain_source}, {duration(costs.dependent_gain_ns)}. The range "
-        "runs from twice that to nothing."
-    )
-    yield Items(
-        [
-            "Without the profiler: the host takes an assumed share of its profiled time, and the "
-            "GPU's work stays as it is. --step-time replaces this guess.",
-            "As a graph: the kernels last as long as they do now, with gaps of "
-            f"{duration(NODE_GAP_SHARE * costs.graph_node_ns)}, and a replay skips the host's "
-            "work between them. Waits, the time between steps and pauses of over 1 ms outside "
-            "operators stay, and what blocks capture divides the graph.",
-            dependent,
-            f"Fusion: neighbouring elementwise, norm, copy and reduction kernels of up to "
-            f"{duration(SMALL_NS)} become one, and those of up to {duration(TINY_NS)} go into "
-            "the kernel beside them. Each loses the cost of a node and half of its other time. "
-            "The high end leaves the large kernels alone, as a compiler would. A profile does not "
-            "show data flow, so these are only candidates.",
-            "Persistent kernel: after fusion, each kernel that is left loses its boundary and "
-            "the start of its first load, which are put at 1.5 nodes. The low end, at 3 nodes, "
-            "is the bound. Waits between its tasks are taken to cost nothing.",
-        ]
-    )
+    lines = [
+        "Without the profiler: launching takes an assumed share of its profiled time, and a "
+        "kernel's first load does not recur. --step-time replaces this guess.",
+        "As a graph: the kernels last as long as they do now, with gaps of "
+        f"{duration(found.steps[0].node_gap_ns)}. A replay skips the launches and their operators. "
+        "Waits and the host's own work, such as a data loader, stay. The range is calibrated on "
+        "public profiles.",
+        "Fusion: neighbouring small kernels become one, and tiny ones go into the kernel beside "
+        "them. A profile does not show data flow, so these are only candidates.",
+        "Persistent kernel: after fusion, each kernel that is left loses its boundary and the "
+        "start of its first load. At the high end it loses to the graph, as some have.",
+    ]
+    if costs.dependent_gain_ns is not None:
+        lines.append(
+            "Dependent launch: each kernel that follows another gains what one did in "
+            f"{costs.dependent_gain_source}, {duration(costs.dependent_gain_ns)}."
+        )
+    yield Items(lines)
     yield Note(
         f"Costs: {duration(costs.stream_launch_ns)} a launch, {duration(costs.graph_launch_ns)} a "
         f"graph launch, {duration(costs.graph_node_ns)} a node. From {costs.source}.",
@@ -157,17 +140,13 @@ def _ladder(found: Explanation, step: Step) -> Iterator[list[str]]:
     else:
         needs = "a replay, unprofiled"
     yield rung("as a graph", step.graph_ns, step.graph_range_ns, needs)
-    gain = f"each kernel gains {duration(found.costs.dependent_gain_ns or 0)}"
+    gain = f"{duration(found.costs.dependent_gain_ns or 0)} less a boundary"
     yield rung("graph + dependent launch", step.pdl_ns, step.pdl_range_ns, gain)
-    yield rung("graph + fusion", step.fused_ns, step.fused_range_ns, _what_fuses(step))
-    no_boundaries = "fusion, no boundaries"
-    yield rung("persistent kernel", step.persistent_ns, step.persistent_range_ns, no_boundaries)
-
-
-def _what_fuses(step: Step) -> str:
-    if not (step.fusion_chains or step.fusion_singles):
-        return "no candidate was found"
-    return "fusion across steps too" if step.fuses_across_steps else "every candidate fuses"
+    has_candidates = step.fusion_chains or step.fusion_singles
+    fuses = "every candidate fuses" if has_candidates else "no candidate was found"
+    yield rung("graph + fusion", step.fused_ns, step.fused_range_ns, fuses)
+    may_lose = "fusion too; it can lose"
+    yield rung("persistent kernel", step.persistent_ns, step.persistent_range_ns, may_lose)
 
 
 def _why_not(found: Explanation, step: Step) -> str:

@@ -1,13 +1,14 @@
 """An explanation in sentences and tables: one screen of it, or all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from bench.explain.analysis.findings import SEVERITIES
+from bench.explain.analysis.findings import MEDIUM
 from bench.explain.brief_names import brief_name, telling_name
 from bench.explain.results import CAUSES, Explanation, Finding, Scope
 from bench.explain.views.step_tables import (
     all_steps,
     assumptions,
+    fusion_blocks,
     leading_steps,
     spaced,
     step_blocks,
@@ -15,8 +16,11 @@ from bench.explain.views.step_tables import (
 from bench.formatting import MISSING, counted, duration, listed, percent
 from bench.kernel_names import clipped
 from bench.publish.document import Block, Fold, Heading, Items, Note, Picture
+from bench.publish.render.terminal import to_text
 
-_FINDINGS_A_SCREEN, _CHAINS_A_SCREEN = 2, 3
+_SCREEN_LINES = 30
+# How many findings and fusion candidates the first screen shows: the first pair that fits.
+_SCREEN_CHOICES = (4, 3), (2, 3), (2, 2), (2, 1), (1, 3), (1, 2), (1, 1), (1, 0), (0, 0)
 
 
 def origin(found: Explanation) -> Note:
@@ -27,27 +31,39 @@ def origin(found: Explanation) -> Note:
     return Note(f"{found.file}: {found.profiler}, {kernels} on {gpus}{selection}", "aside")
 
 
-def overview_blocks(found: Explanation) -> Iterator[Block]:
-    yield from (origin(found), "", Note(found.verdict, "strong"))
+def first_that_fits(screens: Iterable[Iterable[Block]]) -> list[Block]:
+    """The first of these screens that is short enough at 80 columns, or else the last."""
+    blocks: list[Block] = []
+    for blocks in map(list, screens):
+        if len(to_text(blocks).splitlines()) <= _SCREEN_LINES:
+            break
+    return blocks
+
+
+def overview_blocks(found: Explanation) -> list[Block]:
+    return first_that_fits(_overview(found, *choice) for choice in _SCREEN_CHOICES)
+
+
+def _overview(found: Explanation, findings: int, chains: int) -> Iterator[Block]:
+    yield from _opening(found)
     for step in found.steps[:1]:
-        yield from step_blocks(found, step, _CHAINS_A_SCREEN, brief=True)
+        yield from step_blocks(found, step, brief=True)
+        yield from fusion_blocks(step, chains, brief=True)
     # The ladder has said what these two kinds would.
     others = [f for f in found.findings if f.kind not in ("graph_candidate", "already_graphed")]
-    if shown := others[: _FINDINGS_A_SCREEN + 2 * (not found.steps)]:
+    if shown := others[:findings]:
         yield from ("", *_findings(shown))
-    if rest := [each for each in others[len(shown) :] if each.severity != "info"]:
-        also = (f"{each.title[0].lower()}{each.title[1:]} ({percent(each.share)})" for each in rest)
-        yield f"Also: {'; '.join(also)}."
-    yield from ("", Note(_what_details_add(found), "aside"))
+    more = [(len(found.steps) - 1, "more step"), (len(others) - len(shown), "more finding")]
+    added = listed([*(counted(*each) for each in more if each[0] > 0), "every table"])
+    costs = f"Costs are from {found.costs.run}. " if found.steps else ""
+    yield from ("", Note(f"{costs}--details adds {added}.", "aside"))
 
 
-def _what_details_add(found: Explanation) -> str:
-    if not found.steps:
-        return "--details adds every table."
-    more = f"{counted(len(found.steps) - 1, 'more step')}, " * (len(found.steps) > 1)
-    return (
-        f"Costs are from {found.costs.run}. --details adds {more}the assumptions and every table."
-    )
+def _opening(found: Explanation) -> Iterator[Block]:
+    yield origin(found)
+    if found.record_faults:
+        yield Note(" ".join(found.record_faults), "warning")
+    yield from ("", Note(found.verdict, "strong"))
 
 
 def explanation_blocks(
@@ -58,8 +74,8 @@ def explanation_blocks(
     narrow: bool = False,
     per_process: bool = True,
 ) -> Iterator[Block]:
-    """`narrow` is for a terminal, where long names go below their table."""
-    yield from (origin(found), "", Note(found.verdict, "strong"))
+    """The whole report. `narrow` is for a terminal, where long names go below their table."""
+    yield from _opening(found)
     yield from _section("Steps", _steps(found, top))
     yield from _section("Findings", _findings(found.findings))
     yield from _section("Timeline", iter(pictures))
@@ -96,7 +112,8 @@ def _steps(found: Explanation, top: int) -> Iterator[Block]:
     if len(found.steps) > 1:
         yield all_steps(found.steps[:top])
     for step in leading_steps(found.steps[:top]):
-        yield from step_blocks(found, step, top, brief=False)
+        yield from step_blocks(found, step, brief=False)
+        yield from fusion_blocks(step, top, brief=False)
     yield from _section("What the estimates assume", assumptions(found), level=3)
 
 
@@ -134,7 +151,9 @@ def _processes(scopes: Sequence[Scope], narrow: bool, in_full: bool) -> Iterator
 
 
 def _devices(scope: Scope) -> Iterator[Block]:
-    causes = [cause for cause in CAUSES if cause != "capture" or scope.idle_ns(cause)]
+    causes = [
+        cause for cause in CAUSES if cause not in ("capture", "first load") or scope.idle_ns(cause)
+    ]
     rows = [
         [
             *(str(row.device), duration(row.window_ns), duration(row.busy_ns)),
@@ -199,7 +218,7 @@ def _kernels(scope: Scope, narrow: bool) -> Iterator[Block]:
 def _storm(scope: Scope) -> str:
     if scope.launches.is_storm:
         return "That is a launch storm."
-    if scope.launch_idle_ns >= SEVERITIES["medium"] * max(1, scope.window_ns):
+    if scope.launch_idle_ns >= MEDIUM * max(1, scope.window_ns):
         return "The GPU waits for these launches, which come more slowly than in a launch storm."
     return "That is no launch storm."
 

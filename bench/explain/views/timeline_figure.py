@@ -33,6 +33,7 @@ _IDLE = {
     "blocked": "#d55e00",
     "queued": "#cc79a7",
     "capture": "#f0e442",
+    "first load": "#8c510a",
     "unknown": "#bbbbbb",
 }
 _BINS, _MOST_DEVICES, _MOST_KERNELS = 700, 8, 48
