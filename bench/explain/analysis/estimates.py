@@ -32,17 +32,17 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
     is_recent = timeline.architectures.get(lane.device, np.inf) >= _DEPENDENT_LAUNCH_SINCE
     fusion = ladder.with_fusion if shows_kernels else None
     estimates = {
-        "unprofiled": ladder.unprofiled,
-        "graph": ladder.graph,
-        "graph_saving": ladder.graph_saving,
-        "pdl": ladder.dependent_launch if shows_kernels and is_cuda and is_recent else None,
-        "fused": fusion,
-        "persistent": ladder.persistent if shows_kernels else None,
+        "unprofiled_ns": ladder.unprofiled,
+        "graph_ns": ladder.graph,
+        "graph_saving_ns": ladder.graph_saving,
+        "pdl_ns": ladder.dependent_launch if shows_kernels and is_cuda and is_recent else None,
+        "fused_ns": fusion,
+        "persistent_ns": ladder.persistent if shows_kernels else None,
     }
     times: dict[str, Any] = {}
     for name, estimate in estimates.items():
-        times[f"{name}_ns"] = estimate and estimate.likely
-        times[f"{name}_range_ns"] = estimate and (estimate.low, estimate.high)
+        times[name] = estimate and estimate.likely
+        times[name.replace("_ns", "_range_ns")] = estimate and (estimate.low, estimate.high)
     fusion_saving = ladder.graph.likely - fusion.likely if fusion else 0
     chains, singles = ladder.fusion.candidates(ladder.saved_by_fusion, fusion_saving)
     tokens = lane.tokens_in(repeats.starts, repeats.stops)

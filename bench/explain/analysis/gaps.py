@@ -97,7 +97,8 @@ def find_gaps(timeline: Timeline, on_device: Array, launches: LaunchCalls) -> Ga
         spent = sum(each.covered(start[late], end[late]) for each in (timeline.captures, building))
         at = late[2 * spent >= (end - start)[late]]
         cause[at], blocker[at] = CAPTURE, NONE
-    loads = late[_loads_its_kernel(timeline, next_work[late], (end - start)[late])]
+    slow = late[(end - start)[late] > _FIRST_LOAD_NS]
+    loads = slow[_loads_its_kernel(timeline, next_work[slow], (end - start)[slow])]
     cause[loads], blocker[loads] = FIRST_LOAD, NONE
     if len(launches.lost) or launches.cut_short.total:
         # Work whose record is missing may have run in these gaps, so they are no finding.

@@ -72,9 +72,9 @@ class Lane:
     @cached_property
     def waited(self) -> Array:
         """For each launch, whether the host waited for the GPU since the launch before."""
-        before = np.searchsorted(self.waits, self.call[self.launches])
-        waits: Array = np.diff(before, prepend=0) > 0
-        return waits
+        waits = np.zeros(len(self.launches) + 1, bool)
+        waits[np.searchsorted(self.call[self.launches], self.waits, "right")] = True
+        return waits[:-1]
 
     @cached_property
     def token_ends(self) -> Array:

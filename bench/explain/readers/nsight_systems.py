@@ -32,7 +32,8 @@ _WORK_TABLES = {
     Kind.GRAPH: "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
 }
 _CALLS, _NVTX = "CUPTI_ACTIVITY_KIND_RUNTIME", "NVTX_EVENTS"
-_TIMES = {"start": '"start"', "end": 'coalesce("end", "start" - 1)'}
+# A length has fewer digits than an end, and is therefore quicker to read.
+_TIMES = {"start": '"start"', "end": 'coalesce("end" - "start", -1)'}
 _STARTED = '"start" IS NOT NULL'
 # A global id holds the thread in its low 24 bits, and the process in the next 24.
 _ID_BITS, _ID_MASK = 24, 2**24 - 1
@@ -110,6 +111,7 @@ def _work(tables: ExportTables, kind: Kind) -> Work:
         },
         _STARTED,
     )
+    columns["end"] += columns["start"]
     flags = {name: columns[name].astype(bool) for name in ("in_graph", "pageable", "to_host")}
     small = {name: columns[name].astype(np.int32) for name in ("process", "device", "stream")}
     return Work(**columns | flags | small)
@@ -126,6 +128,7 @@ def _calls(tables: ExportTables) -> Calls:
         },
         _STARTED,
     )
+    columns["end"] += columns["start"]
     process, thread = _split_ids(columns.pop("thread"))
     return Calls(**columns, process=process, thread=thread)
 
