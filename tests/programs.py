@@ -175,10 +175,7 @@ def events(*programs):
 
 
 def trace(path, *programs):
-    devices = [
-        {"id": each.device, "name": "Test GPU"} | each.capability
-        for each in programs
-    ]
+    devices = [{"id": each.device, "name": "Test GPU"} | each.capability for each in programs]
     document = {"deviceProperties": devices, "INFO": [SECRET], "traceEvents": events(*programs)}
     document["distributedInfo"] = {"rank": programs[0].rank}
     data = json.dumps(document).encode()

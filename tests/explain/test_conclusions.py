@@ -235,14 +235,23 @@ def test_an_impossible_record_is_said_and_the_rest_is_judged(cli, explain, start
                 program.pause(20)
                 program.launch(name, us)
     sound = explain(program)
-    kind, name, began, ended, *rest = program.work[42]
-    program.work[42] = (kind, name, began + start, ended + end, *rest)
+    for at in (42, 43):
+        kind, name, began, ended, *rest = program.work[at]
+        program.work[at] = (kind, name, began + start, ended + end, *rest)
     found = explain(program)
     assert (sound["record_faults"], len(found["record_faults"])) == ([], 1)
     assert found["record_faults"][0] in flat(cli("explain", "profile.sqlite").out)
     assert found["devices"][0]["window_ns"] == sound["devices"][0]["window_ns"]
     assert found["steps"][0]["now_ns"] == sound["steps"][0]["now_ns"]
     assert (found["graphs_would_help"], set(by_kind(found))) == (True, set(by_kind(sound)))
+
+
+def test_a_last_kernel_cannot_outlast_the_sync_after_it(explain):
+    program = loop(TINY, 10, between_us=20)
+    kind, name, start, _, *rest = program.work.pop()
+    program.work.append((kind, name, start, start + 1e6, *rest))
+    found = explain(program)
+    assert (found["graphs_would_help"], len(found["record_faults"])) == (True, 1)
 
 
 def test_replays_whose_records_are_cut_short_keep_their_time(explain):

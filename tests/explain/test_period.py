@@ -95,6 +95,24 @@ def test_the_step_is_the_period_and_each_kernel_counts_once(explain, tmp_path, s
     assert (step["kernels"], step["repeats"]) == (launches.total(), STEPS)
 
 
+@pytest.mark.parametrize(("kernels", "us"), [(3, 3000), (3, 9000), (200, 20)])
+@pytest.mark.parametrize("marks", [("step", "next batch"), ("step", "load"), ("turn", "load")])
+def test_a_heavy_loader_does_not_blur_the_end_of_a_step(explain, marks, kernels, us):
+    program, draw = Program(), random.Random(1)
+    for began in range(1000, 181_000, 30_000):
+        program.now = began
+        with program.range(marks[0]):
+            for at in range(80):
+                program.thread = MAIN if at < 30 else BACKWARD
+                program.launch(f"kernel_{at}", 200)
+        program.thread, program.now = LOADER, began + draw.uniform(0, 20_000)
+        with program.range(marks[1]):
+            for _ in range(kernels):
+                program.launch("decode", us, stream=20)
+        program.thread = MAIN
+    assert [(step["now_ns"], step["repeats"]) for step in explain(program)["steps"]] == [(3e7, 6)]
+
+
 def test_a_kernel_before_each_replay_is_part_of_the_step(explain):
     program = Program()
     for _ in range(5):

@@ -47,14 +47,13 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
     chains, singles = ladder.fusion.candidates(ladder.saved_by_fusion, fusion_saving)
     tokens = lane.tokens_in(repeats.starts, repeats.stops)
     layers = find_layers(kernels.name) if tokens < 2 else None
-    beside, beside_repeats = repeats.beside
     has_input = sample.loading.any() or sample.own_work.max() > HOST_WORK_NS
     has_input |= (example.pageable & ~example.to_host).any()
     first, stop = repeats.places
     # A replay that was traced as a whole stands for more than the kernels around it.
     weights = sample.busy if not shows_kernels else sample.is_kernel
     return Step(
-        kernels=len(kernels) + round(len(beside) / beside_repeats),
+        kernels=len(kernels) + round(len(repeats.beside) / len(repeats)),
         repeats=len(repeats),
         in_graph=bool(2 * weights[sample.work.in_graph].sum() > weights.sum()),
         eager_kernels=int(np.count_nonzero(~kernels.in_graph)),
@@ -153,10 +152,10 @@ def _time_by_cause(sample: Sample) -> dict[str, int]:
 
 def _kernel_times(sample: Sample) -> list[NamedTime]:
     """Each kernel's launches and time in one step, also if another thread launches it."""
-    timeline, (beside, beside_repeats) = sample.lane.timeline, sample.repeats.beside
+    timeline, beside = sample.lane.timeline, sample.repeats.beside
     own = sample.ops[sample.is_kernel]
     kernels = timeline.work[np.append(own, beside)]
-    weight = np.repeat([1 / sample.count, 1 / beside_repeats], [len(own), len(beside)])
+    weight = np.repeat([1 / sample.count, 1 / len(sample.repeats)], [len(own), len(beside)])
     rows = [
         NamedTime(
             timeline.kernel_names[name],

@@ -9,7 +9,7 @@ from bench.explain.analysis.gaps import in_launching_operator
 from bench.explain.analysis.repeats import Pattern, find_patterns
 from bench.explain.readers.api_calls import Role
 from bench.explain.readers.arrays import Intervals, groups, ordering, renumbered, scrambled
-from bench.explain.readers.timeline import NONE, Kind, Ranges, Timeline
+from bench.explain.readers.timeline import EVERY_THREAD, NONE, Kind, Ranges, Timeline
 from bench.model.plan import Array
 
 _LOADER = re.compile(r"(?i)loader|data.?load|load.?(data|batch)|next.?batch")
@@ -156,16 +156,21 @@ def without_side_threads(whole: Lane, candidates: list[Ranges]) -> Lane:
     work = whole.timeline.work
     stream, start = work.stream[whole.ops], work.start[whole.ops]
     computing = work.duration[whole.ops] * whole.is_kernel
-    busiest = max((at for _, at in groups(stream)), key=lambda at: computing[at].sum())
-    main_threads = np.concatenate([whole.thread[busiest], *(each.thread for each in candidates)])
-    main = np.flatnonzero(np.isin(whole.thread, main_threads))
-    # Without marks, a thread that launches nearly as much has steps of its own.
-    most = len(main) if candidates else len(main) / 2
-    is_beside = np.zeros(len(stream), bool)
+
+    def weight(at: Array) -> tuple[int, int]:
+        """Forward and backward share a stream. Else it is the one of many and long kernels."""
+        return len(np.unique(whole.thread[at])), len(at) * int(computing[at].sum())
+
+    threads = np.unique(whole.thread[max((at for _, at in groups(stream)), key=weight)])
+    # Threads that mark steps are main ones too, but a loader may have marks of its own.
+    shared = [each for each in candidates if np.isin(each.thread, [*threads, EVERY_THREAD]).any()]
+    marking = np.concatenate([threads, *(each.thread for each in shared or candidates)])
+    main, is_beside = np.isin(whole.thread, marking), np.zeros(len(stream), bool)
     for _, at in groups(whole.thread):
+        # A thread that does about as much as the main ones has steps of its own.
+        is_minor = 2 * len(at) < main.sum() or 2 * computing[at].sum() < computing[main].sum()
         is_meanwhile = start[main].min() < np.median(start[at]) < start[main].max()
-        shares_a_stream = np.isin(stream[at], stream[main]).any()
-        is_beside[at] = is_meanwhile and len(at) < most and not shares_a_stream
+        is_beside[at] = is_minor and is_meanwhile and not np.isin(stream[at], stream[main]).any()
     if not is_beside.any():
         return whole
     return Lane(whole.timeline, np.sort(whole.ops[~is_beside]), np.sort(whole.ops[is_beside]))

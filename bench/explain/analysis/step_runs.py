@@ -44,14 +44,15 @@ class Repeats:
         return first, stop
 
     @cached_property
-    def beside(self) -> tuple[Array, int]:
-        """The kernels that a loader's thread ran during the timed repeats, and their number."""
-        lane, work = self.lane, self.lane.timeline.work
-        kernels = lane.beside[work.kind[lane.beside] == Kind.KERNEL]
-        if not len(kernels):
-            return kernels, 1
-        timed, began, ended = self.spans
-        return kernels[Intervals(began + 1, ended).contains(work.start[kernels])], len(timed)
+    def beside(self) -> Array:
+        """The kernels that a loader's thread ran within half a period of a repeat."""
+        lane, work, (first, stop) = self.lane, self.lane.timeline.work, self.places
+        kernels: Array = lane.beside[work.kind[lane.beside] == Kind.KERNEL]
+        if len(kernels):
+            slack = int(np.median(self.spans[2] - self.spans[1])) // 2
+            near = Intervals(work.start[lane.ops[first]] - slack, lane.reach[stop - 1] + slack)
+            kernels = kernels[near.contains(work.start[kernels])]
+        return kernels
 
     @cached_property
     def spans(self) -> tuple[Array, Array, Array]:
@@ -70,8 +71,9 @@ class Repeats:
     def kernels(self) -> int:
         """The kernels of the middle repeat, with those that run beside a repeat."""
         first, stop = (each[len(self) // 2] for each in self.places)
-        beside, repeats = self.beside
-        return int(np.count_nonzero(self.lane.is_kernel[first:stop])) + round(len(beside) / repeats)
+        return int(np.count_nonzero(self.lane.is_kernel[first:stop])) + round(
+            len(self.beside) / len(self)
+        )
 
     @cached_property
     def enclosing_range(self) -> str | None:

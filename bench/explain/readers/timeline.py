@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bench.explain.readers.api_calls import Role, plain_name, role_of
 from bench.explain.readers.arrays import Intervals, groups, merged_names, ordering, subgroups
@@ -27,6 +28,10 @@ _OPERATOR = re.compile(r"\w+::")
 _LONG_RUNNING_NS = 10**12
 # Under dependent launch, a kernel may end a little after the next one on its stream.
 _OUT_OF_ORDER_NS = 100_000
+# A record is judged by so many before it and after it.
+_NEIGHBOURS = 7
+# The host's clock may be milliseconds from the GPU's, and a sync may be for other work.
+_OUTLASTS_A_SYNC_NS = 100_000_000
 # Older profilers round their times to this.
 _ROUNDING_NS = 1_000
 # A grid is held as one number: x, plus y and z shifted by so many bits.
@@ -170,8 +175,11 @@ class Timeline:
     def __post_init__(self) -> None:
         np.maximum(self.calls.end, self.calls.start, out=self.calls.end)
         calls = self.calls = self.calls[ordering(self.calls.start)]
+        calls.name, self.call_names = merged_names(calls.name, map(plain_name, self.call_names))
+        self.roles: Array = np.array(list(map(role_of, self.call_names)), np.int8)[calls.name]
         launcher = _launchers(self.work, calls)
-        untimed = _mend_missed_times(self.work) | _mend_impossible_times(self.work, calls, launcher)
+        untimed = _mend_missed_times(self.work)
+        untimed |= _mend_impossible_times(self.work, calls, launcher, self.roles == Role.SYNC)
         self.untimed = int(np.count_nonzero(untimed))
         order = ordering(self.work.start)
         work = self.work = self.work[order]
@@ -181,7 +189,6 @@ class Timeline:
         is_native = self.profiler == "Nsight Systems" or not len(work)
         self.origin = 0 if is_native else int(work.start[0])
 
-        calls.name, self.call_names = merged_names(calls.name, map(plain_name, self.call_names))
         tidied = map(tidied_range_name, self.range_names)
         self.ranges.name, self.range_names = merged_names(self.ranges.name, tidied)
         if not len(self.operators) and any(name.startswith("aten::") for name in self.range_names):
@@ -195,7 +202,6 @@ class Timeline:
         named = np.array(by_name, np.int8)[work.name]
         work.operation = np.where((named == NONE) | (work.operation == NONE), named, work.operation)
 
-        self.roles: Array = np.array(list(map(role_of, self.call_names)), np.int8)[calls.name]
         linked = self.launcher != NONE
         work.in_graph[linked] |= self.roles[self.launcher[linked]] == Role.GRAPH_LAUNCH
         # The driver stages pageable memory, and may wait for the stream, whatever the call's name.
@@ -268,27 +274,39 @@ def _mend_missed_times(work: Work) -> Array:
     return untimed
 
 
-def _mend_impossible_times(work: Work, calls: Calls, launcher: Array) -> Array:
-    """A stream runs a thread's launches in order, so one record alone cannot be out of order.
+def _mend_impossible_times(work: Work, calls: Calls, launcher: Array, is_sync: Array) -> Array:
+    """A stream runs a thread's launches in order, so a few records cannot be far out of order.
 
     Such work is put back in its place, and takes no time.
     """
     impossible = np.zeros(len(work), bool)
-    if all(isinstance(ordering(each), slice) for each in (launcher, work.start, work.end)):
-        return impossible
-    known = np.flatnonzero(launcher != NONE)
-    for own in subgroups(known, work.device, work.stream, np.append(calls.thread, 0)[launcher]):
+    syncs = calls[np.flatnonzero(is_sync)]
+    known, thread = np.flatnonzero(launcher != NONE), np.append(calls.thread, 0)[launcher]
+    for own in subgroups(known, work.device, work.stream, thread):
         at = own[ordering(launcher[own])]
         start, end, made = work.start[at], work.end[at], launcher[at]
+        # Nothing follows the last launch but the thread's last sync.
+        last = end[made == made[-1]].max()
+        synced = syncs.end[(syncs.thread == thread[at[0]]) & (syncs.start > calls.start[made[-1]])]
+        if len(synced) and last > synced.max() + _OUTLASTS_A_SYNC_NS:
+            last = synced.max()
+        elif min(np.diff(each).min(initial=0) for each in (start, end)) >= -_OUT_OF_ORDER_NS:
+            continue
         # The nodes of one replay run in any order, so each is held to the launches around it.
-        before, after = np.searchsorted(made, made) - 1, np.searchsorted(made, made, "right")
-        end_before, end_after = np.append(end, start[0])[before], np.append(end, end.max())[after]
-        is_early = start < np.append(start, start.min())[before] - _OUT_OF_ORDER_NS
-        is_wrong = (is_early | (end > end_after + _OUT_OF_ORDER_NS)) & (end_before <= end_after)
-        wrong = at[is_wrong]
-        work.start[wrong] = work.end[wrong] = end_before[is_wrong]
-        impossible[wrong] = True
+        first, stop = (np.searchsorted(made, made, side) for side in ("left", "right"))
+        earlier = _medians(np.append(np.full(_NEIGHBOURS, start[0]), start))[first]
+        later = _medians(np.append(end, np.full(_NEIGHBOURS, last)))[stop]
+        is_wrong = (start < earlier - _OUT_OF_ORDER_NS) & (first > 0)
+        is_wrong |= end > later + _OUT_OF_ORDER_NS
+        place = np.maximum.accumulate(np.where(is_wrong, start[0], end))[is_wrong]
+        work.start[at[is_wrong]] = work.end[at[is_wrong]] = place
+        impossible[at[is_wrong]] = True
     return impossible
+
+
+def _medians(times: Array) -> Array:
+    """The median of the times from each place onwards. A few wrong ones do not move it."""
+    return np.sort(sliding_window_view(times, _NEIGHBOURS))[:, _NEIGHBOURS // 2]
 
 
 def _launchers(work: Work, calls: Calls) -> Array:
