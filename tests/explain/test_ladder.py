@@ -273,8 +273,11 @@ def test_a_step_that_waits_for_its_loaders_workers_gains_nothing(explain):
             with program.range("DataLoader"):
                 program.pause(max(10, 3000 + 6000 * (step // 2) - program.now))
             with_operators(program, 30 * [("gemm", 4)])
-    (step,) = explain(program)["steps"]
+    found = explain(program)
+    (step,) = found["steps"]
     assert (step["now_ns"], step["graph_saving_ns"]) == (approx(3e6, rel=0.001), 0)
+    # A loader's time can vary for other reasons too, so graphs are not ruled out.
+    assert found["graphs_would_help"] is None
 
 
 def test_a_first_load_does_not_recur(explain, tmp_path):

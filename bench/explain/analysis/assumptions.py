@@ -1,5 +1,6 @@
 """Every figure that the estimates assume and that neither the profile nor a run measures."""
 
+from math import inf
 from typing import NamedTuple
 
 from bench.explain.analysis.gaps import LAUNCHER_GAP_NS
@@ -18,7 +19,7 @@ class Calibration(NamedTuple):
     margin: float
 
 
-CALIBRATION = Calibration(launches_a_replay=1.5, loader_growth=1.5, margin=0.16)
+CALIBRATION = Calibration(launches_a_replay=1.5, loader_growth=1.5, margin=0.15)
 
 
 class Case(NamedTuple):
@@ -28,6 +29,8 @@ class Case(NamedTuple):
     side: int
     # How much of each pause between two launches a replay skips, besides the time in operators.
     skipped_pause_ns: float
+    # How much longer a loader takes, as a multiple of the calibrated growth.
+    loader_growth: float
     # The gain from dependent launch, as a multiple of the recorded one.
     dependent_gain: float
     # The share of a simple kernel's own work that is left once it is fused.
@@ -39,9 +42,9 @@ class Case(NamedTuple):
     time_left: float
 
 
-BEST = Case(-1, float("inf"), dependent_gain=3, work_left=0, hidden_nodes=3, time_left=0.5)
-LIKELY = Case(0, float("inf"), dependent_gain=1, work_left=0.5, hidden_nodes=1.5, time_left=0.75)
-WORST = Case(1, LAUNCHER_GAP_NS, dependent_gain=0, work_left=1, hidden_nodes=0, time_left=1)
+BEST = Case(-1, inf, 0, dependent_gain=3, work_left=0, hidden_nodes=3, time_left=0.5)
+LIKELY = Case(0, inf, 1, dependent_gain=1, work_left=0.5, hidden_nodes=1.5, time_left=0.75)
+WORST = Case(1, LAUNCHER_GAP_NS, 1.5, dependent_gain=0, work_left=1, hidden_nodes=0, time_left=1)
 CASES = BEST, LIKELY, WORST
 # Kernels have been seen to run 8% faster in a graph.
 KERNEL_TIME_LEFT = 0.9

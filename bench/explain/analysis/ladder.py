@@ -149,7 +149,7 @@ class Ladder:
         """The case's assumptions and the noise between runs are independent, so squares add up."""
         sample, likely = self._sample, self._graph_ns(LIKELY, share)
         # A step that a graph hardly changes stays as it is, unless its loader varies.
-        change = max(0, self._eager_ns(share) - likely, sample.loader_spread_ns)
+        change = max(self._eager_ns(self._shares[WORST]) - likely, sample.loader_spread_ns)
         margin = min(CALIBRATION.margin * likely, change)
         time = likely + case.side * hypot(self._graph_ns(case, share) - likely, margin)
         least = min(likely, assumptions.KERNEL_TIME_LEFT * sample.per_step(sample.busy))
@@ -167,7 +167,7 @@ class Ladder:
             scale * self._play(self._in_graph(each), *self._graph_host(each, share))
             for each in (case, LIKELY)
         )
-        growth = (1 + case.side / 2) * CALIBRATION.loader_growth * self._sample.loader_spread_ns
+        growth = case.loader_growth * CALIBRATION.loader_growth * self._sample.loader_spread_ns
         return min(own + min(growth, max(0, eager - likely)), self.now_ns)
 
     def _eager_time(self, share: float) -> float:
