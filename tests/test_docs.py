@@ -5,6 +5,7 @@ import re
 from statistics import geometric_mean
 
 import pytest
+from gpu_pass.check_record import with_checks_table
 from helpers import ROOT, flat
 
 from bench.paths import RESULTS
@@ -48,6 +49,12 @@ def test_bound_values_and_pictures_hold(cli, page):
     assert [fault for fault in faults if has_figures or "Nothing in" not in fault] == []
     if re.search(r"!\[.*\]\((\.\./)?figures/", page.read_text()):
         assert record["figure_output_hashes_verified"]
+
+
+def test_the_readme_says_how_the_checks_on_a_gpu_ended():
+    readme = (ROOT / "README.md").read_text()
+    assert "| tests, on `h100` |" in readme
+    assert with_checks_table(readme) == readme
 
 
 def test_the_example_of_binding_holds(cli, tmp_path):

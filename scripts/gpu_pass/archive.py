@@ -1,7 +1,8 @@
-"""The archive of a GPU pass: pass.json, and a folder for each step with its logs and its runs."""
+"""The archive of a GPU pass: pass.json, the tuner's winners, and each step's logs and runs."""
 
 import tarfile
 import zlib
+from collections.abc import Mapping
 from itertools import chain, count
 from pathlib import Path
 from typing import Literal
@@ -14,16 +15,34 @@ from bench.errors import UsageError
 from bench.paths import KERNELS
 from bench.records.files import aside, require_readable
 from bench.records.summary import encode_json, read_versioned
+from gpu_pass.commands import Family
 
 _CONTENTS_FILE = "pass.json"
 _MAX_BYTES = 2**30
 
 
+class Ending(Struct):
+    """How a command ended. One that is skipped is of no use on that machine."""
+
+    status: Literal["passed", "failed", "unfinished", "skipped"]
+    reason: str = ""
+
+    @property
+    def is_verdict(self) -> bool:
+        return self.status in ("passed", "failed")
+
+    def __str__(self) -> str:
+        return f"was skipped: {self.reason}" if self.status == "skipped" else self.reason
+
+
 class Outcome(Struct):
-    status: Literal["passed", "failed", "unfinished"] = "unfinished"
+    commands: dict[str, Ending]
     seconds: float = 0
-    # Why each command that failed did so.
-    faults: dict[str, str] = {}
+
+    @property
+    def status(self) -> str:
+        found = {ending.status for ending in self.commands.values()}
+        return next((each for each in ("failed", "unfinished") if each in found), "passed")
 
 
 class Contents(Struct):
@@ -34,6 +53,12 @@ class Contents(Struct):
 
 def kernel_hashes() -> dict[str, str]:
     return {folder.name: folder_hash(folder) for folder in sorted(KERNELS.glob("*/"))}
+
+
+def kernels_of(family: Family, hashes: Mapping[str, str]) -> dict[str, str | None]:
+    """The hashes of the folders whose change outdates what was found about the family."""
+    folders = "include", "harness", "own" if family == "workloads" else family
+    return {folder: hashes.get(folder) for folder in folders}
 
 
 def unused_name(wanted: Path) -> Path:

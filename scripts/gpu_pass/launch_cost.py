@@ -8,7 +8,6 @@ import math
 import os
 import statistics
 import sys
-import tempfile
 from itertools import pairwise
 from pathlib import Path
 
@@ -84,7 +83,6 @@ def conclude(unpinned: list[Times], pinned: dict[int, Times], found: Environment
 
 def measure(out: Path, scratch: Path) -> LaunchCost:
     """Saves after each turn, so that a later one that hangs loses nothing."""
-    launch_timers.build(scratch)
     unpinned: list[Times] = []
     pinned: dict[int, Times] = {}
 
@@ -108,8 +106,7 @@ def measure(out: Path, scratch: Path) -> LaunchCost:
 
 def main() -> None:
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            found = measure(Path(sys.argv[1]), Path(scratch))
+        found = measure(Path(sys.argv[1]), Path(sys.argv[2]))
     except BenchError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)

@@ -18,15 +18,10 @@ ROUNDS, BATCH = 101, 32
 WAYS = ("chevrons", "cuLaunchKernel", "cuLaunchKernelEx", "graph")
 # The case on which the published cost of a launch was measured.
 _CASE = "row-1-128-balanced"
+# The step's builds leave these two in the scratch folder.
 _PROGRAM, _LIBRARY = "launch_cost", "launch_cost.so"
 
 Times = dict[str, float]
-
-
-def build(folder: Path) -> None:
-    nvcc = ["nvcc", "-O2", "-arch=native", str(Path(__file__).with_name("launch_cost.cu"))]
-    _output_of([*nvcc, "-o", str(folder / _PROGRAM)])
-    _output_of([*nvcc, "-shared", "-Xcompiler=-fPIC", "-o", str(folder / _LIBRARY)])
 
 
 def time_cpp_program(folder: Path) -> Times:

@@ -18,16 +18,16 @@ def main() -> None:
         nargs="+",
         type=Path,
         metavar="ARCHIVE",
-        help="from scripts/gpu-pass. Where several hold a step, the last one counts",
+        help="from scripts/gpu-pass. Where several hold a step, the last that finished it counts",
     )
     parser.add_argument(
         "--leave-out",
         action="append",
         default=[],
         metavar="STEP",
-        # If the tests or the sanitizers found a fault, no timing can be trusted.
-        choices=[step.name for step in STEPS if not step.shares_gpu],
-        help="take nothing from this step, which may then have failed. Repeatable",
+        # What the tests and the sanitizers found cannot be left out.
+        choices=[step.name for step in STEPS if step.records],
+        help="take nothing from this step. Repeatable",
     )
     parser.add_argument("--name", help="the GPU's name in results/. Default: its model, as in h100")
     given = parser.parse_args()
@@ -37,7 +37,7 @@ def main() -> None:
     from gpu_pass.recording import record
 
     try:
-        record(given.archives, given.leave_out, given.name)
+        sys.exit(record(given.archives, given.leave_out, given.name))
     except BenchError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)

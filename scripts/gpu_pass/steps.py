@@ -1,174 +1,189 @@
-"""The steps of a GPU pass, the most valuable first. A new family adds its step here."""
+"""The steps of a GPU pass, in their order. A new family adds its step here."""
 
-import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
-# With the `doctor` step before it, any one step ends within ten minutes.
-LONGEST_SECONDS = 540
+from gpu_pass.check_steps import LONE_TESTS, SANITIZER, TESTS
+from gpu_pass.commands import BENCH, PYTEST, Command, Step, beside_doctor, kernel_builds
 
-
-@dataclass(frozen=True)
-class Step:
-    name: str
-    summary: str
-    limit_seconds: int
-    # By the names of their logs. In each, {python} is the interpreter, {out} a folder that goes
-    # into the archive and {scratch} one that does not. A last word >FILE takes standard output.
-    commands: Mapping[str, str]
-    # What gpu-record takes from {out}, and its place in results/ after the GPU's name.
-    records: Mapping[str, str] = field(default_factory=dict)
-    # The families' folders in kernels/ whose change outdates it, or None for all of them.
-    kernels: tuple[str, ...] | None = None
-    # It times nothing, so its commands start together and beside those of its neighbours.
-    shares_gpu: bool = False
-
-    def words_of(self, command: str, **places: object) -> list[str]:
-        """A place is filled in after splitting, so that it may hold spaces."""
-        return [word.format(**places) for word in shlex.split(self.commands[command])]
+_WORKLOADS = ("examples/gated_matvec.py:gated_matvec", "examples/stencil.py:stencil")
+_NVCC = "nvcc -O2 -arch=native scripts/gpu_pass/launch_cost.cu"
+_NAME_GPU = "import bench.devices.selection as it; print(it.open_device('0').environment().gpu)"
+GPU_NAME_FILE = "gpu.txt"
+# Of the budget, this much is kept for stopping a step and packing the archive.
+CLOSING_SECONDS = 10
 
 
-_BENCH = "{python} -m bench"
-_PYTEST = "{python} -m pytest -q --require-gpu"
+def _saving(command: str, name: str = "run") -> dict[str, Command]:
+    return {name: Command(f"{BENCH} {command} --device 0 --out {{out}}/{name}")}
 
 
-def _verified(name: str, command: str) -> dict[str, str]:
-    return {
-        name: f"{_BENCH} {command} --device 0 --out {{out}}/{name}",
-        f"verify-{name}": f"{_BENCH} verify {{out}}/{name}",
-    }
+def _tuning(options: str) -> dict[str, Command]:
+    line = f"{BENCH} tune {options} --device 0 --exhaustive --json >{{out}}/tuning.json"
+    return {"tune": Command(line)}
 
 
-def _sanitized(tool: str) -> dict[str, str]:
-    under = f"compute-sanitizer --tool {tool} --error-exitcode 1"
-    return {
-        tool: f"{under} {_BENCH} run --device 0 --case tests/sanitizer_cases.toml "
-        f"--rounds 1 --batch 1 --out {{scratch}}/{tool}",
-        f"{tool}-candidates": f"{under} {_PYTEST} -m gpu tests/families/test_candidates.py",
-    }
+def _figures(*files: str) -> dict[str, Command]:
+    paths = " ".join(f"tests/benchmarks/{file}" for file in files)
+    return {"pytest": Command(f"{PYTEST} {paths} --figures={{out}}/figures.json")}
 
 
-DOCTOR = Step("doctor", "what this machine can run", 45, {"doctor": f"{_BENCH} doctor"})
-STEPS = (
+def _peer_tuning(position: int) -> Step:
+    models = ("llama1b", "smollm135m", "qwen06b")
+    cases = " ".join(f"--case decode-{model}-{position}" for model in models)
+    return Step(
+        f"peer-tuning-{position}",
+        f"the tuner on torch_compile, for the decode cases at position {position}",
+        450,
+        _tuning(f"{cases} --variant torch_compile"),
+        "decode",
+        records={"tuning.json": f"-peer-tuning-{position}.json"},
+        is_tuned=True,
+    )
+
+
+# Together these record every family in its default configuration.
+DEFAULTS = (
     Step(
         "study",
-        "the twelve cases in their default configurations, with PyTorch and Triton",
-        200,
-        _verified("run", "run --all --peers"),
+        "the twelve cases, with PyTorch and Triton",
+        90,
+        _saving("run --all --peers"),
+        "softmax",
         records={"run": ""},
-        kernels=("softmax",),
+        builds=kernel_builds("study", "study"),
     ),
     Step(
         "launch-cost",
         "our stream launch beside plain C++, in fresh processes; needs nvcc",
-        300,
-        {"measure": "{python} -m gpu_pass.launch_cost {out}/launch-cost.json"},
+        80,
+        {"measure": Command("{python} -m gpu_pass.launch_cost {out}/launch-cost.json {scratch}")},
         records={"launch-cost.json": "-launch-cost.json"},
-        kernels=(),
-    ),
-    Step(
-        "tests",
-        "the tests marked gpu, which run the examples and 100,000 checked launches",
-        360,
-        {"pytest": f"{_PYTEST} -m gpu -n 4"},
-        shares_gpu=True,
-    ),
-    Step(
-        "sanitizer",
-        "memcheck, racecheck and synccheck on small cases; needs compute-sanitizer",
-        360,
-        _sanitized("memcheck") | _sanitized("racecheck") | _sanitized("synccheck"),
-        shares_gpu=True,
-    ),
-    Step(
-        "chain",
-        "the chain suite",
-        240,
-        _verified("run", "run --case chain --rounds 21"),
-        records={"run": "-chain"},
-        kernels=("chain",),
-    ),
-    Step(
-        "decode-tuning",
-        "the tuner on the decode suite, with PyTorch",
-        LONGEST_SECONDS,
-        {"tune": f"{_BENCH} tune --device 0 --case decode --peers --json >{{out}}/tuning.json"},
-        records={"tuning.json": "-decode-tuning.json"},
-        kernels=("decode",),
+        builds={
+            "nvcc-program": Command(f"{_NVCC} -o {{scratch}}/launch_cost"),
+            "nvcc-library": Command(
+                f"{_NVCC} -shared -Xcompiler=-fPIC -o {{scratch}}/launch_cost.so"
+            ),
+        },
     ),
     Step(
         "decode",
-        "the decode suite with PyTorch, and with the tuner's winners if the last step ran",
-        LONGEST_SECONDS,
-        _verified("run", "run --case decode --peers"),
+        "the decode suite",
+        90,
+        _saving("run --case decode"),
+        "decode",
         records={"run": "-decode"},
-        kernels=("decode",),
+        builds=kernel_builds("decode", "decode"),
     ),
     Step(
         "loop",
         "the loop suite",
-        120,
-        _verified("run", "run --case loop"),
+        50,
+        _saving("run --case loop"),
+        "loop",
         records={"run": "-loop"},
-        kernels=("loop",),
-    ),
-    Step(
-        "wide",
-        "the tuner on both softmax suites, then the wide suite with its winners",
-        LONGEST_SECONDS,
-        {
-            "tune": f"{_BENCH} tune --device 0 --all --case wide --peers --exhaustive --json "
-            ">{out}/tuning.json",
-            **_verified("run", "run --case wide --peers --traces none"),
-        },
-        records={"run": "-wide", "tuning.json": "-tuning.json"},
-        kernels=("softmax",),
-    ),
-    Step(
-        "compare",
-        "the examples for CuPy, PyTorch and Triton",
-        150,
-        _verified("cupy", "compare examples/with_cupy.py:normalise")
-        | _verified("pytorch", "compare examples/with_pytorch.py:train")
-        | _verified(
-            "triton", "compare examples/with_triton.py:unfused examples/with_triton.py:fused"
-        ),
-        records={name: f"-compare/{name}" for name in ("cupy", "pytorch", "triton")},
-        kernels=(),
+        builds=kernel_builds("loop", "loop"),
     ),
     Step(
         "workloads",
         "the two examples of a user's own kernels",
-        120,
-        _verified(
-            "run",
-            "run --case examples/gated_matvec.py:gated_matvec --case examples/stencil.py:stencil",
-        ),
+        20,
+        _saving(f"run --case {' --case '.join(_WORKLOADS)}"),
+        "workloads",
         records={"run": "-workloads"},
-        kernels=("own",),
+        builds=kernel_builds("workloads", *_WORKLOADS),
+    ),
+    Step(
+        "compare",
+        "the examples for CuPy, PyTorch and Triton",
+        50,
+        _saving("compare examples/with_cupy.py:normalise", "cupy")
+        | _saving("compare examples/with_pytorch.py:train", "pytorch")
+        | _saving(
+            "compare examples/with_triton.py:unfused examples/with_triton.py:fused", "triton"
+        ),
+        "compare",
+        records={name: f"-compare/{name}" for name in ("cupy", "pytorch", "triton")},
+    ),
+    Step(
+        "chain",
+        "the chain suite",
+        90,
+        _saving("run --case chain --rounds 21"),
+        "chain",
+        records={"run": "-chain"},
+    ),
+)
+STEPS = (
+    *DEFAULTS,
+    TESTS,
+    SANITIZER,
+    LONE_TESTS,
+    Step(
+        "decode-tuned",
+        "the tuner on our decode kernels, then the decode suite with its winners",
+        240,
+        _tuning("--case decode") | _saving("run --case decode"),
+        "decode",
+        records={"run": "-decode", "tuning.json": "-decode-tuning.json"},
+        is_tuned=True,
+    ),
+    _peer_tuning(128),
+    _peer_tuning(2048),
+    Step(
+        "decode-peers",
+        "the decode suite with PyTorch, and with the winners found so far",
+        400,
+        _saving("run --case decode --peers"),
+        "decode",
+        records={"run": "-decode"},
+        builds=kernel_builds("decode", "decode"),
+        is_tuned=True,
+    ),
+    Step(
+        "wide",
+        "the tuner on both softmax suites, then the wide suite with its winners",
+        420,
+        _tuning("--all --case wide --peers") | _saving("run --case wide --peers --traces none"),
+        "softmax",
+        records={"run": "-wide", "tuning.json": "-tuning.json"},
+        is_tuned=True,
     ),
     Step(
         "timers",
         "compare beside Triton's and CuPy's timers, kernels of known length, and a cold run",
-        150,
-        {
-            "pytest": f"{_PYTEST} -s tests/benchmarks/test_gpu_timers.py "
-            "--benchmark-json={out}/timers.json",
-            **_verified("cold", "run --case row-4096-1024-balanced --cold"),
-        },
-        kernels=("chain", "softmax"),
+        80,
+        _figures("test_gpu_timers.py")
+        | _saving("run --case row-4096-1024-balanced --cold", "cold"),
+        records={"figures.json": "-timers.json"},
+    ),
+    Step(
+        "predictions",
+        "what explain predicts from a profile, beside what is then measured",
+        120,
+        _figures("test_gpu_prediction.py", "test_gpu_decode_prediction.py"),
+        "decode",
+        records={"figures.json": "-predictions.json"},
     ),
     Step(
         "counters",
         "hardware counters of five variants; needs ncu",
-        200,
-        _verified(
-            "run",
+        80,
+        _saving(
             "profile --case row-4096-4096-balanced --case dag-512-0-ragged --variant staged "
-            "--variant fused --variant tuned --variant separate --variant dataflow",
+            "--variant fused --variant tuned --variant separate --variant dataflow"
         ),
+        "softmax",
         records={"run": "-counters"},
-        kernels=("softmax",),
     ),
 )
-BY_NAME = {step.name: step for step in (DOCTOR, *STEPS)}
+BY_NAME = {step.name: step for step in STEPS}
+PREPARE = "prepare"
+
+
+def preparation(steps: Sequence[Step]) -> Step:
+    """The first step of every pass. `doctor` also compiles the timed loop and loads PyTorch."""
+    commands = {"doctor": Command(f"{BENCH} doctor")}
+    commands |= beside_doctor("gpu", f'-c "{_NAME_GPU}" >{{out}}/{GPU_NAME_FILE}')
+    for step in steps:
+        commands |= step.builds
+    return Step(PREPARE, "", 45, commands, shares_gpu=True)

@@ -14,6 +14,7 @@ import bench
 pytestmark = pytest.mark.gpu
 
 
+@pytest.mark.alone
 def test_the_pytest_example(tmp_path):
     command = [sys.executable, "-m", "pytest", "examples/test_with_pytest.py"]
     command += ["-p", "no:launchbench", "-p", "bench.pytest_plugin"]
@@ -45,6 +46,7 @@ def test_atomic_sums_and_half_precision_matrix_products(torch):
     assert [result[name].verified for name in both] == [True, True]
 
 
+@pytest.mark.alone
 def test_a_real_sleep_is_in_the_host_timings_only():
     import cupy
 

@@ -60,6 +60,7 @@ def test_the_cupy_example(with_values):
     assert (result.verified, result.modes) == (True, ["stream", "native", "graph"]), result
 
 
+@pytest.mark.alone
 def test_the_pytest_example(with_values, cupy):
     (test,) = (
         function

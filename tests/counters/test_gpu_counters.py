@@ -5,7 +5,7 @@ import json
 import pytest
 from helpers import ROOT
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 def profiled(cli, *arguments):

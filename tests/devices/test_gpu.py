@@ -104,6 +104,7 @@ def test_our_kernels_use_no_local_memory(gpu):
     assert [resources[name][0].local_bytes for name in ("tuned", "dataflow")] == [0, 0]
 
 
+@pytest.mark.alone
 def test_a_huge_batch_does_not_overflow_the_queue_behind_the_gate(gpu):
     timings = run("row-1-128-balanced", gpu, "staged", batch=2000, rounds=3).timings
     assert timings.median("staged_stream", "gated_us") > 0

@@ -45,6 +45,7 @@ def loaded(device, variant, case="loop-40-7"):
 # One block; ragged patches; more tail launches than may be pending; several waves of blocks.
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", ["loop-2-1", "loop-1001-17", "loop-96-300", "loop-2500-3"])
+@pytest.mark.alone
 def test_every_variant_agrees_with_numpy_and_is_timed(gpu, case):
     result = run(case, gpu, rounds=2)
     record = result.record
@@ -63,6 +64,7 @@ def test_each_new_instance_does_the_whole_solve(cuda, variant):
 
 
 @pytest.mark.parametrize("variant", CONTENDERS)
+@pytest.mark.alone
 def test_solves_that_queue_behind_a_gate_do_not_disturb_each_other(cuda, variant):
     from bench.devices.cuda.driver import native_calls
     from bench.measure.timed_loop import time_gated

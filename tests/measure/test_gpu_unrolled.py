@@ -11,7 +11,7 @@ from bench.families.chain.plans import Links, native
 from bench.model.plan import HOPPER, Plan
 from bench.records.format1 import ChainShape
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 def unrolled_everywhere(result):

@@ -10,19 +10,24 @@ import tarfile
 import time
 import tomllib
 from pathlib import Path
+from typing import get_args
 
 import pytest
-from gpu_pass import launch_cost
+from gpu_pass import launch_cost, running
 from gpu_pass.archive import unpack
-from gpu_pass.steps import DOCTOR, STEPS
+from gpu_pass.check_steps import LONE_TESTS, TESTS
+from gpu_pass.commands import Command, Family, Step
+from gpu_pass.steps import BY_NAME, CLOSING_SECONDS, DEFAULTS, STEPS, preparation
 from helpers import ROOT, checkout_copy, script
 
 from bench.devices.selection import has_nvidia_gpu
 from bench.records.summary import Environment
 
 SANITIZER = """
-case "$2" in memcheck | racecheck | synccheck) ;; *) exit 64;; esac
-[ "$1 $3 $4" = "--tool --error-exitcode 1" ] && shift 4 && exec "$@"
+[ "$1" = --version ] && echo "Version ${SANITIZER_VERSION:-2025.3.1.0} (build 1)" && exit
+case "$1 $2" in "--tool memcheck" | "--tool racecheck" | "--tool synccheck") ;; *) exit 64;; esac
+until [ -x "$1" ]; do shift; done
+exec "$@"
 """
 
 
@@ -49,6 +54,8 @@ def stand_in_tools(folder):
 def test_the_whole_pass_and_its_record(tmp_path):
     checkout = checkout_copy(tmp_path / "a checkout")
     steps = [step.name for step in STEPS if step.name != "launch-cost" or shutil.which("nvcc")]
+    # A second pass has the steps that follow our tuner's, and is given its winners.
+    later = steps[steps.index("decode-tuned") + 1 :]
     folders = ("tests/fakes/rehearsal", "tests", "scripts", ".")
     rehearsing = {
         "PATH": f"{stand_in_tools(tmp_path / 'bin')}{os.pathsep}{os.environ['PATH']}",
@@ -56,17 +63,24 @@ def test_the_whole_pass_and_its_record(tmp_path):
         # The tests marked gpu need the real one, so here they are only found.
         "PYTEST_ADDOPTS": "--collect-only",
     }
-    done = script(checkout, "gpu-pass", *steps, cwd=tmp_path, variables=rehearsing)
-    assert done.returncode == 0, done.stdout + done.stderr
-    contents = unpack(tmp_path / "gpu-pass.tar.gz", tmp_path / "unpacked")
-    assert list(contents.steps) == ["doctor", *steps]
-    assert not list((tmp_path / "unpacked").rglob("*.ncu-rep"))
+    for arguments in (steps[: -len(later)], ["--winners", "gpu-pass.tar.gz", *later]):
+        done = script(checkout, "gpu-pass", *arguments, cwd=tmp_path, variables=rehearsing)
+        assert done.returncode == 0, done.stdout + done.stderr
+    first, second = (tmp_path / name for name in ("gpu-pass.tar.gz", "gpu-pass-2.tar.gz"))
+    ran = [*unpack(first, tmp_path / "first").steps, *unpack(second, tmp_path / "second").steps]
+    assert [name for name in ran if name != "prepare"] == steps
+    assert not list((tmp_path / "second").rglob("*.ncu-rep"))
 
-    done = script(checkout, "gpu-record", "gpu-pass.tar.gz", "--name", "standin", cwd=tmp_path)
+    # Tests that were only found leave no figures.
+    options = ("--name=standin", "--leave-out=timers", "--leave-out=predictions")
+    done = script(checkout, "gpu-record", first, second, *options)
     assert done.returncode == 0, done.stdout + done.stderr
+    row = "| racecheck, on `standin` | softmax, chain, loop |  | decode |"
+    assert row in (checkout / "README.md").read_text()
     results = checkout / "results"
     suffixes = ["", "-chain", "-compare", "-counters", "-tuning.json", "-wide", "-workloads"]
-    suffixes += ["-decode", "-decode-tuning.json", "-loop"]
+    suffixes += ["-decode", "-decode-tuning.json", "-loop", "-checks.json"]
+    suffixes += ["-peer-tuning-128.json", "-peer-tuning-2048.json"]
     assert {path.name for path in results.glob("standin*")} - {"standin-launch-cost.json"} == {
         f"standin{suffix}" for suffix in suffixes
     }
@@ -84,12 +98,13 @@ def test_the_whole_pass_and_its_record(tmp_path):
         for suffix in ("", "-chain", "-decode", "-loop", "-wide")
     }
 
-    def sources(name):
-        cases = json.loads((results / name / "summary.json").read_text())["cases"].values()
+    def sources(run):
+        cases = json.loads((run / "summary.json").read_text())["cases"].values()
         return {config["source"] for case in cases for config in case["configs"].values()}
 
-    assert (sources("standin"), sources("standin-wide")) == ({"default"}, {"tuned"})
-    assert sources("standin-decode") == {"tuned"}
+    assert sources(results / "standin") == sources(tmp_path / "first/decode/run") == {"default"}
+    assert sources(results / "standin-wide") == sources(results / "standin-decode") == {"tuned"}
+    assert json.loads((results / "standin-decode/summary.json").read_text())["settings"]["peers"]
     recorded = [path for path in results.glob("standin*/**/*") if path.is_file()]
     assert not [path for path in recorded if str(tmp_path).encode() in path.read_bytes()]
 
@@ -106,22 +121,51 @@ def test_the_whole_pass_and_its_record(tmp_path):
         assert cost["environment"]["cpu"] in Path("/proc/cpuinfo").read_text() + os.uname().machine
 
 
-def test_any_step_ends_within_ten_minutes():
-    assert DOCTOR.limit_seconds + max(step.limit_seconds for step in STEPS) < 590
+def test_the_estimates_let_every_family_and_any_other_step_into_560_seconds():
+    assert {step.family for step in DEFAULTS} == set(get_args(Family))
+    left = 560 - CLOSING_SECONDS - preparation(STEPS).seconds
+    assert sum(step.seconds for step in DEFAULTS) <= left
+    assert max(step.seconds for step in STEPS) <= left
 
 
-def start_pass(folder, steps):
-    """`steps` maps a name to its limit and its shell commands."""
+@pytest.mark.slow
+def test_every_gpu_test_is_in_just_one_command():
+    def collected(*words):
+        command = [*words, "--collect-only", "--verbosity=-1"]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
+        return [line for line in done.stdout.splitlines() if "::" in line]
+
+    commands = [*TESTS.commands.values(), *LONE_TESTS.commands.values()]
+    found = [test for each in commands for test in collected(*each.words(python=sys.executable))]
+    assert sorted(found) == sorted(collected(sys.executable, "-m", "pytest", "-m", "gpu"))
+
+
+@pytest.mark.parametrize(("version", "skipped"), [("2025.3.1.0", 1), ("2025.4.0.0", 0)])
+def test_only_an_old_racecheck_of_decode_is_skipped(tmp_path, monkeypatch, version, skipped):
+    monkeypatch.setenv("PATH", str(stand_in_tools(tmp_path / "bin")))
+    monkeypatch.setenv("SANITIZER_VERSION", version)
+    commands = BY_NAME["sanitizer"].commands.values()
+    found = [each.check for each in commands if each.why_skipped()]
+    assert found == skipped * [("racecheck", "decode")]
+
+
+def start_pass(folder, steps, budget=600, winners=None, **traits):
+    """`steps` maps a name to its estimate and its shell commands. A trait lists its steps."""
     program = f"""
-import shlex, sys
+import shlex, sys, time
 from pathlib import Path
+from gpu_pass.commands import Check, Command, Step
 from gpu_pass.running import run_pass
-from gpu_pass.steps import Step
 steps = []
-for name, (limit, *lines) in {steps!r}.items():
-    commands = {{str(at): shlex.join(["sh", "-c", line]) for at, line in enumerate(lines)}}
-    steps.append(Step(name, "", limit, commands))
-sys.exit(run_pass(steps, Path("pass.tar.gz")))
+for name, (seconds, *lines) in {steps!r}.items():
+    traits = {{trait: name in names for trait, names in {traits!r}.items()}}
+    check = Check("tests", "harness") if traits.pop("is_check", False) else None
+    commands = (Command(shlex.join(["sh", "-c", line]), check) for line in lines)
+    named = {{str(at): command for at, command in enumerate(commands)}}
+    steps.append(Step(name, "", seconds, named, **traits))
+winners = {winners!r} and Path({winners!r})
+sys.exit(run_pass(steps, Path("pass.tar.gz"), time.monotonic() + {budget}, winners))
 """
     paths = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'scripts'}", "TMPDIR": str(folder)}
     return subprocess.Popen([sys.executable, "-c", program], cwd=folder, env=os.environ | paths)
@@ -148,7 +192,7 @@ def test_a_step_that_fails_or_hangs_stops_no_other_and_keeps_its_evidence(tmp_pa
     steps = {
         "fails": (60, "echo why; exit 5", "echo more > {out}/second"),
         "hangs": (
-            2,
+            1,
             f"echo half > {{out}}/half; trap '' TERM; sleep 600 & echo $! > {child}; wait",
         ),
         "passes": (60, "echo all > {out}/whole"),
@@ -157,7 +201,7 @@ def test_a_step_that_fails_or_hangs_stops_no_other_and_keeps_its_evidence(tmp_pa
     out = tmp_path / "out"
     assert statuses(tmp_path / "pass.tar.gz", out) == {
         "fails": "failed",
-        "hangs": "failed",
+        "hangs": "unfinished",
         "passes": "passed",
     }
     kept = ("fails/0.log", "fails/second", "hangs/half", "passes/whole")
@@ -173,16 +217,60 @@ def test_a_pass_that_is_killed_leaves_the_steps_before(tmp_path, ending):
         "second": (60, f"echo $$ > {child}.new; mv {child}.new {child}; exec sleep 60"),
         "third": (60, "true"),
     }
-    running = start_pass(tmp_path, steps)
+    started = start_pass(tmp_path, steps)
     wait_until(child.exists)
-    running.send_signal(ending)
-    assert running.wait() != 0
+    started.send_signal(ending)
+    assert started.wait() != 0
     if ending == signal.SIGKILL:
         os.kill(int(child.read_text()), signal.SIGKILL)
     wait_until(lambda: not is_running(child))
     found = statuses(tmp_path / "pass.tar.gz", tmp_path / "out")
     assert found == {"first": "passed", "second": "unfinished"}
     assert (tmp_path / "out/first/whole").read_text() == "all\n"
+
+
+def test_a_step_that_does_not_fit_the_budget_gives_way_to_one_that_does(tmp_path, capfd):
+    steps = {"first": (60, "true"), "long": (101, "true"), "short": (60, "true")}
+    assert start_pass(tmp_path, steps, budget=100 + CLOSING_SECONDS).wait() == 0
+    assert list(statuses(tmp_path / "pass.tar.gz", tmp_path / "out")) == ["first", "short"]
+    assert "scripts/gpu-pass long\n" in capfd.readouterr().out
+
+
+def test_the_budget_stops_a_step_that_is_within_its_own_limit(tmp_path, monkeypatch):
+    deadlines = []
+    monkeypatch.setattr(running, "run_together", lambda _, deadline: deadlines.append(deadline))
+    monkeypatch.setattr(running.signal, "signal", lambda *_: None)
+    end = time.monotonic() + 1000
+    running.run_pass([Step("slow", "", 900, {"it": Command("true")})], tmp_path / "pass.tgz", end)
+    assert deadlines == [end - CLOSING_SECONDS]
+
+
+def test_a_check_fails_only_if_it_found_a_fault(tmp_path):
+    lines = {
+        "true": "passed",
+        "exit 1": "failed",
+        "kill -SEGV $$": "failed",
+        "exit 2": "unfinished",
+        "echo 'tests/test_a.py::test_b[x y] PASSED'; sleep 600": "unfinished",
+        "echo 'tests/test_a.py::test_b[x y] FAILED [ 5%]'; sleep 600": "failed",
+        "echo 'SANITIZER: Invalid __global__ write'; sleep 600": "failed",
+        "trap 'echo SANITIZER: it was stopped' TERM; sleep 600": "unfinished",
+    }
+    traits = {"is_check": ["tests"], "shares_gpu": ["tests"]}
+    assert start_pass(tmp_path, {"tests": (2, *lines)}, **traits).wait() == 1
+    endings = unpack(tmp_path / "pass.tar.gz", tmp_path / "out").steps["tests"].commands
+    assert [ending.status for ending in endings.values()] == list(lines.values())
+
+
+def test_winners_reach_a_later_pass_but_none_of_its_default_steps(tmp_path):
+    cache = "$XDG_CACHE_HOME/launchbench"
+    tuning = {"tuning": (60, f"touch {cache}/winners/best")}
+    assert start_pass(tmp_path, tuning, is_tuned=["tuning"]).wait() == 0
+    steps = {
+        "default": (60, f"test ! -e {cache}/winners/best && touch {cache}/builds/cubin"),
+        "tuned": (60, f"test -e {cache}/winners/best && test -e {cache}/builds/cubin"),
+    }
+    assert start_pass(tmp_path, steps, winners="pass.tar.gz", is_tuned=["tuned"]).wait() == 0
 
 
 def test_a_second_pass_keeps_the_first_archive(tmp_path):
@@ -193,8 +281,9 @@ def test_a_second_pass_keeps_the_first_archive(tmp_path):
             assert f"./{name}/0.log" in tar.getnames()
 
 
-def test_a_mistyped_step_is_refused_before_anything_runs(tmp_path):
-    assert script(ROOT, "gpu-pass", "study", "chian", cwd=tmp_path).returncode == 2
+@pytest.mark.parametrize("arguments", ["study chian", "--budget soon", "study --budget 60"])
+def test_a_mistake_is_refused_before_anything_runs(tmp_path, arguments):
+    assert script(ROOT, "gpu-pass", *arguments.split(), cwd=tmp_path).returncode == 2
     assert not list(tmp_path.iterdir())
 
 

@@ -1,19 +1,22 @@
 """scripts/gpu-record, on archives that are made from the committed runs."""
 
 import io
+import re
 import shutil
 import subprocess
 import tarfile
 
 import pytest
-from gpu_pass.archive import Contents, Outcome, kernel_hashes, pack
+from gpu_pass.archive import Contents, Ending, Outcome, kernel_hashes, pack
 from gpu_pass.evidence import record_name
+from gpu_pass.steps import BY_NAME
 from helpers import ROOT, checkout_copy, cut_down, edit_json, reseal, script
 
 from bench.errors import UsageError
 
 # It tells the archive's run from the committed one.
 CPU = "A newer CPU"
+H100 = "NVIDIA H100 80GB HBM3"
 
 
 @pytest.fixture
@@ -32,15 +35,24 @@ def checkout(whole_checkout):
 
 @pytest.fixture
 def archive(whole_checkout, tmp_path):
-    """Of the checkout's study, as if today's kernels had made it."""
+    """Of the checkout's study, as if today's kernels had made it.
 
-    def made(name="pass", change=lambda run: None, kernels=(), gpu=None, **statuses):
+    A step is given with the status of all its commands, or with those of some, by their names.
+    """
+
+    def made(name="pass", change=lambda run: None, kernels=(), gpu=H100, **statuses):
         run = shutil.copytree(whole_checkout / "results/h100", tmp_path / name / "study/run")
-        found = {"cpu": CPU} | ({"gpu": gpu} if gpu else {})
+        found = {"cpu": CPU, "gpu": gpu}
         edit_json(run / "summary.json", lambda summary: summary["environment"].update(found))
         reseal(run)
         change(run)
-        steps = {step: Outcome(status) for step, status in ({"study": "passed"} | statuses).items()}
+        (tmp_path / name / "prepare").mkdir()
+        (tmp_path / name / "prepare/gpu.txt").write_text(f"{gpu}\n")
+        steps = {}
+        for step, given in ({"study": "passed"} | statuses).items():
+            usual, some = (given, {}) if isinstance(given, str) else ("passed", given)
+            commands = dict.fromkeys(BY_NAME[step].commands, usual) | some
+            steps[step] = Outcome({key: Ending(status) for key, status in commands.items()})
         contents = Contents(kernel_hashes() | dict.fromkeys(kernels, "0" * 64), steps)
         pack(tmp_path / name, contents, tmp_path / f"{name}.tar.gz")
         return tmp_path / f"{name}.tar.gz"
@@ -98,6 +110,66 @@ def test_another_gpu_gets_a_record_of_its_own_that_git_takes(checkout, archive):
         assert subprocess.run(["git", "check-ignore", "-q", path], cwd=checkout).returncode == 1
 
 
+@pytest.fixture
+def record(checkout):
+    """Returns the exit code, and whether the archive's study is in the record afterwards."""
+
+    def recorded(*archives):
+        done = script(checkout, "gpu-record", *archives)
+        assert "Traceback" not in done.stderr
+        return done.returncode, CPU in (checkout / "results/h100/summary.json").read_text()
+
+    # Most of their values are bound to cases that this checkout's run has lost.
+    shutil.rmtree(checkout / "docs")
+    readme = checkout / "README.md"
+    readme.write_text(re.sub("<!--.*?-->", "", readme.read_text()))
+    return recorded
+
+
+def checks_row(checkout, tool):
+    """The families that passed, that have a fault, and that were not checked in full."""
+    (row,) = re.findall(
+        rf"(?m)^\| {tool}, on `h100` \|(.*)\|$", (checkout / "README.md").read_text()
+    )
+    return [set(re.findall(r"\w+", cell)) for cell in row.split("|")]
+
+
+@pytest.mark.slow
+def test_a_step_is_taken_whatever_became_of_the_others(checkout, archive, record):
+    packed = archive(
+        chain="unfinished",
+        loop="failed",
+        workloads="passed",  # but its run is not there
+        tests={"decode": "failed", "compare": "unfinished"},
+        **{"tests-alone": "passed"},
+        sanitizer={"racecheck-decode": "skipped", "memcheck-candidates": "unfinished"},
+    )
+    assert record(packed) == (1, True)
+    assert {path.name for path in checkout.glob("results/h100-*")} == {
+        "h100-checks.json",
+        "h100-tuning.json",
+    }
+    passed = {"softmax", "chain", "loop", "workloads", "harness"}
+    assert checks_row(checkout, "tests") == [passed, {"decode"}, {"compare"}]
+    assert checks_row(checkout, "racecheck") == [{"softmax", "chain", "loop"}, set(), {"decode"}]
+    assert checks_row(checkout, "memcheck") == [{"chain", "loop", "decode"}, set(), {"softmax"}]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "command"), [("tests", "harness"), ("sanitizer", "racecheck-softmax")]
+)
+def test_a_fault_keeps_its_family_out_until_that_check_passes(archive, record, step, command):
+    assert record(archive("faulty", **{step: {command: "failed"}})) == (1, False)
+    # The fault is in the record now. Neither silence nor a check that was stopped clears it.
+    assert record(archive("unchecked"), archive("stopped", **{step: "unfinished"})) == (1, False)
+    assert record(archive("mended", **{step: "passed"})) == (0, True)
+
+
+def test_a_later_attempt_that_was_stopped_does_not_cost_an_earlier_one(archive, record):
+    assert record(archive("whole"), archive("stopped", study="unfinished")) == (0, True)
+
+
 def halve_a_sample(run):
     file = run / "samples/row-1-128-balanced.csv"
     file.write_text(file.read_text().replace(",19.", ",9."))
@@ -122,19 +194,18 @@ def test_an_archive_that_cannot_be_trusted_changes_nothing(checkout, archive, tm
     before = snapshot(checkout)
     for code, *arguments in (
         (1, archive("failed", study="failed")),
-        (1, archive("hung", chain="unfinished")),
-        (1, archive("faulty", sanitizer="failed")),
-        (2, tmp_path / "faulty.tar.gz", "--leave-out", "sanitizer"),
+        (1, archive("hung", study="unfinished")),
+        (2, archive("faulty", sanitizer="failed"), "--leave-out", "sanitizer"),
         (1, tmp_path / "whole.tar.gz", tmp_path / "failed.tar.gz"),
         (1, archive("other-softmax", kernels=["softmax"])),
-        (1, archive("other-headers", kernels=["include"])),
-        (1, archive("other-tested-kernels", kernels=["decode"], tests="passed")),
+        (1, archive("other-headers", kernels=["include"], tests="passed")),
         (1, archive("old-run", with_old_kernels)),
         (1, archive("edited", halve_a_sample)),
-        (1, archive("lost", chain="passed")),
+        (1, archive("lost", shutil.rmtree)),
+        (1, tmp_path / "whole.tar.gz", archive("a100", gpu="NVIDIA A100-SXM4-80GB")),
         (2, archive("other-h100", gpu="NVIDIA H100 PCIe")),
         (2, tmp_path / "whole.tar.gz", "--name", "../bench"),
-        (2, tmp_path / "whole.tar.gz", "--leave-out", "study"),
+        (1, tmp_path / "whole.tar.gz", "--leave-out", "study"),
         (2, escaping),
         (2, cut),
         (2, checkout / "README.md"),

@@ -9,7 +9,7 @@ from helpers import ROOT
 
 import bench
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 MIB = 2**20
 
 

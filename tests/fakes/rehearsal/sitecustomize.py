@@ -48,7 +48,7 @@ def first_two(configs):
 
 def short_suite(path, whole=case_files.read_case_file):
     listed = whole(path)
-    return listed[:2] if path.parent == CASES else listed[-2:]
+    return listed[: 2 if path.parent == CASES else 1]
 
 
 SMALL_WORKLOADS = {"gated_matvec": {"width": 64, "rows": 8}, "stencil": {"side": 8, "steps": 2}}
