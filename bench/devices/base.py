@@ -27,8 +27,12 @@ from bench.records.summary import Environment, KernelResources, Setup
 
 if TYPE_CHECKING:
     from bench.devices.cuda.calls import Instruments
+    from bench.devices.cuda.nvrtc import Build
 
-POISON_BYTE = 0xFF  # makes a NaN of every element type
+# In every type of float, these make a NaN, a huge number, its negative, and zero. The first and the
+# last are also an unsigned integer's limits.
+POISON_BYTES = (0xFF, 0x7B, 0xFB, 0)
+POISON_BYTE = POISON_BYTES[0]
 
 
 class Memory(ABC):
@@ -50,6 +54,7 @@ class Memory(ABC):
     def reset(self, buffer: Buffer) -> None:
         if buffer.initial is None:
             self.fill(self.address_of(buffer), buffer.nbytes, POISON_BYTE)
+            self.mark_unwritten(buffer)
         else:
             self.write(buffer, buffer.initial)
 
@@ -60,6 +65,12 @@ class Memory(ABC):
         values = np.empty(buffer.count, buffer.dtype)
         self.copy(values.ctypes.data, self.address_of(buffer), buffer.nbytes)
         return values
+
+    def mark_unwritten(self, buffer: Buffer) -> None:  # noqa: B027
+        """Say that the buffer holds only poison. The emulator follows what is computed from it."""
+
+    def require_defined(self, buffer: Buffer) -> None:  # noqa: B027
+        """Raise CheckError if the device knows that an element came from an undefined value."""
 
     def release(self) -> None:
         self._addresses.clear()
@@ -105,15 +116,19 @@ class Program:
 
 
 class Device(Capacity, Protocol):
-    memory: Memory
     # The folder of our own kernels.
     kernels: Path
+
+    @property
+    def memory(self) -> Memory: ...
 
     @property
     def instruments(self) -> "Instruments | None":
         """None on a device whose time means nothing."""
 
     def environment(self) -> Environment: ...
+
+    def compiled(self, module: Module) -> "Build": ...
 
     def parameters(self, kernel: Kernel) -> list[Parameter]:
         """Of a kernel that is among its module's `templates`."""

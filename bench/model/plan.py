@@ -36,6 +36,11 @@ class Buffer:
     dtype: np.dtype[Any]
     count: int
     initial: Array | None = None
+    # How a message names it and its elements.
+    name: str = ""
+    shape: tuple[int, ...] = ()
+    # No kernel may write it, so the emulator need not remember who has read it.
+    is_read_only: bool = False
 
     @classmethod
     def empty(cls, dtype: DTypeLike, count: int) -> Self:
@@ -68,6 +73,10 @@ class Memory(Protocol):
     def write(self, buffer: Buffer, values: Array) -> None: ...
 
     def read(self, buffer: Buffer) -> Array: ...
+
+    def mark_unwritten(self, buffer: Buffer) -> None: ...
+
+    def require_defined(self, buffer: Buffer) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -197,6 +206,8 @@ class Plan:
     # Python makes the launches, as a CuPy program would.
     through_cupy: bool = False
     repeat: Repeat | None = None
+    # Its races are meant, so the emulator does not look for any.
+    allows_races: bool = False
 
     @property
     def is_graph_only(self) -> bool:

@@ -98,6 +98,8 @@ class Problem(ABC):
     ) -> float:
         self.prepare(memory, program.plan, values)
         program.run(mode)
+        for output in self.outputs.values():
+            memory.require_defined(output)
         return checker.check(variant, program.plan, memory)
 
     def shaped(self, name: str, values: Array) -> Array:

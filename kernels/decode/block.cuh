@@ -44,7 +44,6 @@ struct Header {
   // For argmax.cuh.
   u64 candidates[2][WARPS];
   RingBarriers ring;
-  NamedBarrier workers;
 };
 static_assert(sizeof(Header) <= HEADER_BYTES && HEADER_BYTES % 128 == 0);
 
@@ -63,7 +62,7 @@ struct Worker {
   bool has_feeder;
 
   DEVICE void sync() const {
-    if (has_feeder) sync_named<THREADS>(&header.workers);
+    if (has_feeder) sync_named<THREADS>();
     else __syncthreads();
   }
 };
@@ -88,10 +87,7 @@ DEVICE void in_each_role(int operation, Work work) {
   if (EARLY_TRIGGER) let_dependents_start();
   Worker worker = make_worker<Needs::SCRATCH_BYTES, Needs::USES_RING ? STAGES : 0>(operation);
   if constexpr (Needs::USES_RING) {
-    if (threadIdx.x == THREADS) {
-      worker.ring.open();
-      open_barrier(&worker.header.workers);
-    }
+    if (threadIdx.x == THREADS) worker.ring.open();
     __syncthreads();
     if (warp_in_block() == WARPS) {
       if (lane_in_warp() != 0) return;

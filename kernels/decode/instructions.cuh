@@ -1,72 +1,7 @@
-// The PTX that decoding needs beyond platform.cuh, and its twins for the emulator.
+// The PTX that decoding needs beyond platform.cuh.
 // A `SlotBarrier` is an mbarrier. It and the bulk copies need sm_90 or later.
 #pragma once
 #include "platform.cuh"
-
-#ifdef EMULATED
-
-DEVICE void* pinned(void* shared) { return shared; }
-DEVICE void compute_now(float&) {}
-
-struct SlotBarrier {
-  unsigned short arrivals, missing;
-  u32 phase;
-};
-
-DEVICE void open_barrier(SlotBarrier* barrier, int arrivals) {
-  barrier->arrivals = barrier->missing = arrivals;
-  barrier->phase = 0;
-}
-
-DEVICE void show_barriers_to_copies() {}
-DEVICE void order_reads_before_copies() {}
-
-DEVICE void arrive(SlotBarrier* barrier) {
-  if (--barrier->missing > 0) return;
-  barrier->missing = barrier->arrivals;
-  emulator::publish(&barrier->phase, barrier->phase + 1);
-}
-
-DEVICE bool has_passed(SlotBarrier* barrier, u32 parity) {
-  return barrier->phase % 2 != parity || emulator::poll(&barrier->phase) % 2 != parity;
-}
-
-DEVICE void copy_in_bulk(uint4* to, const uint4* from, u32 bytes, SlotBarrier* barrier) {
-  if (bytes == 0 || bytes % 16) emulator::fail("a bulk copy of %u bytes", bytes);
-  __builtin_memcpy(emulator::as_vector(to), emulator::as_vector(from), bytes);
-  arrive(barrier);
-}
-
-DEVICE void prefetch_to_l2(const void* address, u32) { emulator::as_vector(address); }
-
-// The emulator has only the barrier of the whole block, so this builds another from a counter.
-struct NamedBarrier {
-  u32 warps;
-};
-
-DEVICE void open_barrier(NamedBarrier* barrier) { barrier->warps = 0; }
-
-template <int THREAD_COUNT>
-DEVICE void sync_named(NamedBarrier* barrier) {
-  constexpr u32 WARP_COUNT = THREAD_COUNT / WARP;
-  __syncwarp();
-  if (threadIdx.x % WARP == 0) {
-    const u32 turn = atomicAdd(&barrier->warps, 1u) / WARP_COUNT;
-    while (emulator::poll(&barrier->warps) / WARP_COUNT == turn) {}
-  }
-  __syncwarp();
-}
-
-// The words are read one at a time, since PTX does not promise that a vector arrives whole.
-DEVICE uint4 load_relaxed(const uint4* vector) {
-  const uint4* words = emulator::as_vector(vector);
-  const u32 x = words->x, y = words->y;
-  return {x, y, emulator::poll(&words->z), words->w};
-}
-
-DEVICE void store_relaxed(u32* word, u32 value) { emulator::publish(word, value); }
-
-#else
 
 using SlotBarrier = u64;
 
@@ -130,13 +65,9 @@ DEVICE void prefetch_to_l2(const void* address, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
 }
 
-// Barrier 1 of the hardware, which needs no memory.
-struct NamedBarrier {};
-
-DEVICE void open_barrier(NamedBarrier*) {}
-
+// Barrier 1 of the hardware, for only some of the warps.
 template <int THREAD_COUNT>
-DEVICE void sync_named(NamedBarrier*) {
+DEVICE void sync_named() {
   asm volatile("bar.sync 1, %0;" ::"n"(THREAD_COUNT) : "memory");
 }
 
@@ -151,5 +82,3 @@ DEVICE uint4 load_relaxed(const uint4* vector) {
 DEVICE void store_relaxed(u32* word, u32 value) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
-
-#endif

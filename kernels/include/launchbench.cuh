@@ -25,11 +25,6 @@ struct Tasks {
   unsigned long long strays, unused;
 };
 
-#ifdef EMULATED
-__device__ __forceinline__ unsigned long long now_ns() { return ::emulator::tick(); }
-__device__ __forceinline__ unsigned int sm_number() { return ::emulator::current->sm; }
-__device__ __forceinline__ bool leads_its_lanes() { return true; }
-#else
 __device__ __forceinline__ unsigned long long now_ns() {
   unsigned long long now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
@@ -48,7 +43,6 @@ __device__ __forceinline__ bool leads_its_lanes() {
   asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
   return !(__activemask() & lower_lanes);
 }
-#endif
 
 __device__ __forceinline__ unsigned int block_number() {
   return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);

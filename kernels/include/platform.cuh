@@ -1,4 +1,4 @@
-// All that differs between a GPU and the CPU emulator: PTX, timers and ordered memory accesses.
+// The PTX that our kernels share: timers, conversions and ordered memory accesses.
 // It includes no CUDA header, so a build needs NVRTC alone and takes a fraction of a second.
 #pragma once
 
@@ -29,53 +29,9 @@ DEVICE u32 round_to_bf16(float value) {
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-#if defined(EMULATED) || __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 800
 #define HAS_WARP_MAX 1
 #endif
-
-#ifdef EMULATED
-
-DEVICE u64 clock_ns() { return emulator::tick(); }
-DEVICE u32 sm_id() { return emulator::current->sm; }
-DEVICE int warp_in_block() { return threadIdx.x / WARP; }
-DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
-
-DEVICE u32 load_relaxed(const u32* word) { return emulator::poll(word); }
-DEVICE u64 load_relaxed(const u64* word) { return emulator::poll(word); }
-DEVICE u32 load_acquire(const u32* word) { return emulator::poll(word); }
-DEVICE u32 load_from_host(const u32* word) { return emulator::poll(word); }
-DEVICE void store_relaxed(u64* word, u64 value) { emulator::publish(word, value); }
-DEVICE void store_release(u32* word, u32 value) { emulator::publish(word, value); }
-DEVICE u32 add_release(u32* word, u32 value) { return atomicAdd(word, value); }
-DEVICE u32 add_acquire_release(u32* word, u32 value) { return atomicAdd(word, value); }
-
-DEVICE uint4 load_vector(const void* address) { return *emulator::as_vector(address); }
-DEVICE void store_vector(void* address, uint4 value) { *emulator::as_vector(address) = value; }
-
-DEVICE float from_fp16(unsigned short bits) { return emulator::from_fp16(bits); }
-DEVICE u32 to_fp16_pair(float low, float high) {
-  return emulator::to_fp16(low) | emulator::to_fp16(high) << 16;
-}
-DEVICE u32 to_bf16_pair(float low, float high) {
-  return round_to_bf16(low) | round_to_bf16(high) << 16;
-}
-
-// The emulator runs a plan's kernels one after another.
-DEVICE void let_dependents_start() {}
-DEVICE void wait_for_prerequisite() {}
-
-DEVICE void cluster_open(u64*) {}
-DEVICE void cluster_exchange(u64*, u32, void* slot, float first, float second, bool sends,
-                             u32 rank) {
-  if (sends) {
-    float* remote = static_cast<float*>(emulator::in_block_of_cluster(slot, rank));
-    remote[0] = first;
-    remote[1] = second;
-  }
-  emulator::cluster_barrier();
-}
-
-#else
 
 DEVICE u64 clock_ns() {
   u64 now;
@@ -223,5 +179,3 @@ DEVICE void cluster_exchange(u64* inbox, u32 bytes, void* slot, float first, flo
         "{ .reg .pred full; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [%1], 0;"
         "selp.u32 %0, 1, 0, full; }" : "=r"(is_full) : "r"(own_inbox) : "memory");
 }
-
-#endif

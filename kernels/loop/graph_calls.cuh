@@ -3,14 +3,6 @@
 #pragma once
 #include "platform.cuh"
 
-#ifdef EMULATED
-
-DEVICE void set_condition(u64 handle, bool value) { emulator::set_condition(handle, value); }
-DEVICE u64 current_graph() { return emulator::graph_calls().current_graph; }
-DEVICE u32 tail_launch(u64 graph) { return emulator::tail_launch(graph); }
-
-#else
-
 struct CUgraphExec_st;
 struct CUstream_st;
 extern "C" __device__ void cudaGraphSetConditional(u64 handle, u32 value);
@@ -31,5 +23,3 @@ DEVICE u32 tail_launch(u64 graph) {
   return cudaGraphLaunch(reinterpret_cast<CUgraphExec_st*>(graph),
                          reinterpret_cast<CUstream_st*>(TAIL_LAUNCH_STREAM));
 }
-
-#endif

@@ -23,7 +23,7 @@ from bench.devices.cuda.launching import (
     launch_call,
     prefer_carveout,
 )
-from bench.devices.cuda.nvrtc import cached_compile
+from bench.devices.cuda.nvrtc import Build, cached_compile
 from bench.devices.cuda.streams import Streams, new_stream
 from bench.devices.cuda.timed_stream import TimedStream
 from bench.errors import UnsupportedError
@@ -139,9 +139,11 @@ class CudaDevice:
         occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(checked(occupancy(function, kernel.threads, kernel.shared_bytes)))
 
+    def compiled(self, module: Module) -> Build:
+        return cached_compile(module, self.architecture, self.kernels)
+
     def parameters(self, kernel: Kernel) -> list[Parameter]:
-        build = cached_compile(kernel.module, self.architecture, self.kernels)
-        return build.entries[kernel.name].parameters
+        return self.compiled(kernel.module).entries[kernel.name].parameters
 
     def prebuild(self, module: Module) -> None:
         self.backend.build(module)

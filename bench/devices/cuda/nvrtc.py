@@ -52,7 +52,7 @@ def supported_architectures() -> list[int]:
 def cubin_path(module: Module, architecture: int, kernels: Path = KERNELS) -> Path:
     return cached_build(
         f"{Path(module.file).stem[:64]}.cubin",
-        _ingredients(module, architecture, kernels),
+        ingredients_of(module, architecture, kernels),
         lambda path: path.write_bytes(cached_compile(module, architecture, kernels).cubin),
     )
 
@@ -63,7 +63,7 @@ def cached_compile(module: Module, architecture: int, kernels: Path = KERNELS) -
         return compile_module(module, architecture, kernels)
     path = cached_build(
         "build.msgpack",
-        ("all of the build", _ingredients(module, architecture, kernels)),
+        ("all of the build", ingredients_of(module, architecture, kernels)),
         lambda path: path.write_bytes(
             msgspec.msgpack.encode(compile_module(module, architecture, kernels))
         ),
@@ -115,7 +115,7 @@ def compile_module(
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _ingredients(module: Module, architecture: int, kernels: Path) -> object:
+def ingredients_of(module: Module, architecture: int, kernels: Path) -> object:
     compiler = _options(module, architecture, kernels), _headers(module, kernels), nvrtc_version()
     return source_hash(module, kernels), module, compiler
 

@@ -1,24 +1,18 @@
-"""The emulator's device memory, with a guard band on each side of every buffer."""
+"""The emulator's device memory: arrays in the host's own, which the runtime is told about."""
 
 import ctypes
 import itertools
 import mmap
 import weakref
-from array import array
-
-import numpy as np
+from collections.abc import Callable
+from functools import cached_property
 
 from bench.devices.base import Memory, host_memory_bytes
-from bench.devices.emulator.scheduler import load_scheduler
+from bench.devices.emulator.native import Fault, is_fault, runtime
 from bench.errors import CheckError
 from bench.model.plan import Buffer
 
-_GUARD_BYTES = 4096
-# A NaN in every element type, so that a stray read spoils the output. It differs from the poison,
-# which a stray write might copy.
-_GUARD = np.full(_GUARD_BYTES // 2, 0x7FD5, np.uint16).tobytes()
-# Buffers lie far from each other and from the process's own memory, so that an index that is far
-# out of range hits nothing and faults. The system may ignore these wishes.
+# Arrays lie far from each other, so that an index that is far out of range lands in no other one.
 _FIRST_ADDRESS, _STRIDE, _PLACES = 2**44, 2**30 + 2**20 + 3 * 2**16, 2**15
 _places = itertools.count()
 
@@ -29,54 +23,70 @@ _libc.munmap.argtypes = [ctypes.c_size_t] * 2
 
 
 class HostMemory(Memory):
-    def __init__(self) -> None:
+    def __init__(
+        self, arrays: dict[int, Buffer], describe: Callable[[Buffer, int, Fault], str]
+    ) -> None:
+        """It keeps `arrays` filled with every array by its address, even a module's variables.
+
+        `describe` takes an output, the offset of an undefined byte in it, and that byte's origin.
+        """
         super().__init__()
-        # The addresses of the bands before and after each buffer.
-        self._guards = array("Q")
-        weakref.finalize(self, _unmap, self._guards)
+        self._arrays, self._describe = arrays, describe
 
-    def check_guards(self, kernel: str) -> None:
-        damaged = load_scheduler().mend_bands(*self._guards.buffer_info(), _GUARD, _GUARD_BYTES)
-        if damaged >= 0:
-            buffer = list(self._addresses)[damaged // 2]
-            side = "after" if damaged % 2 else "before"
-            raise CheckError(
-                f"kernel {kernel} wrote outside its buffers, "
-                f"just {side} one of {buffer.count:,} {buffer.dtype} elements"
-            )
+    @cached_property
+    def machine(self) -> int:
+        """The runtime's handle. Until something needs it, the runtime may still be compiling."""
+        machine: int = runtime().new_machine()
+        weakref.finalize(self, _free_all, machine, self._arrays)
+        return machine
 
-    def release(self) -> None:
-        super().release()
-        _unmap(self._guards)
-
-    def free_bytes(self) -> int:
-        return host_memory_bytes()
-
-    def _allocate(self, buffer: Buffer) -> int:
-        """It starts on a page, and so is aligned at least as cudaMalloc aligns it."""
-        start: int = _libc.mmap(
+    def add_array(self, buffer: Buffer) -> int:
+        """Return the address of zeros that stay for as long as this memory does."""
+        address: int = _libc.mmap(
             _FIRST_ADDRESS + next(_places) % _PLACES * _STRIDE,
-            buffer.nbytes + 2 * _GUARD_BYTES,
+            buffer.nbytes + 1,
             mmap.PROT_READ | mmap.PROT_WRITE,
             mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS,
             -1,
             0,
         )
-        if start == -1:
+        if address == -1:
             raise MemoryError
-        for guard in (start, start + _GUARD_BYTES + buffer.nbytes):
-            ctypes.memmove(guard, _GUARD, _GUARD_BYTES)
-            self._guards.append(guard)
-        return start + _GUARD_BYTES
+        self._arrays[address] = buffer
+        runtime().add_array(self.machine, address, buffer.nbytes, buffer.is_read_only)
+        return address
+
+    def mark_unwritten(self, buffer: Buffer) -> None:
+        is_fault(runtime().mark_bytes(self.machine, self.address_of(buffer), buffer.nbytes, True))
+
+    def require_defined(self, buffer: Buffer) -> None:
+        offset, origin = ctypes.c_uint64(), Fault()
+        found = map(ctypes.byref, (offset, origin))
+        if is_fault(runtime().find_undefined(self.machine, self.address_of(buffer), *found)):
+            raise CheckError(self._describe(buffer, offset.value, origin))
+
+    def release(self) -> None:
+        for address in self._addresses.values():
+            runtime().remove_array(self.machine, address)
+            _libc.munmap(address, self._arrays.pop(address).nbytes + 1)
+        super().release()
+
+    def free_bytes(self) -> int:
+        return host_memory_bytes()
+
+    def _allocate(self, buffer: Buffer) -> int:
+        return self.add_array(buffer)
 
     def fill(self, address: int, nbytes: int, byte: int) -> None:
         ctypes.memset(address, byte, nbytes)
+        runtime().mark_bytes(self.machine, address, nbytes, False)
 
     def copy(self, destination: int, source: int, nbytes: int) -> None:
         ctypes.memmove(destination, source, nbytes)
+        runtime().mark_bytes(self.machine, destination, nbytes, False)
 
 
-def _unmap(guards: "array[int]") -> None:
-    for before, after in zip(guards[::2], guards[1::2], strict=True):
-        _libc.munmap(before, after + _GUARD_BYTES - before)
-    del guards[:]
+def _free_all(machine: int, arrays: dict[int, Buffer]) -> None:
+    runtime().delete_machine(machine)
+    for address, buffer in arrays.items():
+        _libc.munmap(address, buffer.nbytes + 1)

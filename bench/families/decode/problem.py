@@ -77,7 +77,10 @@ class DecodeProblem(Problem):
                 arrays = read_weights(weights_folder(source), self.shape)
         else:
             arrays = seeded_weights(self.shape, self._seed)
-        buffers = {role: Buffer.holding(each) for role, each in arrays.items()}
+        buffers = {
+            role: Buffer(each.dtype, each.size, each, role, is_read_only=True)
+            for role, each in arrays.items()
+        }
         return by_role(buffers), by_role(arrays)
 
     @property

@@ -3,20 +3,18 @@
 import re
 from codecs import BOM_UTF8
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from bench.devices.base import Device
-from bench.devices.emulator.device import Emulator
 from bench.devices.sources import source_hash
-from bench.errors import MachineError, UnsupportedError, UsageError, unknown
+from bench.errors import UnsupportedError, UsageError, unknown
 from bench.families.own.copies import Files, edited_copy, users_files
 from bench.families.own.hooks import kernel_names, with_hooks, without_read_only_loads
 from bench.families.own.host_code import without_host_code
 from bench.families.own.workload import Workload
-from bench.model.plan import Kernel, Module, Parameter
+from bench.model.plan import Kernel, Module
 
 if TYPE_CHECKING:
     from bench.devices.cuda.nvrtc import Build
@@ -53,19 +51,6 @@ class Builds:
         return self._made[key]
 
 
-def parameters_of(kernel: Kernel, device: Device) -> list[Parameter]:
-    """Raises UsageError if the source does not compile, or lacks the kernel.
-
-    On the emulator NVRTC has the last word, where it is installed, since it is what a GPU needs.
-    """
-    if not isinstance(device, Emulator):
-        return device.parameters(kernel)
-    if build := _nvrtc_build(kernel.module, device):
-        device.mark_valid(kernel.module)
-        return build.entries[kernel.name].parameters
-    return device.parameters(kernel)
-
-
 def require_defined(kernel: Kernel) -> None:
     """Finds a misspelt name before any compiler does, and offers the names that there are."""
     files = users_files(kernel.module)
@@ -79,8 +64,6 @@ def require_defined(kernel: Kernel) -> None:
 
 def require_stamping(traced: Kernel, plain_count: int, device: Device) -> None:
     """Raises UnsupportedError unless it compiles, and takes this many parameters."""
-    if isinstance(device, Emulator):
-        device.mark_valid(traced.module)
     try:
         count = len(device.parameters(traced))
     except UsageError as error:
@@ -93,14 +76,10 @@ def require_stamping(traced: Kernel, plain_count: int, device: Device) -> None:
 
 def require_waiting(dependent: Kernel, device: Device) -> None:
     """Raises UnsupportedError unless the PTX waits before it touches any memory."""
-    if isinstance(device, Emulator):
-        device.mark_valid(dependent.module)
     try:
-        build = _nvrtc_build(dependent.module, device)
+        build = device.compiled(dependent.module)
     except UsageError as error:
         raise UnsupportedError(f"its source does not compile with waits: {_first(error)}") from None
-    if build is None:
-        return  # the emulator runs one kernel at a time
     body, *called = _ptx_of(dependent, build)
     if _WAIT not in body:
         raise UnsupportedError(_not_found(dependent))
@@ -114,8 +93,8 @@ def require_waiting(dependent: Kernel, device: Device) -> None:
 
 def require_own_wait(kernel: Kernel, device: Device) -> None:
     """For a launch that the user made dependent. Without a wait it could pass by luck."""
-    build = _nvrtc_build(kernel.module, device)
-    if build and not any(_WAIT in function for function in _ptx_of(kernel, build)):
+    build = device.compiled(kernel.module)
+    if not any(_WAIT in function for function in _ptx_of(kernel, build)):
         raise UsageError(
             f"{kernel.name} is launched as dependent, but never waits for the kernel before it. "
             "Call cudaGridDependencySynchronize() before it uses that kernel's memory."
@@ -136,16 +115,6 @@ def _edit(files: Files, dependent: bool, stamps: Stamps) -> Files:
     if dependent:
         files = without_read_only_loads(files)
     return with_hooks(files) if dependent or stamps == "blocks" else files
-
-
-def _nvrtc_build(module: Module, device: Device) -> "Build | None":
-    """None on the emulator if NVRTC, or a header that the source needs, is not installed."""
-    lacks = (ImportError, RuntimeError, MachineError) if isinstance(device, Emulator) else ()
-    with suppress(*lacks):
-        from bench.devices.cuda.nvrtc import cached_compile
-
-        return cached_compile(module, device.architecture, device.kernels)
-    return None
 
 
 def _not_found(kernel: Kernel) -> str:

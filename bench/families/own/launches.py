@@ -43,9 +43,15 @@ _After = Step | Iterable[Step]
 
 class Launches:
     def __init__(
-        self, name: str, module: Module, arrays: Mapping[str, Declared], trace: bool, pdl: bool
+        self,
+        name: str,
+        module: Module,
+        arrays: Mapping[str, Declared],
+        trace: bool,
+        pdl: bool,
+        allows_races: bool,
     ) -> None:
-        self.name, self.module, self.trace = name, module, trace
+        self.name, self.module, self.trace, self.allows_races = name, module, trace, allows_races
         self._arrays, self._derives_pdl = arrays, pdl
         self.steps: list[Step] = []
         self.task_table: TaskTable | None = None

@@ -12,7 +12,6 @@ from bench.families.own.arguments import converted
 from bench.families.own.arrays import ArrayHandle, Declared
 from bench.families.own.builds import (
     Stamps,
-    parameters_of,
     require_defined,
     require_own_wait,
     require_stamping,
@@ -76,7 +75,9 @@ class _Planner:
                 with blaming(step.line):
                     require_defined(step.kernel)
         plan = Plan(tuple(map(self._launch, range(len(steps)), steps)), tasks=self._tasks)
-        return _stamping_blocks(plan, steps) if self._stamps == "blocks" else plan
+        if self._stamps == "blocks":
+            plan = _stamping_blocks(plan, steps)
+        return replace(plan, allows_races=self._variant.allows_races)
 
     def _launch(self, number: int, step: Step) -> Launch:
         builds, is_early = self._problem.builds, number in self._early
@@ -108,7 +109,7 @@ class _Planner:
     def _checked_parameters(self, plain: Kernel, kernel: Kernel, is_early: bool) -> list[Parameter]:
         """Those of the user's own build, once the other build has been shown to be sound."""
         if (key := (kernel, is_early)) not in self._parameters:
-            self._parameters[key] = parameters = parameters_of(plain, self._device)
+            self._parameters[key] = parameters = self._device.parameters(plain)
             if is_early:
                 require_waiting(kernel, self._device)
             if self._stamps:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.devices.base import POISON_BYTE
+from bench.devices.base import POISON_BYTES
 from bench.model.modes import GRAPH, STREAM
 from bench.model.numerics import is_float, limits_of
 from bench.model.plan import Array
@@ -29,9 +29,7 @@ class Poison(Enum):
         return np.full(count * dtype.itemsize, _BYTES[self], np.uint8).view(dtype)
 
 
-# The first and the last are an unsigned integer's limits. The other two are huge in every type of
-# float, which a struct or an array of bytes may hold.
-_BYTES = {Poison.NAN: POISON_BYTE, Poison.HIGH: 0x7B, Poison.LOW: 0xFB, Poison.ZERO: 0}
+_BYTES = dict(zip(Poison, POISON_BYTES, strict=True))
 
 # By the input and the mode of a check. Work that runs only as a graph gets both extremes.
 POISONS = {

@@ -10,13 +10,13 @@ from math import prod
 import numpy as np
 
 from bench.devices.base import Device, Program
-from bench.devices.emulator.launch_order import orders_of
 from bench.errors import CheckError, UnsupportedError, UsageError
 from bench.families.own.arrays import Declared
 from bench.families.own.builds import Builds
 from bench.families.own.checks import WorkloadChecker
 from bench.families.own.family import DERIVED_SUFFIX, FAMILY, WorkloadCase
 from bench.families.own.gpu_facts import GpuFacts
+from bench.families.own.launch_orders import orders_of
 from bench.families.own.poisons import POISONS
 from bench.model.family import Variant
 from bench.model.modes import STREAM
@@ -37,7 +37,7 @@ class WorkloadProblem(Problem):
         self.case, self._work, self._seed = case, case.work, seed
         self.operation, self.builds = case.name, Builds(case.work)
         self._buffers = {
-            each: Buffer.empty(each.dtype, prod(each.shape))
+            each: Buffer(each.dtype, prod(each.shape), None, each.name, each.shape)
             for each in (*self._work.inputs, *self._work.outputs)
         }
         self.inputs = {each.name: self._buffers[each] for each in self._work.inputs}
@@ -124,7 +124,11 @@ class WorkloadProblem(Problem):
                 memory.write(buffer, values[array.name])
             elif array.initial is None:
                 memory.write(buffer, poison.filling(buffer.dtype, buffer.count))
+            if not array.is_input and array.initial is None:
+                memory.mark_unwritten(buffer)
         program.run(mode)
+        for output in self.outputs.values():
+            memory.require_defined(output)
         return checker.check(variant, program.plan, memory)
 
     def after_rounds(self, variant: str, device: Device, settings: Settings) -> None:
@@ -155,11 +159,10 @@ class WorkloadProblem(Problem):
         """A scratch array gets its buffer when a plan first names it."""
         if array not in self._buffers:
             shape = array.shape_on(GpuFacts(capacity))
-            self._buffers[array] = (
-                Buffer.empty(array.dtype, prod(shape))
-                if array.initial is None
-                else Buffer.holding(np.broadcast_to(array.initial, shape).flatten())
-            )
+            initial = array.initial
+            if initial is not None:
+                initial = np.broadcast_to(initial, shape).flatten()
+            self._buffers[array] = Buffer(array.dtype, prod(shape), initial, array.name, shape)
         return self._buffers[array]
 
 

@@ -130,11 +130,13 @@ class Workload:
         options: str | Iterable[str] = (),
         trace: bool = True,
         pdl: bool = True,
+        allow_races: bool = False,
     ) -> Launches:
         """One way to do the work. The first is the baseline.
 
         `source` replaces the workload's, and `defines` and `options` add to the workload's.
         `trace` and `pdl` say whether to trace it, and to derive a variant with dependent launch.
+        `allow_races` says that its races are meant, so that the emulator does not fail them.
         """
         with blaming():
             _require_name(name, _VARIANT_NAME, "a variant", "letters, digits, '_', '-' and '.'")
@@ -151,7 +153,7 @@ class Workload:
                 folders = (*module.include_folders, *other.include_folders)
                 module = replace(module, file=other.file, include_folders=folders)
             module = with_options(module, self._home, defines, options, ())
-        self.variants[name] = Launches(name, module, self.arrays, trace, pdl)
+        self.variants[name] = Launches(name, module, self.arrays, trace, pdl, allow_races)
         return self.variants[name]
 
     @property

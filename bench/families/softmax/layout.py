@@ -34,8 +34,8 @@ class Layout:
         self.first_tiles = starts_of(self.row_tiles)
         self.tiles = int(self.row_tiles.sum())
         self.element = element_type(case.dtype)
-        self.input = Buffer.empty(self.element.dtype, self.elements)
-        self.output = Buffer.empty(self.element.dtype, self.elements)
+        self.input = Buffer(self.element.dtype, self.elements, name="input", is_read_only=True)
+        self.output = Buffer(self.element.dtype, self.elements, name="output")
         self.is_aligned = not np.any(self.row_lengths % self.element.per_vector)
         self.has_whole_tiles = self.elements == self.tiles * TILE
 

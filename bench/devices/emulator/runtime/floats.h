@@ -1,0 +1,17 @@
+// Converts between doubles and every narrower format of float.
+#pragma once
+#include <math.h>
+
+#include "program.h"
+
+// Only e4m3 spends its top exponent on finite numbers.
+inline bool has_infinity(const Type& type) { return type.exponent_bits != 4; }
+// A tf32 lies in the top of its register.
+inline u32 unused_bits(const Type& type) {
+  return type.bits - 1 - type.exponent_bits - type.fraction_bits;
+}
+
+double decode_float(const Type& type, u64 bits);
+// With `stays_finite`, what would become infinite becomes the largest finite number.
+u64 encode_float(const Type& type, double value, Rounding rounding = Rounding::NEAREST_EVEN,
+                 bool stays_finite = false);

@@ -1,0 +1,195 @@
+// The shadow of memory, and the rules for which unordered accesses are a fault.
+#include "order.h"
+
+void Region::forget_accesses() {
+  pages.clear();
+  repeats.clear();
+  published.clear();
+}
+
+namespace {
+
+// The access that is being checked.
+struct Visit {
+  Warp& warp;
+  const Instruction& instruction;
+  u32 lane;
+  Access access;
+  Place place;
+};
+
+const Instruction& instruction_of(const Access& access) {
+  return launch_of(access.block).module->code[access.instruction];
+}
+
+const char* kind_of_race(const Access& earlier, const Visit& visit) {
+  if (earlier.time == Access::IN_FLIGHT) return "copy in flight";
+  if (earlier.scope && visit.access.scope) return "scope of atomic";
+  const Times* known = visit.warp.known.find(earlier.block);
+  const u32 other_warp = earlier.thread / LANES;
+  const bool is_other_block = earlier.block != visit.warp.block_serial;
+  if (known && earlier.time < known->before[NO_SCOPE][other_warp]) {
+    const bool was_fenced = is_other_block && earlier.time < known->before[BLOCK][other_warp];
+    return was_fenced ? "scope of fence" : "missing fence";
+  }
+  const Launch &other = launch_of(earlier.block), &own = *visit.warp.block->launch;
+  if (&other != &own) return other.stream == own.stream ? "before wait" : "race of streams";
+  if (is_other_block) return "race of blocks";
+  return other_warp == visit.warp.number ? "race of lanes" : "race of warps";
+}
+
+[[noreturn]] void report(const Access& earlier, const Visit& visit) {
+  throw Fault{kind_of_race(earlier, visit), visit.place.address(), 2,
+              {side_of(earlier), side_of(visit.warp, visit.instruction, visit.lane)}};
+}
+
+// If several threads stored the same value, it is enough that one of them came first.
+bool follows_a_repeat(const Access& write, const Visit& visit) {
+  Warp& warp = visit.warp;
+  const auto is_own_warp = [&](const Access& access) {
+    return access.block == warp.block_serial && access.thread / LANES == warp.number;
+  };
+  if (write.is_repeated_in_warp && is_own_warp(write)) return true;
+  if (!write.is_repeated_elsewhere) return false;
+  const auto& repeats = visit.place.region->repeats;
+  // The cell may have been larger when it was written.
+  for (u32 shift = 0; shift <= Page::LARGEST_SHIFT; ++shift) {
+    const u64 cell = visit.place.offset >> shift << shift;
+    if (repeats.count({cell, u64(warp.block_serial) * 32 + warp.number})) return true;
+    // The search starts in the warp's own block, where an answer is likeliest.
+    for (u64 first : {u64(warp.block_serial) * 32, u64(0)})
+      for (auto at = repeats.lower_bound({cell, first}); at != repeats.end() && at->first.first == cell; ++at)
+        if (precedes(at->second, warp, visit.lane, true)) return true;
+  }
+  return false;
+}
+
+void note_repeat(Access& write, const Visit& visit) {
+  const Access& now = visit.access;
+  if (write.block == now.block && write.thread / LANES == now.thread / LANES) {
+    write.is_repeated_in_warp = true;
+    return;
+  }
+  write.is_repeated_elsewhere = true;
+  visit.place.region->repeats.insert({{visit.place.offset, u64(now.block) * 32 + now.thread / LANES}, now});
+}
+
+void forget_repeats(Place cell) {
+  auto& repeats = cell.region->repeats;
+  repeats.erase(repeats.lower_bound({cell.offset, 0}), repeats.lower_bound({cell.offset + 1, 0}));
+}
+
+// Two strong accesses may meet if each one's scope holds the other's thread. A plain read may meet
+// the kind of atomic that it guards or seeds, since a stale value then costs only a needless try.
+bool may_meet(const Access& earlier, const Visit& visit) {
+  const Access& now = visit.access;
+  if (earlier.scope && now.scope)
+    return smaller<u32>(earlier.scope, now.scope) >= scope_between(earlier, visit.warp);
+  return (earlier.scope || now.scope) && visit.instruction.atomic_bits & instruction_of(earlier).atomic_bits;
+}
+
+inline void check_pair(const Access* pair, const Visit& visit) {
+  for (const Access& earlier : {pair[0], pair[1]})
+    if (!precedes(earlier, visit.warp, visit.lane, false) && !may_meet(earlier, visit))
+      report(earlier, visit);
+}
+
+// An access that precedes the newest one needs no record. Of the others, the pair keeps the one
+// that is farthest from the newest, since the widest synchronisation is needed to order that one.
+inline void remember(Access* pair, const Visit& visit) {
+  const Access& now = visit.access;
+  const auto distance = [&](const Access& access) {
+    return access.block != now.block ? 2 : access.thread / LANES != now.thread / LANES;
+  };
+  if (!precedes(pair[0], visit.warp, visit.lane, false) &&
+      (distance(pair[0]) >= distance(pair[1]) || precedes(pair[1], visit.warp, visit.lane, false)))
+    pair[1] = pair[0];
+  pair[0] = now;
+}
+
+// Returns the accesses of one cell, of which each has `width`.
+inline Access* cell_in(std::unique_ptr<Access[]>& list, u32 width, const Page& page, u32 cell) {
+  if (!list) list.reset(new Access[width * Page::BYTES >> page.shift]{});
+  return &list[width * cell];
+}
+
+void split_cells(std::unique_ptr<Access[]>& list, u32 width, u32 from_shift, u32 to_shift) {
+  if (!list) return;
+  const u32 cells = Page::BYTES >> to_shift;
+  Access* finer = new Access[width * cells];
+  for (u32 cell = 0; cell < cells; ++cell)
+    memcpy(finer + width * cell, &list[width * (cell >> (from_shift - to_shift))], width * sizeof(Access));
+  list.reset(finer);
+}
+
+// Returns the page of a place, with cells that are small enough for these bytes.
+inline Page& page_for(Place place, u32 bytes) {
+  Region& region = *place.region;
+  if (region.pages.empty()) {
+    region.pages.resize((region.size + Page::BYTES - 1) / Page::BYTES);
+    if (region.address < SHARED_WINDOW) run->shadowed_arrays.push_back(&region);
+  }
+  Page& page = region.pages[place.offset / Page::BYTES];
+  const u32 shift = __builtin_ctzll(place.offset | bytes);
+  if (shift < page.shift) {
+    split_cells(page.writes, 1, page.shift, shift);
+    split_cells(page.reads, 2, page.shift, shift);
+    split_cells(page.updates, 2, page.shift, shift);
+    page.shift = shift;
+  }
+  return page;
+}
+
+inline void check_cell(Page& page, u32 cell, const Visit& visit, Effect effect) {
+  const bool is_plain_write = effect == Effect::START_COPY || (effect == Effect::WRITE && !visit.access.scope);
+  if (page.writes && !precedes(page.writes[cell], visit.warp, visit.lane, true)) {
+    Access& write = page.writes[cell];
+    if (effect == Effect::REPEAT && write.time != Access::IN_FLIGHT) note_repeat(write, visit);
+    else if (is_plain_write || !follows_a_repeat(write, visit)) report(write, visit);
+  }
+  if (page.updates && effect != Effect::REPEAT) check_pair(&page.updates[2 * cell], visit);
+  // A store that changes nothing is harmless unless another changes the value, just like a read.
+  if (effect == Effect::READ || effect == Effect::REPEAT)
+    return remember(cell_in(page.reads, 2, page, cell), visit);
+
+  if (page.reads) check_pair(&page.reads[2 * cell], visit);
+  if (!is_plain_write) return remember(cell_in(page.updates, 2, page, cell), visit);
+  Access& write = *cell_in(page.writes, 1, page, cell);
+  if (write.is_repeated_elsewhere) forget_repeats(visit.place);
+  write = visit.access;
+}
+
+// Calls `each` with every cell of these bytes, and moves `place` along.
+template <class Each>
+inline void for_cells(Place& place, u32 bytes, Each each) {
+  for (const u64 end = place.offset + bytes; place.offset < end;) {
+    Page& page = page_for(place, bytes);
+    const u64 page_end = smaller(end, (place.offset | (Page::BYTES - 1)) + 1);
+    for (; place.offset < page_end; place.offset += 1 << page.shift)
+      each(page, place.offset % Page::BYTES >> page.shift);
+  }
+}
+
+}  // namespace
+
+void check_order(Warp& warp, const Instruction& instruction, u32 lane, Place place, u32 bytes,
+                 Effect effect) {
+  if (place.region->is_read_only || place.region->lane_stride || run->settings.allows_races) return;
+  const Access access{.block = warp.block_serial,
+                      .time = effect == Effect::START_COPY ? Access::IN_FLIGHT : warp.block->clock,
+                      .thread = warp.thread(lane),
+                      .scope = instruction.form->scope,
+                      .instruction = u32(&instruction - warp.code)};
+  Visit visit{warp, instruction, lane, access, place};
+  for_cells(visit.place, bytes, [&](Page& page, u32 cell) { check_cell(page, cell, visit, effect); });
+}
+
+void land(const Copy& copy, Warp& warp, u32 lane) {
+  if (run->settings.allows_races) return;
+  Place place = copy.to;
+  Access landed{.block = warp.block_serial, .time = warp.block->clock, .thread = warp.thread(lane)};
+  for_cells(place, copy.bytes, [&](Page& page, u32 cell) {
+    landed.instruction = page.writes[cell].instruction;
+    page.writes[cell] = landed;
+  });
+}
