@@ -8,7 +8,7 @@ from bench.errors import CheckError, UnsupportedError
 from bench.measure.planning import PlannedVariant
 from bench.model.family import Variant
 from bench.model.modes import GRAPH, USUAL_MODES, Mode
-from bench.model.problem import Arrays, Problem, check_run
+from bench.model.problem import TIMED_FIXTURE, Arrays, Problem, check_run
 from bench.records.summary import Validation
 from bench.records.traces import Trace
 
@@ -50,15 +50,22 @@ class OutputCheck:
     ) -> None:
         self._memory, self._problem, self._values = device.memory, problem, values
         self._fixture, self._counts = fixture, counts
+        self._is_emulated = device.instruments is None
         self.checker = problem.checker(values)
         write_inputs(problem, device, values)
 
     def check(self, loaded: LoadedVariant, modes: Sequence[Mode]) -> None:
+        # A mode that repeats the work would stamp every task several times.
+        checked, traced = modes, [mode for mode in modes if mode in USUAL_MODES]
+        if self._is_emulated:
+            # The emulator runs all modes alike, and finds a race without meeting it.
+            checked = modes if self._problem.varies_poison else modes[:1]
+            traced = [GRAPH] if self._fixture == TIMED_FIXTURE else []
         for mode in modes:
             try:
-                self.check_in(self._memory, loaded, loaded.program, mode.name)
-                # A mode that repeats the work would stamp every task several times.
-                if loaded.traced and mode in USUAL_MODES:
+                if mode in checked:
+                    self.check_in(self._memory, loaded, loaded.program, mode.name)
+                if loaded.traced and mode in traced:
                     self._check_trace(loaded, loaded.traced, mode.name)
             except CheckError as error:
                 fixture = f", fixture {self._fixture}" if self._values else ""

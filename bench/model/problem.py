@@ -47,6 +47,8 @@ class Problem(ABC):
     main_output: str | None = None
     # Multiplies the time that the tuner may take to build and check the candidates.
     tuning_patience = 1.0
+    # Whether each mode is checked with another poison, so that no check repeats another.
+    varies_poison = False
     # Whether its traces are saved by default.
     has_small_traces = True
     # The most calls that a batch holds by default, if that is fewer than usual.

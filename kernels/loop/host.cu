@@ -14,10 +14,9 @@
 KERNEL SWEEP_BOUNDS sweep(Solve solve, u32 cap, u32 place) {
   wait_for_prerequisite();
   let_dependents_start();
-  const Outcome outcome = sweep_block(solve, read_counts(solve), cap, place);
-  if (threadIdx.x != 0 || !outcome.wants_more) return;
   Counts& counts = solve.progress->counts;
-  (outcome.number % 2 ? counts.moved_odd : counts.moved_even) = outcome.number;
+  const Outcome outcome = sweep_block(solve, counts.done, counts.moved[~place % 2], cap, place);
+  if (threadIdx.x == 0 && outcome.wants_more) counts.moved[place % 2] = outcome.number;
 }
 
 // `answer` is a word of mapped host memory, on which the host spins.

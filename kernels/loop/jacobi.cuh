@@ -16,8 +16,9 @@ constexpr int PATCHES = VECTORS * ((SIDE + ROWS - 1) / ROWS);
 struct alignas(16) Counts {
   // The sweeps of this solve that earlier passes have done.
   u32 done;
-  // The last even sweep and the last odd sweep in which a cell moved.
-  u32 moved_even, moved_odd;
+  // The last sweep in which a cell moved, among those at the even and the odd places of a pass.
+  // A kernel writes one and reads the other, so no block reads a word that another is writing.
+  u32 moved[2];
   // The one word that is never cleared: the error of a launch from the device, or TIMED_OUT.
   u32 fault;
 };

@@ -13,20 +13,19 @@ struct Outcome {
 
 DEVICE Counts read_counts(const Solve& solve) {
   const uint4 words = *reinterpret_cast<const uint4*>(&solve.progress->counts);
-  return {words.x, words.y, words.z, words.w};
+  return {words.x, {words.y, words.z}, words.w};
 }
 
 // No block asks for a sweep beyond `cap`, whatever the data.
 // EARLY_LOADS is for the later kernels of a pass with an even number of sweeps. Such a kernel uses
-// the same two grids in every pass, so only its stores and its vote have to wait for `counts`.
-DEVICE Outcome sweep_block(const Solve& solve, const Counts& counts, u32 cap, u32 place) {
+// the same two grids in every pass, so only its stores and its vote have to wait for the counts.
+DEVICE Outcome sweep_block(const Solve& solve, u32 done, u32 last_moved, u32 cap, u32 place) {
   const float tolerance = *solve.tolerance;
-  const u32 number = counts.done + place + 1;
-  const u32 last_moved = number % 2 ? counts.moved_even : counts.moved_odd;
+  const u32 number = done + place + 1;
   const bool is_needed = place == 0 || last_moved == number - 1;
   const int patch = blockIdx.x * THREADS + threadIdx.x;
   const bool stores = is_needed && patch < PATCHES;
-  // Spare threads repeat the last patch, because ptxas would wait for `counts` before a branch.
+  // Spare threads repeat the last patch, because ptxas would wait for the counts before a branch.
   const bool has_moved =
       EARLY_LOADS ? sweep_patch(solve, place + 1, min(patch, PATCHES - 1), tolerance, stores)
                   : stores && sweep_patch(solve, number, patch, tolerance);
@@ -39,7 +38,8 @@ template <class Decide>
 DEVICE void end_pass(const Solve& solve, u32 cap, u32 place, Decide decide) {
   wait_for_prerequisite();
   const Counts counts = read_counts(solve);
-  const Outcome outcome = sweep_block(solve, counts, cap, place);
+  const u32 moved_before = place % 2 ? counts.moved[0] : counts.moved[1];
+  const Outcome outcome = sweep_block(solve, counts.done, moved_before, cap, place);
   if (threadIdx.x != 0) return;
 
   // Arrivals are counted in the low half, and votes in the high half. No fence is needed, since
@@ -56,7 +56,7 @@ DEVICE void end_pass(const Solve& solve, u32 cap, u32 place, Decide decide) {
     progress.counts.done = outcome.number;
     return;
   }
-  const u32 last_moved = max(counts.done, max(counts.moved_even, counts.moved_odd));
+  const u32 last_moved = max(counts.done, max(counts.moved[0], counts.moved[1]));
   *solve.sweeps = outcome.was_needed ? outcome.number : last_moved + 1;
-  progress.counts = {0, 0, 0, error ? error : counts.fault};
+  progress.counts = {0, {0, 0}, error ? error : counts.fault};
 }

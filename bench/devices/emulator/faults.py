@@ -24,9 +24,9 @@ _MESSAGES = {
     "misaligned": "a misaligned access: {first} {first_does} {place} with `{opcode}`",
     "read-only": "a write to constant memory: {first} writes {place}",
     "block has ended": "{first} {first_does} {place} of a block that has ended",
-    "race of lanes": _RACE + "No __syncwarp or __syncthreads orders them",
-    "race of warps": _RACE + "No __syncthreads orders them",
-    "race of blocks": _RACE + "Nothing orders the two blocks",
+    "race of lanes": _RACE + "They are not both atomic, and no __syncwarp orders them",
+    "race of warps": _RACE + "They are not both atomic, and no __syncthreads orders them",
+    "race of blocks": _RACE + "They are not both atomic, and nothing orders their blocks",
     "race of streams": _RACE + "Neither launch waits for the other, so one may lack an `after`",
     "before wait": (
         "an access before a dependent launch's wait, at {place}: " + _BOTH + ". "
@@ -60,8 +60,8 @@ _MESSAGES = {
     "trap": "{first} reaches a trap",
     "deadlock": "a deadlock: {first} waits for ever{wait}",
     # These are the origins of undefined values.
-    "unwritten": "memory that nothing wrote: {first} {first_does} {place}",
-    "absent lane": "a lane that is outside a shuffle's mask or has exited: {first} reads lane {address}",
+    "unwritten": "memory that nothing wrote. For example, {first} {first_does} {place}",
+    "absent lane": "a lane that is outside a shuffle's mask or has exited. For example, {first} reads lane {address}",
     "division": "an integer division by zero, by {first}",
 }
 _WRITES = ("st", "wmma.store", "mbarrier.init")

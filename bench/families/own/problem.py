@@ -32,6 +32,7 @@ class _Fixture(dict[str, Array]):
 
 class WorkloadProblem(Problem):
     case: WorkloadCase
+    varies_poison = True
 
     def __init__(self, case: WorkloadCase, seed: int) -> None:
         self.case, self._work, self._seed = case, case.work, seed

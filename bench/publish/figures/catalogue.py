@@ -6,6 +6,7 @@ from functools import partial
 
 from bench.errors import unknown
 from bench.formatting import listed
+from bench.model.modes import GRAPH
 from bench.model.problem import TIMED_FIXTURE
 from bench.publish.figures.chrome_trace import chrome_trace
 from bench.publish.figures.drawing import Drawing
@@ -39,8 +40,10 @@ class Catalogue:
     def _read_launches(self) -> dict[str, list[Launch]]:
         launches: dict[str, list[Launch]] = {}
         unsaved: dict[str, None] = {}
+        # The emulator runs all modes alike, and traces only one.
+        mode = GRAPH.name if self._summary.emulated else self._mode
         for record in self._summary.traces:
-            if record.case not in self._cases or not record.is_of(self._mode, TIMED_FIXTURE):
+            if record.case not in self._cases or not record.is_of(mode, TIMED_FIXTURE):
                 continue
             if record.saved and self._run.has_evidence(record.case):
                 self._run.require_unchanged([trace_file(record.case, record.file)])

@@ -42,24 +42,47 @@ inline bool holds(const Region* region, u64 address, u32 bytes) {
   return region && offset < region->size && bytes <= region->size - offset;
 }
 
-// The lanes of one instruction mostly stay in one region, so this tries the last one first.
-inline Place locate_near(Region*& last, Warp& warp, const Instruction& instruction, u32 lane,
-                         u64 address, u32 bytes) {
-  if (holds(last, address, bytes) && !(address & (bytes - 1)))
-    return {last, address - last->address + lane * last->lane_stride};
-  const Place place = locate(warp, instruction, lane, address, bytes, bytes);
-  last = place.region;
-  return place;
+// Calls `visit` with the places of the active lanes, one region at a time. Mostly there is one.
+template <class Visit>
+INLINE void for_places(Warp& warp, const Instruction& instruction, u32 bytes, Visit visit) {
+  const Operand* operands = instruction.sources();
+  const u32 *low = warp.low(operands[0]), *high = low + LANES * operands[0].is_wide;
+  const u64 mask = operands[0].is_wide && instruction.form->space != Space::SHARED ? ~u64(0) : ~u32(0);
+  for (u32 left = warp.active; left;) {
+    const u32 first = first_lane(left);
+    const u64 address = address_in(warp, operands, first, instruction.form->space);
+    const Place place = locate(warp, instruction, first, address, bytes, bytes);
+    const u64 stride = place.region->lane_stride, last = place.region->size - bytes;
+    // The other lanes' offsets follow from how far their addresses are from the first one's.
+    const u64 to_offset = place.offset - first * stride - warp.get(operands[0], first);
+    Places places;
+    u32 inside = 0;
+    for (u32 lane = 0; lane < LANES; ++lane) {
+      const u64 offset = ((low[lane] | u64(high[lane]) << 32) + to_offset) & mask;
+      inside |= (offset <= last) & !((offset ^ place.offset) & (bytes - 1)) ? LANE_BITS.of[lane] : 0;
+      places.offsets[lane] = offset + lane * stride;
+    }
+    places.region = place.region;
+    places.offsets[first] = place.offset;
+    places.lanes = (inside | 1u << first) & left;
+    left &= ~places.lanes;
+    visit(places);
+  }
 }
 
-inline bool any_set(const u8* bytes, u32 count) {
-  if (count > 16) return bytes[0] || memcmp(bytes, bytes + 1, count - 1);
-  u64 words[2] = {};
-  memcpy(words, bytes, count);
-  return words[0] | words[1];
+INLINE u64 read_bits(const u8* bytes, u32 size) {
+  if (size == 4) return *reinterpret_cast<const u32*>(bytes);
+  if (size == 2) return *reinterpret_cast<const u16*>(bytes);
+  return size == 8 ? *reinterpret_cast<const u64*>(bytes) : *bytes;
 }
 
-inline bool has_undefined(Place place, u32 bytes) {
+INLINE bool any_set(const u8* bytes, u32 count) {
+  if (count == 16) return read_bits(bytes, 8) | read_bits(bytes + 8, 8);
+  if (count <= 8 && !(count & (count - 1))) return read_bits(bytes, count);
+  return bytes[0] || memcmp(bytes, bytes + 1, count - 1);
+}
+
+INLINE bool has_undefined(Place place, u32 bytes) {
   const auto& undefined = place.region->undefined;
   return !undefined.empty() && any_set(&undefined[place.offset], bytes);
 }
@@ -72,80 +95,101 @@ u8 origin_at(Warp& warp, const Instruction& instruction, u32 lane, Place place, 
   return new_origin("unwritten", warp, instruction, lane, place.address());
 }
 
-void observe(Warp& warp, Place place, u32 bytes) {
-  const auto& published = place.region->published;
+// A strong read learns what was published in its words, and may be a poll of them.
+void observe(Warp& warp, const Instruction& instruction, const Places& places, u32 bytes) {
+  const auto& published = places.region->published;
   const Knowledge* last = nullptr;
-  for (auto at = published.lower_bound(place.offset & ~u64(3));
-       at != published.end() && at->first < place.offset + bytes; ++at) {
-    if (!last || !(*last == at->second)) learn(warp, at->second);
-    last = &at->second;
+  for (u32 lane : Lanes{published.empty() ? 0 : places.lanes}) {
+    const u64 offset = places.offsets[lane];
+    for (auto at = published.lower_bound(offset & ~u64(3)); at != published.end() && at->first < offset + bytes; ++at) {
+      if (!last || !(*last == at->second)) learn(warp, at->second);
+      last = &at->second;
+    }
+  }
+  const u32 lane = first_lane(places.lanes);
+  poll(warp, instruction, lane, places.of(lane).address());
+}
+
+// An atomic passes on what earlier writers of its word published, and a store does not.
+void publish(Warp& warp, const Places& places, u32 bytes, bool is_atomic) {
+  if (!run->observes || run->settings.allows_races || places.region->lane_stride) return;
+  const Knowledge own = knowledge_to_publish(warp);
+  u64 last = ~u64(0);
+  for (u32 lane : Lanes{places.lanes}) {
+    if (places.offsets[lane] == last) continue;
+    last = places.offsets[lane];
+    for (u64 word = last & ~u64(3); word < last + bytes; word += 4) {
+      Knowledge& published = places.region->published[word];
+      published = is_atomic ? published.joined(own) : own;
+    }
   }
 }
 
-// What all the lanes of a strong write publish. It is made once, and only if anything could see it.
-class Publisher {
- public:
-  Publisher(Warp& warp, const Form& form) : is_needed(form.scope && run->observes && !run->settings.allows_races) {
-    if (form.has("release") || form.has("acq_rel")) fence(warp, form.scope);
-  }
+void fence_if_releasing(Warp& warp, const Form& form) {
+  if (form.has("release") || form.has("acq_rel")) fence(warp, form.scope);
+}
 
-  void note(Place place, u32 bytes) {
-    if (is_needed) places[count++] = place, width = bytes;
-  }
+INLINE void store_checked(Warp& warp, const Instruction& instruction, u32 lane, Place place, const void* values,
+                          u32 bytes) {
+  if (place.region->is_read_only) fail("read-only", warp, instruction, lane, place.address());
+  const bool differs = memcmp(place.data(), values, bytes), was_undefined = has_undefined(place, bytes);
+  const Effect unchanged = instruction.form->scope ? Effect::READ : Effect::REPEAT;
+  check_order(warp, instruction, lane, place, bytes, differs || was_undefined ? Effect::WRITE : unchanged);
+  memcpy(place.data(), values, bytes);
+  if (was_undefined) memset(&place.region->undefined[place.offset], Region::DEFINED, bytes);
+  run->has_progressed |= differs && !place.region->lane_stride;
+}
 
-  // An atomic passes on what earlier writers of its word published, and a store does not.
-  void publish(Warp& warp, bool is_atomic) {
-    if (!count) return;
-    const Knowledge own = knowledge_to_publish(warp);
-    for (u32 at = 0; at < count; ++at) {
-      const Place place = places[at];
-      if (place.region->lane_stride || (at && place.data() == places[at - 1].data())) continue;
-      for (u64 word = place.offset & ~u64(3); word < place.offset + width; word += 4) {
-        Knowledge& published = place.region->published[word];
-        published = is_atomic ? published.joined(own) : own;
-      }
+void mark_loaded(Warp& warp, const Instruction& instruction, const Places& places, Undefined* undefined) {
+  const u32 size = instruction.form->type().bytes();
+  for (u32 lane : Lanes{places.lanes}) {
+    for (u32 at = 0; at < instruction.results; ++at) {
+      const Place element{places.region, places.offsets[lane] + at * size};
+      if (const u8 origin = origin_at(warp, instruction, lane, element, size))
+        undefined[at] = {undefined[at].lanes | 1u << lane, origin};
     }
   }
-
- private:
-  const bool is_needed;
-  Place places[LANES];
-  u32 count = 0, width = 0;
-};
+}
 
 // The sizes are constants where they are common, which makes the copies single moves.
 template <u32 SIZE, u32 COUNT>
 void load(Warp& warp, const Instruction& instruction) {
   const Form& form = *instruction.form;
-  const u32 size = SIZE ? SIZE : form.type().bytes(), count = COUNT ? COUNT : form.vector;
-  Undefined undefined[8] = {};
-  Region* region = nullptr;
-  u64 address = 0;
-  for (u32 lane : Lanes{warp.active}) {
-    address = address_in(warp, instruction.sources(), lane, form.space);
-    const Place place = locate_near(region, warp, instruction, lane, address, size * count);
+  const Type type = form.type();
+  const u32 size = SIZE ? SIZE : type.bytes(), count = COUNT ? COUNT : form.vector;
+  Undefined undefined[COUNT ? COUNT : 8] = {};
+  u32* results[8];
+  for (u32 at = 0; at < count; ++at) results[at] = warp.low(instruction.operands[at]);
+  const bool is_wide = !SIZE && instruction.operands[0].is_wide;
+  for_places(warp, instruction, size * count, [&](const Places& places) {
     // An acquire orders what follows it, and so not its own read.
-    if (!region->is_read_only) check_order(warp, instruction, lane, place, size * count, Effect::READ);
-    if (form.scope) observe(warp, place, size * count);
-    const bool is_suspect = has_undefined(place, size * count);
-    for (u32 at = 0; at < count; ++at) {
-      u64 value = 0;
-      memcpy(&value, place.data() + at * size, size);
-      warp.set(instruction.operands[at], lane, form.type().extend(value));
-      if (!is_suspect) continue;
-      if (u8 origin = origin_at(warp, instruction, lane, {region, place.offset + at * size}, size))
-        undefined[at] = {undefined[at].lanes | 1u << lane, origin};
+    check_reads(warp, instruction, places, size * count);
+    const u8* data = places.region->data;
+    const u8* flags = places.region->undefined.empty() ? nullptr : places.region->undefined.data();
+    bool is_suspect = false;
+    for (u32 lane : Lanes{places.lanes}) {
+      const u64 offset = places.offsets[lane];
+      is_suspect |= flags && any_set(flags + offset, size * count);
+      for (u32 at = 0; at < count; ++at) {
+        const u64 value = read_bits(data + offset + at * size, size);
+        results[at][lane] = SIZE ? value : type.extend(value);
+        if (is_wide) results[at][LANES + lane] = type.extend(value) >> 32;
+      }
     }
-  }
+    if (is_suspect) mark_loaded(warp, instruction, places, undefined);
+    if (form.scope) observe(warp, instruction, places, size * count);
+  });
   for (u32 at = 0; at < count; ++at) warp.mark(instruction.operands[at], undefined[at]);
-  if (form.scope) poll(warp, instruction, 31 - __builtin_clz(warp.active), address);
+}
+
+// Words in registers of their own width are what most accesses move.
+u32 plain_words(const Form& form, Operand first) {
+  return form.type().bytes() == 4 && !first.is_wide ? form.vector : 0;
 }
 
 void load_any(Warp& warp, const Instruction& instruction) {
-  const Form& form = *instruction.form;
-  if (form.type().bytes() == 4 && form.vector == 1) return load<4, 1>(warp, instruction);
-  if (form.type().bytes() == 4 && form.vector == 4) return load<4, 4>(warp, instruction);
-  load<0, 0>(warp, instruction);
+  const u32 words = plain_words(*instruction.form, instruction.operands[0]);
+  (words == 1 ? load<4, 1> : words == 4 ? load<4, 4> : load<0, 0>)(warp, instruction);
 }
 
 // All lanes read the same parameter, unless a register holds its address.
@@ -160,69 +204,71 @@ void load_parameter(Warp& warp, const Instruction& instruction) {
   }
 }
 
+template <u32 SIZE, u32 COUNT>
 void store(Warp& warp, const Instruction& instruction) {
   const Form& form = *instruction.form;
-  const u32 size = form.type().bytes(), bytes = size * form.vector;
+  const u32 size = SIZE ? SIZE : form.type().bytes(), count = COUNT ? COUNT : form.vector;
   const Operand* values = instruction.operands + 2;
-  Publisher publisher(warp, form);
-  Region* region = nullptr;
-  for (u32 lane : Lanes{warp.active}) {
-    const u64 address = address_in(warp, instruction.operands, lane, form.space);
-    const Place place = locate_near(region, warp, instruction, lane, address, bytes);
-    u8 packed[40];
-    for (u32 at = 0; at < form.vector; ++at) {
-      const u64 value = warp.get(values[at], lane);
-      memcpy(packed + at * size, &value, sizeof value);
+  fence_if_releasing(warp, form);
+  for_places(warp, instruction, size * count, [&](const Places& places) {
+    for (u32 lane : Lanes{places.lanes}) {
+      u8 packed[64];
+      for (u32 at = 0; at < count; ++at) {
+        const u64 value = warp.get(values[at], lane);
+        memcpy(packed + at * size, &value, SIZE ? SIZE : sizeof value);
+      }
+      store_checked(warp, instruction, lane, places.of(lane), packed, size * count);
     }
-    store_bytes(warp, instruction, lane, place, packed, bytes);
-    publisher.note(place, bytes);
-    for (u32 at = 0; warp.has_undefined && at < form.vector; ++at) {
+    for (u32 at = 0; warp.has_undefined && at < count; ++at) {
       const Undefined undefined = warp.undefined_in(values[at]);
-      if (undefined.lanes >> lane & 1) set_undefined({region, place.offset + at * size}, size, undefined.origin);
+      for (u32 lane : Lanes{undefined.lanes & places.lanes})
+        set_undefined({places.region, places.offsets[lane] + at * size}, size, undefined.origin);
     }
-  }
-  publisher.publish(warp, false);
+    if (form.scope) publish(warp, places, size * count, false);
+  });
+}
+
+void store_any(Warp& warp, const Instruction& instruction) {
+  const u32 words = plain_words(*instruction.form, instruction.operands[2]);
+  (words == 1 ? store<4, 1> : words == 4 ? store<4, 4> : store<0, 0>)(warp, instruction);
+}
+
+// Updates element `at` of one lane's atomic, and returns the origin of its old value.
+u8 update_element(Warp& warp, const Instruction& instruction, u32 lane, Place place, u32 at) {
+  const Form& form = *instruction.form;
+  const u32 size = form.type().bytes();
+  const Operand* values = instruction.sources() + 2;
+  const u64 old = read_bits(place.data(), size), replacement = form.has("cas") ? warp.get(values[1], lane) : 0;
+  const u64 value = combine(form, old, warp.get(values[at], lane), replacement);
+  const u8 origin = has_undefined(place, size) ? origin_at(warp, instruction, lane, place, size) : 0;
+  const Undefined given = warp.undefined_in(values[at]);
+  store_bytes(warp, instruction, lane, place, &value, size);
+  // These may set some or all of the bits, whatever was there.
+  const bool overrules = form.has("exch") || form.has("and") || form.has("or");
+  if (given.lanes >> lane & 1) set_undefined(place, size, given.origin);
+  else if (origin && !overrules) set_undefined(place, size, origin);
+  if (instruction.results) warp.set(instruction.operands[at], lane, form.type().extend(old));
+  return origin;
 }
 
 // `red` is an atomic that has no result, and so learns nothing.
 void update(Warp& warp, const Instruction& instruction) {
   const Form& form = *instruction.form;
   const u32 size = form.type().bytes(), bytes = size * form.vector;
-  const Operand* values = instruction.sources() + 2;
-  Publisher publisher(warp, form);
   Undefined undefined[8] = {};
-  Region* region = nullptr;
-  u64 address = 0;
-  for (u32 lane : Lanes{warp.active}) {
-    address = address_in(warp, instruction.sources(), lane, form.space);
-    const Place place = locate_near(region, warp, instruction, lane, address, bytes);
-    u8 packed[40], origins[8];
-    u64 old[8] = {};
-    for (u32 at = 0; at < form.vector; ++at) {
-      const Place element{region, place.offset + at * size};
-      memcpy(old + at, element.data(), size);
-      const u64 replacement = form.has("cas") ? warp.get(values[1], lane) : 0;
-      const u64 value = combine(form, old[at], warp.get(values[at], lane), replacement);
-      memcpy(packed + at * size, &value, sizeof value);
-
-      u8 origin = has_undefined(element, size) ? origin_at(warp, instruction, lane, element, size) : 0;
-      if (origin) undefined[at] = {undefined[at].lanes | 1u << lane, origin};
-      // These may set some or all of the bits, whatever was there.
-      if (form.has("exch") || form.has("and") || form.has("or")) origin = Region::DEFINED;
-      const Undefined given = warp.undefined_in(values[at]);
-      origins[at] = given.lanes >> lane & 1 ? given.origin : origin;
+  fence_if_releasing(warp, form);
+  for_places(warp, instruction, bytes, [&](const Places& places) {
+    for (u32 lane : Lanes{places.lanes}) {
+      for (u32 at = 0; at < form.vector; ++at) {
+        const Place element{places.region, places.offsets[lane] + at * size};
+        if (const u8 origin = update_element(warp, instruction, lane, element, at))
+          undefined[at] = {undefined[at].lanes | 1u << lane, origin};
+      }
     }
-    store_bytes(warp, instruction, lane, place, packed, bytes);
-    publisher.note(place, bytes);
-    for (u32 at = 0; at < form.vector; ++at) {
-      if (origins[at]) set_undefined({region, place.offset + at * size}, size, origins[at]);
-      if (instruction.results) warp.set(instruction.operands[at], lane, form.type().extend(old[at]));
-    }
-    if (instruction.results) observe(warp, place, bytes);
-  }
-  publisher.publish(warp, true);
+    if (instruction.results) observe(warp, instruction, places, bytes);
+    publish(warp, places, bytes, true);
+  });
   for (u32 at = 0; at < instruction.results; ++at) warp.mark(instruction.operands[at], undefined[at]);
-  if (instruction.results) poll(warp, instruction, 31 - __builtin_clz(warp.active), address);
 }
 
 void run_fence(Warp& warp, const Instruction& instruction) { fence(warp, instruction.form->scope); }
@@ -266,20 +312,12 @@ Place locate(Warp& warp, const Instruction& instruction, u32 lane, u64 address, 
 u64 load_element(Warp& warp, const Instruction& instruction, u32 lane, u64 address, u32 bytes) {
   const Place place = locate(warp, instruction, lane, address, bytes, bytes);
   check_order(warp, instruction, lane, place, bytes, Effect::READ);
-  u64 value = 0;
-  memcpy(&value, place.data(), bytes);
-  return value;
+  return read_bits(place.data(), bytes);
 }
 
 void store_bytes(Warp& warp, const Instruction& instruction, u32 lane, Place place,
                  const void* values, u32 bytes) {
-  if (place.region->is_read_only) fail("read-only", warp, instruction, lane, place.address());
-  const bool differs = memcmp(place.data(), values, bytes), was_undefined = has_undefined(place, bytes);
-  const Effect unchanged = instruction.form->scope ? Effect::READ : Effect::REPEAT;
-  check_order(warp, instruction, lane, place, bytes, differs || was_undefined ? Effect::WRITE : unchanged);
-  memcpy(place.data(), values, bytes);
-  if (was_undefined) set_undefined(place, bytes, Region::DEFINED);
-  run->has_progressed |= differs && !place.region->lane_stride;
+  store_checked(warp, instruction, lane, place, values, bytes);
 }
 
 void set_undefined(Place place, u64 bytes, u8 origin) {
@@ -306,7 +344,7 @@ const Definition ACCESSES[] = {
     {"ld.param", ELEMENTS, load_parameter, Spread::BY_HANDLER},
     {"ld", ELEMENTS SPACES ORDERS CACHE_HINTS, load_any, Spread::BY_HANDLER},
     {"ldu", ELEMENTS SPACES, load_any, Spread::BY_HANDLER},
-    {"st", ELEMENTS SPACES ORDERS CACHE_HINTS, store},
+    {"st", ELEMENTS SPACES ORDERS CACHE_HINTS, store_any},
     {"atom", ELEMENTS SPACES ORDERS CACHE_HINTS OPERATIONS, update, Spread::BY_HANDLER},
     {"red", ELEMENTS SPACES ORDERS CACHE_HINTS OPERATIONS, update},
     {"membar", " cta gl sys ", run_fence},

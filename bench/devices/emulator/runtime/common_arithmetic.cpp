@@ -102,6 +102,7 @@ const Definition COMMON_ARITHMETIC[] = {
     ANY("div.rn.f32", "", float, a / b),
     ANY("fma.rn.f32", "", float, __builtin_fmaf(a, b, c)),
     ANY("fma.rn.f64", "", double, __builtin_fma(a, b, c)),
+    ANY("ex2.approx.ftz.f32", "", float, a < -126 ? 0 : __builtin_exp2f(a)),
     ANY("neg.f32", "", float, -a),
     ANY("abs.f32", "", float, __builtin_fabsf(a)),
     ANY("min.f32", "", float, float_extreme(a, b, false)),

@@ -24,6 +24,8 @@ double decode_float(const Type& type, u64 bits) {
 u64 encode_float(const Type& type, double value, Rounding rounding, bool stays_finite) {
   if (type.bits == 64) return bits_as<u64>(value);
   if (isnan(value)) return low_bits(type.bits - 1);
+  // The host's own conversion is quicker, and is set to round in the instruction's way.
+  if (type.fraction_bits == 23) return bits_as<u32>(float(value));
   const u64 bits = bits_as<u64>(value), is_negative = bits >> 63;
   const i32 least_exponent = 1 - i32(low_bits(type.exponent_bits - 1));
   const i32 exponent = i32(bits >> 52 & 0x7ff) - 1023;

@@ -58,6 +58,15 @@ struct Place {
   u64 address() const { return region->address + offset; }
 };
 
+// Where some lanes of one instruction land, all in one region.
+struct Places {
+  Region* region;
+  u32 lanes;
+  u64 offsets[LANES];
+
+  Place of(u32 lane) const { return {region, offsets[lane]}; }
+};
+
 // An asynchronous copy that nothing has waited for yet.
 struct Copy {
   Place to;
@@ -190,6 +199,7 @@ enum class Effect {
 };
 void check_order(Warp& warp, const Instruction& instruction, u32 lane, Place place, u32 bytes,
                  Effect effect);
+void check_reads(Warp& warp, const Instruction& instruction, const Places& places, u32 bytes);
 // From now on, the copy counts as a write by this thread.
 void land(const Copy& copy, Warp& warp, u32 lane);
 

@@ -21,7 +21,7 @@ inline Scope scope_between(const Access& access, const Warp& warp) {
 
 // A plain write may still be on its way when a later flag arrives, so it `needs_fence`. A read or
 // an atomic is over by then.
-inline bool precedes(const Access& access, Warp& warp, u32 lane, bool needs_fence) {
+INLINE bool precedes(const Access& access, Warp& warp, u32 lane, bool needs_fence) {
   if (access.block != warp.block_serial) {
     if (!access.block || access.block - warp.first_ended < warp.ended_count) return true;
     return precedes_from_afar(access, warp, needs_fence ? scope_between(access, warp) : NO_SCOPE);

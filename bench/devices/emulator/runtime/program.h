@@ -10,6 +10,9 @@ using u64 = uint64_t;
 using i32 = int32_t;
 using i64 = int64_t;
 
+// For what runs once for each lane of each access.
+#define INLINE inline __attribute__((always_inline))
+
 template <class To, class From>
 To bits_as(From value) { return __builtin_bit_cast(To, value); }
 template <class Number>

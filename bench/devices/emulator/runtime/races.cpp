@@ -22,7 +22,7 @@ const Instruction& instruction_of(const Access& access) {
   return launch_of(access.block).module->code[access.instruction];
 }
 
-const char* kind_of_race(const Access& earlier, const Visit& visit) {
+const char* kind_of_race(const Access& earlier, Visit visit) {
   if (earlier.time == Access::IN_FLIGHT) return "copy in flight";
   if (earlier.scope && visit.access.scope) return "scope of atomic";
   const Times* known = visit.warp.known.find(earlier.block);
@@ -38,13 +38,13 @@ const char* kind_of_race(const Access& earlier, const Visit& visit) {
   return other_warp == visit.warp.number ? "race of lanes" : "race of warps";
 }
 
-[[noreturn]] void report(const Access& earlier, const Visit& visit) {
+[[noreturn]] void report(const Access& earlier, Visit visit) {
   throw Fault{kind_of_race(earlier, visit), visit.place.address(), 2,
               {side_of(earlier), side_of(visit.warp, visit.instruction, visit.lane)}};
 }
 
 // If several threads stored the same value, it is enough that one of them came first.
-bool follows_a_repeat(const Access& write, const Visit& visit) {
+bool follows_a_repeat(const Access& write, Visit visit) {
   Warp& warp = visit.warp;
   const auto is_own_warp = [&](const Access& access) {
     return access.block == warp.block_serial && access.thread / LANES == warp.number;
@@ -64,7 +64,7 @@ bool follows_a_repeat(const Access& write, const Visit& visit) {
   return false;
 }
 
-void note_repeat(Access& write, const Visit& visit) {
+void note_repeat(Access& write, Visit visit) {
   const Access& now = visit.access;
   if (write.block == now.block && write.thread / LANES == now.thread / LANES) {
     write.is_repeated_in_warp = true;
@@ -81,23 +81,23 @@ void forget_repeats(Place cell) {
 
 // Two strong accesses may meet if each one's scope holds the other's thread. A plain read may meet
 // the kind of atomic that it guards or seeds, since a stale value then costs only a needless try.
-bool may_meet(const Access& earlier, const Visit& visit) {
+INLINE bool may_meet(const Access& earlier, const Visit& visit) {
   const Access& now = visit.access;
   if (earlier.scope && now.scope)
     return smaller<u32>(earlier.scope, now.scope) >= scope_between(earlier, visit.warp);
   return (earlier.scope || now.scope) && visit.instruction.atomic_bits & instruction_of(earlier).atomic_bits;
 }
 
-inline void check_pair(const Access* pair, const Visit& visit) {
-  for (const Access& earlier : {pair[0], pair[1]})
-    if (!precedes(earlier, visit.warp, visit.lane, false) && !may_meet(earlier, visit))
-      report(earlier, visit);
+INLINE void check_pair(const Access* pair, const Visit& visit) {
+  for (u32 at = 0; at < 2; ++at)
+    if (!precedes(pair[at], visit.warp, visit.lane, false) && !may_meet(pair[at], visit))
+      report(pair[at], visit);
 }
 
 // An access that precedes the newest one needs no record. Of the others, the pair keeps the one
 // that is farthest from the newest, since the widest synchronisation is needed to order that one.
-inline void remember(Access* pair, const Visit& visit) {
-  const Access& now = visit.access;
+INLINE void remember(Access* pair, const Visit& visit) {
+  const Access now = visit.access;
   const auto distance = [&](const Access& access) {
     return access.block != now.block ? 2 : access.thread / LANES != now.thread / LANES;
   };
@@ -108,7 +108,7 @@ inline void remember(Access* pair, const Visit& visit) {
 }
 
 // Returns the accesses of one cell, of which each has `width`.
-inline Access* cell_in(std::unique_ptr<Access[]>& list, u32 width, const Page& page, u32 cell) {
+INLINE Access* cell_in(std::unique_ptr<Access[]>& list, u32 width, const Page& page, u32 cell) {
   if (!list) list.reset(new Access[width * Page::BYTES >> page.shift]{});
   return &list[width * cell];
 }
@@ -122,25 +122,28 @@ void split_cells(std::unique_ptr<Access[]>& list, u32 width, u32 from_shift, u32
   list.reset(finer);
 }
 
+void add_pages(Region& region) {
+  region.pages.resize((region.size + Page::BYTES - 1) / Page::BYTES);
+  if (region.address < SHARED_WINDOW) run->shadowed_arrays.push_back(&region);
+}
+
+void split_page(Page& page, u32 shift) {
+  split_cells(page.writes, 1, page.shift, shift);
+  split_cells(page.reads, 2, page.shift, shift);
+  split_cells(page.updates, 2, page.shift, shift);
+  page.shift = shift;
+}
+
 // Returns the page of a place, with cells that are small enough for these bytes.
-inline Page& page_for(Place place, u32 bytes) {
-  Region& region = *place.region;
-  if (region.pages.empty()) {
-    region.pages.resize((region.size + Page::BYTES - 1) / Page::BYTES);
-    if (region.address < SHARED_WINDOW) run->shadowed_arrays.push_back(&region);
-  }
-  Page& page = region.pages[place.offset / Page::BYTES];
+INLINE Page& page_for(Place place, u32 bytes) {
+  if (place.region->pages.empty()) add_pages(*place.region);
+  Page& page = place.region->pages[place.offset / Page::BYTES];
   const u32 shift = __builtin_ctzll(place.offset | bytes);
-  if (shift < page.shift) {
-    split_cells(page.writes, 1, page.shift, shift);
-    split_cells(page.reads, 2, page.shift, shift);
-    split_cells(page.updates, 2, page.shift, shift);
-    page.shift = shift;
-  }
+  if (shift < page.shift) split_page(page, shift);
   return page;
 }
 
-inline void check_cell(Page& page, u32 cell, const Visit& visit, Effect effect) {
+INLINE void check_cell(Page& page, u32 cell, const Visit& visit, Effect effect) {
   const bool is_plain_write = effect == Effect::START_COPY || (effect == Effect::WRITE && !visit.access.scope);
   if (page.writes && !precedes(page.writes[cell], visit.warp, visit.lane, true)) {
     Access& write = page.writes[cell];
@@ -159,14 +162,25 @@ inline void check_cell(Page& page, u32 cell, const Visit& visit, Effect effect) 
   write = visit.access;
 }
 
-// Calls `each` with every cell of these bytes, and moves `place` along.
-template <class Each>
-inline void for_cells(Place& place, u32 bytes, Each each) {
+bool is_watched(const Region& region) {
+  return !region.is_read_only && !region.lane_stride && !run->settings.allows_races;
+}
+
+INLINE Access access_by(const Warp& warp, const Instruction& instruction, u32 lane) {
+  return {.block = warp.block_serial,
+          .time = warp.block->clock,
+          .thread = warp.thread(lane),
+          .scope = instruction.form->scope,
+          .instruction = u32(&instruction - warp.code)};
+}
+
+INLINE void check_cells(Warp& warp, const Instruction& instruction, u32 lane, Access access, Place place,
+                        u32 bytes, Effect effect) {
   for (const u64 end = place.offset + bytes; place.offset < end;) {
     Page& page = page_for(place, bytes);
-    const u64 page_end = smaller(end, (place.offset | (Page::BYTES - 1)) + 1);
-    for (; place.offset < page_end; place.offset += 1 << page.shift)
-      each(page, place.offset % Page::BYTES >> page.shift);
+    const u32 cell = place.offset % Page::BYTES >> page.shift;
+    check_cell(page, cell, {warp, instruction, lane, access, place}, effect);
+    place.offset += 1 << page.shift;
   }
 }
 
@@ -174,22 +188,27 @@ inline void for_cells(Place& place, u32 bytes, Each each) {
 
 void check_order(Warp& warp, const Instruction& instruction, u32 lane, Place place, u32 bytes,
                  Effect effect) {
-  if (place.region->is_read_only || place.region->lane_stride || run->settings.allows_races) return;
-  const Access access{.block = warp.block_serial,
-                      .time = effect == Effect::START_COPY ? Access::IN_FLIGHT : warp.block->clock,
-                      .thread = warp.thread(lane),
-                      .scope = instruction.form->scope,
-                      .instruction = u32(&instruction - warp.code)};
-  Visit visit{warp, instruction, lane, access, place};
-  for_cells(visit.place, bytes, [&](Page& page, u32 cell) { check_cell(page, cell, visit, effect); });
+  if (!is_watched(*place.region)) return;
+  Access access = access_by(warp, instruction, lane);
+  if (effect == Effect::START_COPY) access.time = Access::IN_FLIGHT;
+  check_cells(warp, instruction, lane, access, place, bytes, effect);
+}
+
+void check_reads(Warp& warp, const Instruction& instruction, const Places& places, u32 bytes) {
+  if (!is_watched(*places.region)) return;
+  Access access = access_by(warp, instruction, 0);
+  for (u32 lane : Lanes{places.lanes}) {
+    access.thread = warp.thread(lane);
+    check_cells(warp, instruction, lane, access, places.of(lane), bytes, Effect::READ);
+  }
 }
 
 void land(const Copy& copy, Warp& warp, u32 lane) {
-  if (run->settings.allows_races) return;
-  Place place = copy.to;
-  Access landed{.block = warp.block_serial, .time = warp.block->clock, .thread = warp.thread(lane)};
-  for_cells(place, copy.bytes, [&](Page& page, u32 cell) {
-    landed.instruction = page.writes[cell].instruction;
-    page.writes[cell] = landed;
-  });
+  if (!is_watched(*copy.to.region)) return;
+  for (u64 offset = copy.to.offset; offset < copy.to.offset + copy.bytes;) {
+    Page& page = copy.to.region->pages[offset / Page::BYTES];
+    Access& write = page.writes[offset % Page::BYTES >> page.shift];
+    write = {.block = warp.block_serial, .time = warp.block->clock, .thread = warp.thread(lane), .instruction = write.instruction};
+    offset += 1 << page.shift;
+  }
 }
