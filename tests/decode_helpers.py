@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bench.devices.emulator.memory import HostMemory
+from bench.devices.emulator.device import Emulator
 from bench.families.decode.cases import DecodeCase
 from bench.families.decode.model_weights import tensor_places
 from bench.families.decode.problem import DecodeProblem
@@ -87,7 +87,7 @@ def past_of(values):
 
 
 def prepared(problem, values):
-    memory = HostMemory()
+    memory = Emulator().memory
     problem.prepare(memory, NO_PLAN, values)
     return memory
 

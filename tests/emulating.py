@@ -1,16 +1,14 @@
 """Runs a user's kernels on the emulator, with NumPy arrays as their buffers."""
 
-import shutil
-import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from bench.devices.emulator.device import Emulator
 from bench.model.plan import Buffer, Kernel, Launch, Module, Plan
 
-SOURCES = Path(__file__).parent / "devices/emulated"
+SOURCES = Path(__file__).parent / "emulator/sources"
 
 
 def module_in(folder, text, **settings):
@@ -21,6 +19,7 @@ def module_in(folder, text, **settings):
 def launch(module, name, grid, block, *arguments, device=None, start="ordinary", **settings):
     """Arrays are changed in place. A Python int is passed as int32, and a float as float32."""
     device = device or Emulator()
+    module = replace(module, templates=module.templates + (name,) * (name not in module.templates))
     scalars = {int: np.int32, float: np.float32}
     passed = tuple(
         Buffer.holding(each)
@@ -32,19 +31,9 @@ def launch(module, name, grid, block, *arguments, device=None, start="ordinary",
     device.load(Plan((step,))).run("stream")
     for array, buffer in zip(arguments, passed, strict=True):
         if isinstance(array, np.ndarray):
+            device.memory.require_defined(buffer)
             array[...] = device.memory.read(buffer).reshape(array.shape)
 
 
 def unwritten(shape, dtype=np.float32):
     return np.full(shape, np.nan if np.dtype(dtype).kind in "fV" else 99, dtype)
-
-
-def nvcc_errors(module, folder):
-    if not shutil.which("nvcc"):
-        pytest.skip("nvcc is not installed")
-    lines = [f"#define {name} {value}" for name, value in module.defines]
-    lines.append(f'#include "{module.file}"')
-    lines += [f"auto instance_{at} = {name};" for at, name in enumerate(module.templates)]
-    (folder / "whole.cu").write_text("\n".join(lines))
-    command = ["nvcc", "-w", "-std=c++17", "-arch=sm_90", "-ptx", "whole.cu"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr

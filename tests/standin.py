@@ -18,7 +18,8 @@ import numpy as np
 from fakes.toy_state import hidden
 
 from bench.devices.emulator.device import Emulator
-from bench.model.plan import Kernel, Module, dimensions
+from bench.devices.emulator.native import RunSettings
+from bench.model.plan import Kernel, Launch, Module, dimensions
 from bench.paths import KERNELS
 
 # Stands for every kernel of an array library. Its "arguments" are a key to a Python function.
@@ -166,6 +167,7 @@ class Driver:
         self.script = script
         self.emulator = Emulator(kernels, sms=SMS, resident=3)
         self.memory, self.kernels = self.emulator.memory, kernels
+        self.graph_calls = RunSettings()
         self.functions = []
         self.large_clusters_allowed = set()
         self.shared_limits = {}
@@ -385,8 +387,13 @@ class Driver:
             self.toy_work[node.arguments - 1]()
         elif not (is_batch or self.is_flushed):
             # Without the attribute, nothing promises that blocks are resident together.
-            is_cooperative = COOPERATIVE in node.attributes
-            self.emulator.run_grid(kernel, node.grid or node.blocks, node.arguments, is_cooperative)
+            start = "cooperative" if COOPERATIVE in node.attributes else "ordinary"
+            parameters = self.emulator.kernel(kernel).entry.parameters
+            pointers = (c_void_p * len(parameters)).from_address(node.arguments or 0)
+            arguments = map(ctypes.string_at, pointers, (size for _, size in parameters))
+            launch = Launch(kernel, node.grid or node.blocks, start=start)
+            request = self.emulator.request(launch, list(arguments))
+            self.emulator.run_requests([request], self.graph_calls)
         return nanoseconds
 
     def _pass_gate(self, started, arguments):

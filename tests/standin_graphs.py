@@ -18,8 +18,8 @@ from standin import (
     put,
 )
 
-from bench.devices.emulator.graph_calls import begin_graph
-from bench.model.plan import Kernel, Module
+from bench.devices.emulator.native import RunSettings
+from bench.model.plan import Buffer, Kernel, Module
 
 CONDITIONAL_NODE, WHILE, ASSIGN_DEFAULT = 13, 1, 1
 AUTO_FREE, DEVICE_LAUNCH = 1, 4
@@ -138,7 +138,9 @@ class DecidingDriver(Driver):
 
     def cuMemHostAlloc(self, out, nbytes, flags):
         """The first is the gate's."""
-        self.host_words.append(c_uint() if self.host_words else self.host_flags)
+        # Kernels can reach only the memory that the emulator knows of.
+        word = c_uint.from_address(self.memory.add_array(Buffer.empty("u4", 1)))
+        self.host_words.append(word if self.host_words else self.host_flags)
         put(out, c_void_p, ctypes.addressof(self.host_words[-1]))
         return 0 if c_int(flags).value == 2 else INVALID_VALUE  # mapped for the device
 
@@ -191,7 +193,9 @@ class DecidingDriver(Driver):
             return self._run_while(node)
         if not node.kernel.module.file.startswith("loop/"):
             return super()._run(node, is_batch)
-        calls = begin_graph(self.current_graph, self._uploaded_target(node))
+        calls = self.graph_calls = RunSettings(
+            current_graph=self.current_graph, uploaded_graph=self._uploaded_target(node)
+        )
         # How much more will run depends on what this computes, so it runs in a batch too.
         nanoseconds = super()._run(node, is_batch=False)
         self.launched_graph = calls.launched_graph or self.launched_graph

@@ -11,7 +11,7 @@ from standin import DEVICE_ATTRIBUTES, Script, installed_driver
 
 from bench.devices import selection
 from bench.devices.cuda import nvml
-from bench.devices.emulator.gxx import compiler_version
+from bench.devices.emulator.native import compiler_version
 from bench.publish.findings import warnings
 from bench.records.summary import CaseTimings, GpuState
 

@@ -40,11 +40,17 @@ def _guarded_by(load: Operation, position: int, body: Body) -> int:
         operation = body.operations[at]
         has_decided = has_decided or operation.predicate in derived
         if operation.opcode.startswith(("atom.", "red.")):
-            is_seeded = ".cas" in operation.opcode and not derived.isdisjoint(operation.sources[2:3])
+            is_seeded = ".cas" in operation.opcode and not derived.isdisjoint(
+                operation.sources[2:3]
+            )
             bits |= operation.atomic_bits if has_decided or is_seeded else 0
         elif not derived.isdisjoint(operation.sources):
             derived = derived | set(operation.results)
-        target = operation.sources[0] if operation.opcode.startswith("bra") and operation.sources else None
+        target = (
+            operation.sources[0]
+            if operation.opcode.startswith("bra") and operation.sources
+            else None
+        )
         if isinstance(target, Address) and isinstance(target.of, Label):
             paths.append((body.positions[target.of], derived, has_decided))
         ends_path = operation.opcode.startswith(("bra", "exit", "bar"))

@@ -86,10 +86,14 @@ class Emulator:
 
         def load_pass(launches: Sequence[Launch]) -> RunPass:
             requests = [self.request(each, self._packed(each)) for each in launches]
-            return lambda graph: self.run_requests(requests, graph, next(poisons), plan.allows_races)
+            return lambda graph: self.run_requests(
+                requests, graph, next(poisons), plan.allows_races
+            )
 
         if plan.repeat:
-            solve = repeating(plan.repeat, self.memory, lambda h: load_pass(plan.one_pass(h).launches))
+            solve = repeating(
+                plan.repeat, self.memory, lambda h: load_pass(plan.one_pass(h).launches)
+            )
             return Program(plan, lambda mode: solve(), len(plan.launches), _dot(plan))
         run_once = load_pass(plan.launches)
         iterations = {mode.name: mode.iterations for mode in modes}
@@ -130,7 +134,11 @@ class Emulator:
         seconds = len(requests) * self.memory.allocated_bytes / _BYTES_A_SECOND
         with waiting(seconds + threads / _THREADS_A_SECOND):
             status = runtime().run_all(
-                self.memory.machine, ctypes.byref(settings), together, len(requests), ctypes.byref(fault)
+                self.memory.machine,
+                ctypes.byref(settings),
+                together,
+                len(requests),
+                ctypes.byref(fault),
             )
         if is_fault(status):
             raise CheckError(self._faults.in_kernel(fault))
@@ -145,7 +153,9 @@ class Emulator:
                 self.prebuild(module)
                 self._modules[module] = LoadedModule(self._tables[module], self.memory)
             entries = self._tables[module].kernels
-            symbol = self.compiled(module).entries[name].symbol if name in module.templates else name
+            symbol = (
+                self.compiled(module).entries[name].symbol if name in module.templates else name
+            )
             if symbol not in entries:
                 raise unknown("kernel", name, entries, f"{module.file} has: {', '.join(entries)}.")
             self._numbers[key] = len(self._loaded)

@@ -61,7 +61,10 @@ _MESSAGES = {
     "deadlock": "a deadlock: {first} waits for ever{wait}",
     # These are the origins of undefined values.
     "unwritten": "memory that nothing wrote. For example, {first} {first_does} {place}",
-    "absent lane": "a lane that is outside a shuffle's mask or has exited. For example, {first} reads lane {address}",
+    "absent lane": (
+        "a lane that is outside a shuffle's mask or has exited. For example, {first} reads lane "
+        "{address}"
+    ),
     "division": "an integer division by zero, by {first}",
 }
 _WRITES = ("st", "wmma.store", "mbarrier.init")
@@ -104,7 +107,9 @@ class FaultWriter:
 
     def _thread(self, side: Side, other: Side) -> str:
         kernel = self._kernels[side.kernel]
-        launch = f" of {kernel.name} (launch {side.launch + 1})" if side.launch != other.launch else ""
+        launch = (
+            f" of {kernel.name} (launch {side.launch + 1})" if side.launch != other.launch else ""
+        )
         line = kernel.module.line_of(side.instruction)
         return f"thread {_index(side.thread)} of block {_index(side.block)}{launch} at {line}"
 

@@ -78,13 +78,19 @@ def _assign_slots(body: Body, first: int) -> tuple[dict[Variable, int], int]:
             else:
                 slots[register], end = end, end + 1 + is_wide
         for register in registers:
-            if born_after[register] >= 0 and last_use[register] == at and register not in _FIXED_SLOTS:
+            if (
+                born_after[register] >= 0
+                and last_use[register] == at
+                and register not in _FIXED_SLOTS
+            ):
                 free[register.nbytes > 4].append(slots[register])
     return slots, end
 
 
 def _registers_read(operation: Operation) -> Iterator[Variable]:
-    return (each for each in (*operation.sources, operation.predicate) if isinstance(each, Variable))
+    return (
+        each for each in (*operation.sources, operation.predicate) if isinstance(each, Variable)
+    )
 
 
 def _shared_variables(body: Body) -> Iterator[Variable]:
@@ -243,7 +249,9 @@ class _Linker:
                     raise PtxError(f"it cannot read the value `{text[:60]}` of {variable.name}")
                 # An array of bytes has each byte of an address under a mask, from the lowest on.
                 if pointer[1] in (None, "FF"):
-                    added.pointers.append((len(initial), self._address(Address(named, int(pointer[3] or 0)))))
+                    added.pointers.append(
+                        (len(initial), self._address(Address(named, int(pointer[3] or 0))))
+                    )
             initial += ((number or 0) % 256**size).to_bytes(size, "little")
         added.initial = bytes(initial)
 

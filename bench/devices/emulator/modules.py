@@ -83,7 +83,9 @@ class LoadedModule:
             initial = bytearray(variable.initial)
             for offset, pointer in variable.pointers:
                 initial[offset : offset + 8] = self._value(pointer).to_bytes(8, "little")
-            ctypes.memmove(self._addresses[name], bytes(initial), min(len(initial), variable.nbytes))
+            ctypes.memmove(
+                self._addresses[name], bytes(initial), min(len(initial), variable.nbytes)
+            )
 
         opcodes = (ctypes.c_char_p * len(table.opcodes))(*(each.encode() for each in table.opcodes))
         constants = array("Q", map(self._value, table.constants))
@@ -103,7 +105,9 @@ class LoadedModule:
         """Return each opcode that the kernel can reach, with one of its instructions."""
         found = {}
         for start, end in kernel.code:
-            for number, first in zip(*np.unique(self._forms[start:end], return_index=True), strict=True):
+            for number, first in zip(
+                *np.unique(self._forms[start:end], return_index=True), strict=True
+            ):
                 found[self.table.opcodes[number]] = start + int(first)
         return found
 

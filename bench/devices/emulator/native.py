@@ -45,7 +45,9 @@ class LaunchRequest(ctypes.Structure):
         *_fields(c_char_p, "parameters"),
         *_fields(POINTER(c_uint32), "shared_bytes after"),
         *_fields(c_uint64, "grid_workspace"),
-        *_fields(c_uint32, "kernel entry slots stack_bytes parameter_bytes shared_count after_count"),
+        *_fields(
+            c_uint32, "kernel entry slots stack_bytes parameter_bytes shared_count after_count"
+        ),
         *_fields(Extent, "grid block cluster"),
         *_fields(c_uint32, "stream is_dependent starts_in_order resident most_resident"),
     )
@@ -149,5 +151,7 @@ def _gxx(*arguments: str, source: str = "") -> str:
         env={**os.environ, "LC_ALL": "C"},
     )
     if done.returncode:
-        raise MachineError(f"The CPU emulator needs g++ 11 or later, and g++ failed:\n{done.stderr}")
+        raise MachineError(
+            f"The CPU emulator needs g++ 11 or later, and g++ failed:\n{done.stderr}"
+        )
     return done.stdout

@@ -90,7 +90,9 @@ def number_in(text: str, opcode: str = "") -> int | None:
     return int.from_bytes(struct.pack("<f" if is_single else "<d", value), "little")
 
 
-def laid_out(variables: list[Variable], least_alignment: int = 1) -> tuple[dict[Variable, int], int]:
+def laid_out(
+    variables: list[Variable], least_alignment: int = 1
+) -> tuple[dict[Variable, int], int]:
     """Return the offset of each variable, and where the last one ends."""
     offsets, end = {}, 0
     for variable in variables:
@@ -214,7 +216,11 @@ class _Translator:
             negated.is_predicate = True
             return negated
         if (number := number_in(text, statement.opcode)) is not None:
-            return -bool(number) if statement.opcode.endswith(".pred") and "." not in statement.opcode[:-5] else number
+            return (
+                -bool(number)
+                if statement.opcode.endswith(".pred") and "." not in statement.opcode[:-5]
+                else number
+            )
         base, offset = self._base_and_offset(text, statement)
         return self._computed("add.s64", [base, offset], 8) if offset else base
 

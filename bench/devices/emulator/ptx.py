@@ -247,7 +247,9 @@ class _Reader:
             for extent in re.findall(r"\[(\d*)\]", declarator[3]):
                 count *= int(extent or len(values))
             alignment = max(size, int(aligned[1]) if aligned else 1)
-            variable = Variable(declarator[1], space[1], size, count, alignment, not kind[1], values)
+            variable = Variable(
+                declarator[1], space[1], size, count, alignment, not kind[1], values
+            )
             found.append((variable, int(declarator[2]) if declarator[2] else None))
         return found
 

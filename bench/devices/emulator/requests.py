@@ -66,7 +66,9 @@ def _require_startable(
         raise UnsupportedError(f"{kernel.name} has too many threads for the emulator")
     directives = kernel.entry.directives
     bound = directives.get("maxntid") or directives.get("reqntid") or [_MOST_THREADS_A_BLOCK]
-    a_sm = min(_SM_BLOCKS, _SM_THREADS // max(threads, 1), _MOST_SHARED_BYTES // max(shared_bytes, 1))
+    a_sm = min(
+        _SM_BLOCKS, _SM_THREADS // max(threads, 1), _MOST_SHARED_BYTES // max(shared_bytes, 1)
+    )
     most_resident = _LARGE_GPU_SMS * a_sm
     limits = {
         "blocks": (launch.blocks, _MOST_THREADS_A_GRID),

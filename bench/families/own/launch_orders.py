@@ -1,4 +1,4 @@
-"""The orders in which a GPU runs a plan's launches again, chosen so that a missing dependency shows.
+"""The orders in which a GPU runs a plan's launches again, so that a missing dependency shows.
 
 Two launches race if neither waits for the other, and one may write a buffer that the other has.
 Between them, the orders run each such pair both ways round. Sets of launches are bit masks here.

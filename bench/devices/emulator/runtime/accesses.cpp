@@ -47,7 +47,8 @@ template <class Visit>
 INLINE void for_places(Warp& warp, const Instruction& instruction, u32 bytes, Visit visit) {
   const Operand* operands = instruction.sources();
   const u32 *low = warp.low(operands[0]), *high = low + LANES * operands[0].is_wide;
-  const u64 mask = operands[0].is_wide && instruction.form->space != Space::SHARED ? ~u64(0) : ~u32(0);
+  const u64 mask =
+      operands[0].is_wide && instruction.form->space != Space::SHARED ? ~u64(0) : ~u32(0);
   for (u32 left = warp.active; left;) {
     const u32 first = first_lane(left);
     const u64 address = address_in(warp, operands, first, instruction.form->space);
@@ -59,7 +60,8 @@ INLINE void for_places(Warp& warp, const Instruction& instruction, u32 bytes, Vi
     u32 inside = 0;
     for (u32 lane = 0; lane < LANES; ++lane) {
       const u64 offset = ((low[lane] | u64(high[lane]) << 32) + to_offset) & mask;
-      inside |= (offset <= last) & !((offset ^ place.offset) & (bytes - 1)) ? LANE_BITS.of[lane] : 0;
+      inside |=
+          (offset <= last) & !((offset ^ place.offset) & (bytes - 1)) ? LANE_BITS.of[lane] : 0;
       places.offsets[lane] = offset + lane * stride;
     }
     places.region = place.region;
@@ -101,7 +103,8 @@ void observe(Warp& warp, const Instruction& instruction, const Places& places, u
   const Knowledge* last = nullptr;
   for (u32 lane : Lanes{published.empty() ? 0 : places.lanes}) {
     const u64 offset = places.offsets[lane];
-    for (auto at = published.lower_bound(offset & ~u64(3)); at != published.end() && at->first < offset + bytes; ++at) {
+    for (auto at = published.lower_bound(offset & ~u64(3));
+         at != published.end() && at->first < offset + bytes; ++at) {
       if (!last || !(*last == at->second)) learn(warp, at->second);
       last = &at->second;
     }
@@ -129,18 +132,21 @@ void fence_if_releasing(Warp& warp, const Form& form) {
   if (form.has("release") || form.has("acq_rel")) fence(warp, form.scope);
 }
 
-INLINE void store_checked(Warp& warp, const Instruction& instruction, u32 lane, Place place, const void* values,
-                          u32 bytes) {
+INLINE void store_checked(Warp& warp, const Instruction& instruction, u32 lane, Place place,
+                          const void* values, u32 bytes) {
   if (place.region->is_read_only) fail("read-only", warp, instruction, lane, place.address());
-  const bool differs = memcmp(place.data(), values, bytes), was_undefined = has_undefined(place, bytes);
+  const bool differs = memcmp(place.data(), values, bytes),
+             was_undefined = has_undefined(place, bytes);
   const Effect unchanged = instruction.form->scope ? Effect::READ : Effect::REPEAT;
-  check_order(warp, instruction, lane, place, bytes, differs || was_undefined ? Effect::WRITE : unchanged);
+  check_order(warp, instruction, lane, place, bytes,
+              differs || was_undefined ? Effect::WRITE : unchanged);
   memcpy(place.data(), values, bytes);
   if (was_undefined) memset(&place.region->undefined[place.offset], Region::DEFINED, bytes);
   run->has_progressed |= differs && !place.region->lane_stride;
 }
 
-void mark_loaded(Warp& warp, const Instruction& instruction, const Places& places, Undefined* undefined) {
+void mark_loaded(Warp& warp, const Instruction& instruction, const Places& places,
+                 Undefined* undefined) {
   const u32 size = instruction.form->type().bytes();
   for (u32 lane : Lanes{places.lanes}) {
     for (u32 at = 0; at < instruction.results; ++at) {
@@ -238,9 +244,11 @@ u8 update_element(Warp& warp, const Instruction& instruction, u32 lane, Place pl
   const Form& form = *instruction.form;
   const u32 size = form.type().bytes();
   const Operand* values = instruction.sources() + 2;
-  const u64 old = read_bits(place.data(), size), replacement = form.has("cas") ? warp.get(values[1], lane) : 0;
+  const u64 old = read_bits(place.data(), size),
+            replacement = form.has("cas") ? warp.get(values[1], lane) : 0;
   const u64 value = combine(form, old, warp.get(values[at], lane), replacement);
-  const u8 origin = has_undefined(place, size) ? origin_at(warp, instruction, lane, place, size) : 0;
+  const u8 origin =
+      has_undefined(place, size) ? origin_at(warp, instruction, lane, place, size) : 0;
   const Undefined given = warp.undefined_in(values[at]);
   store_bytes(warp, instruction, lane, place, &value, size);
   // These may set some or all of the bits, whatever was there.
@@ -268,7 +276,8 @@ void update(Warp& warp, const Instruction& instruction) {
     if (instruction.results) observe(warp, instruction, places, bytes);
     publish(warp, places, bytes, true);
   });
-  for (u32 at = 0; at < instruction.results; ++at) warp.mark(instruction.operands[at], undefined[at]);
+  for (u32 at = 0; at < instruction.results; ++at)
+    warp.mark(instruction.operands[at], undefined[at]);
 }
 
 void run_fence(Warp& warp, const Instruction& instruction) { fence(warp, instruction.form->scope); }
@@ -303,7 +312,8 @@ Place locate(Warp& warp, const Instruction& instruction, u32 lane, u64 address, 
   else region = array_at(run->machine, address);
   if (!holds(region, address, bytes)) {
     // An access that only ends outside is reported at its first stray byte.
-    fail("outside", warp, instruction, lane, holds(region, address, 1) ? region->address + region->size : address);
+    fail("outside", warp, instruction, lane,
+         holds(region, address, 1) ? region->address + region->size : address);
   }
   if (address & (alignment - 1)) fail("misaligned", warp, instruction, lane, address);
   return {region, address - region->address + lane * region->lane_stride};
@@ -326,7 +336,8 @@ void set_undefined(Place place, u64 bytes, u8 origin) {
   if (!undefined.empty()) memset(&undefined[place.offset], origin, bytes);
 }
 
-void transfer(Warp& warp, const Instruction& instruction, u32 lane, Place to, Place from, u32 bytes) {
+void transfer(Warp& warp, const Instruction& instruction, u32 lane, Place to, Place from,
+              u32 bytes) {
   memmove(to.data(), from.data(), bytes);
   set_undefined(to, bytes, Region::DEFINED);
   if (!has_undefined(from, bytes)) return;
@@ -348,8 +359,10 @@ const Definition ACCESSES[] = {
     {"atom", ELEMENTS SPACES ORDERS CACHE_HINTS OPERATIONS, update, Spread::BY_HANDLER},
     {"red", ELEMENTS SPACES ORDERS CACHE_HINTS OPERATIONS, update},
     {"membar", " cta gl sys ", run_fence},
-    {"fence", ORDERS "mbarrier_init sync_restrict::shared::cta sync_restrict::shared::cluster ", run_fence},
-    {"isspacep", " global local param " SHARED_SPACES, apply_formula, Spread::FROM_ANY, is_in_space},
+    {"fence", ORDERS "mbarrier_init sync_restrict::shared::cta sync_restrict::shared::cluster ",
+     run_fence},
+    {"isspacep", " global local param " SHARED_SPACES, apply_formula, Spread::FROM_ANY,
+     is_in_space},
     {"mapa", " u32 u64 " SHARED_SPACES, apply_formula, Spread::FROM_ANY, map_to_rank},
     {"getctarank", " u32 u64 " SHARED_SPACES, rank_of_address},
     {}};

@@ -59,12 +59,13 @@ void wait_for_copies(Warp& warp, const Instruction& instruction) {
 }
 
 // The barrier's bytes get the same checks as any others, so its use must follow its set-up.
-MemoryBarrier& barrier_at(Warp& warp, const Instruction& instruction, u32 lane, const Operand* operands,
-                          bool is_new = false) {
+MemoryBarrier& barrier_at(Warp& warp, const Instruction& instruction, u32 lane,
+                          const Operand* operands, bool is_new = false) {
   const u64 address = address_in(warp, operands, lane, instruction.form->space);
   const Place place = locate(warp, instruction, lane, address, 8, 8);
   const u32 rank_and_one = address >> 56 << 56 == SHARED_WINDOW ? u32(address) >> RANK_SHIFT : 0;
-  auto& barriers = (rank_and_one ? *warp.block->cluster->blocks[rank_and_one - 1] : *warp.block).memory_barriers;
+  auto& barriers =
+      (rank_and_one ? *warp.block->cluster->blocks[rank_and_one - 1] : *warp.block).memory_barriers;
   if (!is_new && !barriers.count(place.data()))
     fail("barrier not set up", warp, instruction, lane, place.address());
   check_order(warp, instruction, lane, place, 8, is_new ? Effect::WRITE : Effect::READ);
@@ -105,8 +106,8 @@ void expect_bytes(Warp& warp, const Instruction& instruction) {
 }
 
 // Returns the phase in which it arrived.
-u32 arrive_at(MemoryBarrier& barrier, Warp& warp, const Instruction& instruction, u32 lane, u32 count,
-              const Knowledge& knowledge) {
+u32 arrive_at(MemoryBarrier& barrier, Warp& warp, const Instruction& instruction, u32 lane,
+              u32 count, const Knowledge& knowledge) {
   if (count > barrier.missing) fail("too many arrivals", warp, instruction, lane);
   const u32 phase = barrier.phase;
   barrier.missing -= count;
@@ -123,11 +124,13 @@ void arrive_at_memory_barrier(Warp& warp, const Instruction& instruction) {
   for (u32 lane : Lanes{warp.active}) {
     MemoryBarrier& barrier = barrier_at(warp, instruction, lane, instruction.sources());
     land_awaited_copies(barrier, warp, lane);
-    const u32 number = instruction.source_count() > 2 ? warp.get(instruction.sources()[2], lane) : 1;
+    const u32 number =
+        instruction.source_count() > 2 ? warp.get(instruction.sources()[2], lane) : 1;
     const u32 count = form.has("expect_tx") ? 1 : number;
     if (form.has("expect_tx")) barrier.missing_bytes += number;
     if (DROPS) barrier.expected -= count;
-    warp.set(instruction.operands[0], lane, arrive_at(barrier, warp, instruction, lane, count, knowledge));
+    warp.set(instruction.operands[0], lane,
+             arrive_at(barrier, warp, instruction, lane, count, knowledge));
   }
 }
 
@@ -180,7 +183,8 @@ void copy_out_in_bulk(Warp& warp, const Instruction& instruction) {
     const u32 bytes = bulk_size(warp, instruction, lane);
     if (!bytes) continue;
     const auto place = [&](u32 at, Space space) {
-      return locate(warp, instruction, lane, address_in(warp, instruction.operands + at, lane, space), bytes, 16);
+      return locate(warp, instruction, lane,
+                    address_in(warp, instruction.operands + at, lane, space), bytes, 16);
     };
     const Place to = place(0, Space::GLOBAL), from = place(2, Space::SHARED);
     check_order(warp, instruction, lane, from, bytes, Effect::READ);
@@ -195,7 +199,8 @@ void store_asynchronously(Warp& warp, const Instruction& instruction) {
   for (u32 lane : Lanes{warp.active}) {
     const u64 address = address_in(warp, instruction.operands, lane, form.space);
     const Place to = locate(warp, instruction, lane, address, bytes, bytes);
-    MemoryBarrier& barrier = barrier_at(warp, instruction, lane, instruction.operands + 2 + form.vector);
+    MemoryBarrier& barrier =
+        barrier_at(warp, instruction, lane, instruction.operands + 2 + form.vector);
     check_order(warp, instruction, lane, to, bytes, Effect::START_COPY);
     for (u32 at = 0; at < form.vector; ++at) {
       const u64 value = warp.get(instruction.operands[2 + at], lane);
@@ -222,7 +227,8 @@ const Definition ASYNCHRONOUS[] = {
     {"cp.async.mbarrier.arrive", " noinc" BARRIER, arrive_after_copies},
     {"cp.async.bulk.global", " shared::cta bulk_group L2::cache_hint ", copy_out_in_bulk},
     {"cp.async.bulk", " global L2::cache_hint" COUNTED SHARED_SPACES, copy_in_bulk},
-    {"cp.async.bulk", " commit_group wait_group read prefetch L2 global L2::cache_hint ", no_effect},
+    {"cp.async.bulk", " commit_group wait_group read prefetch L2 global L2::cache_hint ",
+     no_effect},
     {"st.async", " weak v2 v4" COUNTED SHARED_SPACES INTEGERS BITS FLOATS, store_asynchronously},
     {"mbarrier.init", BARRIER, set_up_barrier},
     {"mbarrier.inval", BARRIER, no_effect},

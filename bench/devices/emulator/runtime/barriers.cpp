@@ -7,7 +7,8 @@ namespace {
 void release_if_complete(Block& block, u32 number) {
   NamedBarrier& barrier = block.barriers[number];
   const u32 arrived = __builtin_popcount(barrier.warps);
-  if (!arrived || (barrier.expected_warps ? arrived < barrier.expected_warps : block.live_warps & ~barrier.warps))
+  if (!arrived || (barrier.expected_warps ? arrived < barrier.expected_warps
+                                          : block.live_warps & ~barrier.warps))
     return;
   // A barrier of the whole block needs no vector clock, which is what makes it cheap.
   if (!(block.live_warps & ~barrier.waiting_warps)) block.barrier_time = ++block.clock;
@@ -37,7 +38,8 @@ void arrive_as_warp(Warp& warp, u32 number, bool waits) {
 u32 choose_barrier(Warp& warp, const Instruction& instruction, u32 lane) {
   const Operand* sources = instruction.sources();
   const bool has_count = instruction.source_count() - instruction.results > 1;
-  const u32 number = warp.get(sources[0], lane), threads = has_count ? warp.get(sources[1], lane) : 0;
+  const u32 number = warp.get(sources[0], lane),
+            threads = has_count ? warp.get(sources[1], lane) : 0;
   if (number >= 16 || threads % LANES) fail("bad barrier", warp, instruction, lane);
   warp.block->barriers[number].expected_warps = threads / LANES;
   return number;
@@ -45,7 +47,8 @@ u32 choose_barrier(Warp& warp, const Instruction& instruction, u32 lane) {
 
 void synchronise(Warp& warp, const Instruction& instruction) {
   if (const u32 arriving = warp.active & ~warp.at_barrier & ~warp.past_barrier) {
-    const u32 number = warp.barrier_number = choose_barrier(warp, instruction, first_lane(arriving));
+    const u32 number = warp.barrier_number =
+        choose_barrier(warp, instruction, first_lane(arriving));
     NamedBarrier& barrier = warp.block->barriers[number];
     if (instruction.results) {
       const u32 ayes = warp.true_lanes(instruction.operands[instruction.count - 1]);
@@ -70,7 +73,8 @@ void arrive_without_waiting(Warp& warp, const Instruction& instruction) {
   if (!is_warp_complete(warp, instruction)) return;
   const u32 number = choose_barrier(warp, instruction, first_lane(warp.active));
   // A warp that arrives twice before the barrier opens would on a GPU be counted twice.
-  if (warp.block->barriers[number].warps >> warp.number & 1) return warp.retry(warp.active, instruction);
+  if (warp.block->barriers[number].warps >> warp.number & 1)
+    return warp.retry(warp.active, instruction);
   arrive_as_warp(warp, number, false);
 }
 
@@ -100,7 +104,8 @@ u32 counted_by_cluster(const Warp& warp, u32 lanes) {
 }
 
 void wait_for_cluster(Warp& warp, const Instruction& instruction) {
-  const u32 waiting = counted_by_cluster(warp, warp.active) | (warp.active & ~warp.at_cluster_barrier);
+  const u32 waiting =
+      counted_by_cluster(warp, warp.active) | (warp.active & ~warp.at_cluster_barrier);
   if (waiting) warp.retry(waiting, instruction);
   if (waiting == warp.active) return;
   warp.at_cluster_barrier &= ~warp.active | waiting;
@@ -118,7 +123,8 @@ void wait_for_prerequisite(Warp& warp, const Instruction& instruction) {
 
 void leave_barriers(Warp& warp, u32 ended_lanes) {
   Block& block = *warp.block;
-  if (warp.at_barrier && warp.at_barrier == warp.alive) arrive_as_warp(warp, warp.barrier_number, true);
+  if (warp.at_barrier && warp.at_barrier == warp.alive)
+    arrive_as_warp(warp, warp.barrier_number, true);
   for (u32 number = 0; !warp.alive && number < 16; ++number)
     if (block.barriers[number].warps) release_if_complete(block, number);
   block.cluster->arrived_threads -= __builtin_popcount(counted_by_cluster(warp, ended_lanes));
@@ -136,5 +142,6 @@ const Definition BARRIERS[] = {
     {"bar", " sync red popc and or u32 pred" OF_BLOCK, synchronise},
     {"barrier", " sync red popc and or u32 pred" OF_BLOCK, synchronise},
     {"griddepcontrol.wait", "", wait_for_prerequisite},
-    {"griddepcontrol.launch_dependents", "", [](Warp& warp, const Instruction&) { trigger_dependents(warp); }},
+    {"griddepcontrol.launch_dependents", "",
+     [](Warp& warp, const Instruction&) { trigger_dependents(warp); }},
     {}};

@@ -21,7 +21,8 @@ struct Gathered {
 };
 
 void copy_lanes(u32* __restrict to, const u32* __restrict from, u32 lanes) {
-  for (u32 lane = 0; lane < LANES; ++lane) to[lane] ^= (to[lane] ^ from[lane]) & -u32((lanes & LANE_BITS.of[lane]) != 0);
+  for (u32 lane = 0; lane < LANES; ++lane)
+    to[lane] ^= (to[lane] ^ from[lane]) & -u32((lanes & LANE_BITS.of[lane]) != 0);
 }
 
 void gather(Gathered& all, Warp& warp, const Instruction& instruction, u32 lanes) {
@@ -35,7 +36,8 @@ void gather(Gathered& all, Warp& warp, const Instruction& instruction, u32 lanes
     copy_lanes(all.limits.lanes, warp.low(sources[2]), lanes);
   }
   const Undefined undefined = warp.undefined_in(sources[0]);
-  if (undefined.lanes & lanes) all.undefined = {all.undefined.lanes | (undefined.lanes & lanes), undefined.origin};
+  if (undefined.lanes & lanes)
+    all.undefined = {all.undefined.lanes | (undefined.lanes & lanes), undefined.origin};
   all.lanes |= lanes;
 }
 
@@ -102,7 +104,8 @@ void shuffle(Gathered& all, Warp& warp, const Instruction& instruction) {
     absent |= (~all.team(lane) >> sources[lane] & 1) << lane;
     from_undefined |= (all.undefined.lanes >> sources[lane] & 1) << lane;
   }
-  for (u32 lane = 0; lane < LANES; ++lane) all.results[0].lanes[lane] = all.values.lanes[sources[lane]];
+  for (u32 lane = 0; lane < LANES; ++lane)
+    all.results[0].lanes[lane] = all.values.lanes[sources[lane]];
   all.undefined_result = {from_undefined | absent, all.undefined.origin};
   for (u32 lane : Lanes{absent & all.lanes}) {
     all.results[0].lanes[lane] = run->settings.poison * 0x01010101u;
@@ -124,11 +127,12 @@ void vote(Gathered& all, Warp&, const Instruction& instruction) {
 
 void match(Gathered& all, Warp&, const Instruction& instruction) {
   const bool is_wide = instruction.form->type().bits == 64;
-  const auto value = [&](u32 lane) { return all.values.lanes[lane] | (is_wide ? u64(all.high_values.lanes[lane]) << 32 : 0); };
+  const auto value = [&](u32 lane) {
+    return all.values.lanes[lane] | (is_wide ? u64(all.high_values.lanes[lane]) << 32 : 0);
+  };
   for (u32 lane : Lanes{all.lanes}) {
     u32 same = 0;
-    for (u32 other : Lanes{all.team(lane)})
-      same |= u32(value(other) == value(lane)) << other;
+    for (u32 other : Lanes{all.team(lane)}) same |= u32(value(other) == value(lane)) << other;
     const bool is_all = same == all.team(lane);
     all.results[0].lanes[lane] = instruction.form->has("any") || is_all ? same : 0;
     all.results[1].lanes[lane] = is_all ? TRUE : 0;
@@ -140,7 +144,8 @@ void reduce(Gathered& all, Warp&, const Instruction& instruction) {
     const u32 team = all.team(lane), leader = first_lane(team);
     u64 total = lane == leader ? all.values.lanes[lane] : all.results[0].lanes[leader];
     if (lane == leader)
-      for (u32 other : Lanes{team & (team - 1)}) total = combine(*instruction.form, total, all.values.lanes[other], 0);
+      for (u32 other : Lanes{team & (team - 1)})
+        total = combine(*instruction.form, total, all.values.lanes[other], 0);
     all.results[0].lanes[lane] = total;
     if (team & all.undefined.lanes)
       all.undefined_result = {all.undefined_result.lanes | 1u << lane, all.undefined.origin};
@@ -171,5 +176,7 @@ const Definition COLLECTIVES[] = {
     {"elect.sync", "", collective<elect>, Spread::BY_HANDLER},
     {"bar.warp.sync", "", collective<only_meet>},
     {"activemask.b32", "",
-     [](Warp& warp, const Instruction& instruction) { warp.fill(instruction.operands[0], warp.active); }},
+     [](Warp& warp, const Instruction& instruction) {
+       warp.fill(instruction.operands[0], warp.active);
+     }},
     {}};

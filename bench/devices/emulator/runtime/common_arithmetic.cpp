@@ -6,7 +6,8 @@ namespace {
 
 template <class Value>
 Value lane_value(const u32* words, u32 lane) {
-  if constexpr (sizeof(Value) == 8) return bits_as<Value>(words[lane] | u64(words[LANES + lane]) << 32);
+  if constexpr (sizeof(Value) == 8)
+    return bits_as<Value>(words[lane] | u64(words[LANES + lane]) << 32);
   else if constexpr (sizeof(Value) == 4) return bits_as<Value>(words[lane]);
   else return words[lane];
 }
@@ -16,7 +17,9 @@ u32 result_bits(float value) { return value == value ? bits_as<u32>(value) : 0x7
 u64 result_bits(double value) { return bits_as<u64>(value); }
 u32 result_bits(bool value) { return -u32(value); }
 template <class Integer>
-Integer result_bits(Integer value) { return value; }
+Integer result_bits(Integer value) {
+  return value;
+}
 
 // Inactive lanes are computed too, and then keep their old values.
 template <class A, class B, class C, class Compute>
@@ -45,19 +48,19 @@ float float_extreme(float a, float b, bool wants_larger) {
 
 }  // namespace
 
-#define MIXED(name, types, A, B, C, spread, expression)                              \
-  {name, types,                                                                      \
-   [](Warp& warp, const Instruction& instruction) {                                  \
+#define MIXED(name, types, A, B, C, spread, expression)                                  \
+  {name, types,                                                                          \
+   [](Warp& warp, const Instruction& instruction) {                                      \
      in_all_lanes<A, B, C>(warp, instruction, [](A a, B b, C c) { return expression; }); \
-   },                                                                                \
+   },                                                                                    \
    Spread::spread}
 #define ANY(name, types, T, expression) MIXED(name, types, T, T, T, FROM_ANY, expression)
 #define ALL(name, types, T, expression) MIXED(name, types, T, T, T, FROM_ALL, expression)
 #define WORD_TYPES " b32 u32 s32 "
 #define LONG_TYPES " b64 u64 s64 "
-#define ORDERINGS(type, T)                                                  \
+#define ORDERINGS(type, T)                                                         \
   ANY("setp.lt", " " type " ", T, a < b), ANY("setp.le", " " type " ", T, a <= b), \
-  ANY("setp.gt", " " type " ", T, a > b), ANY("setp.ge", " " type " ", T, a >= b)
+      ANY("setp.gt", " " type " ", T, a > b), ANY("setp.ge", " " type " ", T, a >= b)
 
 const Definition COMMON_ARITHMETIC[] = {
     ANY("copy", WORD_TYPES "b16 u16 s16 f16 f32 f16x2 pred ", u32, a),
@@ -67,8 +70,8 @@ const Definition COMMON_ARITHMETIC[] = {
     MIXED("selp", LONG_TYPES "f64 ", u64, u64, u32, FROM_CHOSEN, c ? a : b),
     ANY("add", WORD_TYPES "u16 s16 ", u32, a + b),
     ANY("sub", WORD_TYPES "u16 s16 ", u32, a - b),
-    ALL("mul.lo", WORD_TYPES, u32, a * b),
-    ALL("mad.lo", WORD_TYPES, u32, a * b + c),
+    ALL("mul.lo", WORD_TYPES, u32, a* b),
+    ALL("mad.lo", WORD_TYPES, u32, a* b + c),
     ALL("mul.hi.s32", "", i32, i32(i64(a) * b >> 32)),
     ALL("mul.hi.u32", "", u32, u32(u64(a) * b >> 32)),
     ALL("mul.wide.s32", "", i32, i64(a) * b),
@@ -77,7 +80,7 @@ const Definition COMMON_ARITHMETIC[] = {
     MIXED("mad.wide.u32", "", u32, u32, u64, FROM_ALL, u64(a) * b + c),
     ANY("min.s32", "", i32, smaller(a, b)),
     ANY("max.s32", "", i32, larger(a, b)),
-    ALL("and", " b16 b32 pred ", u32, a & b),
+    ALL("and", " b16 b32 pred ", u32, a& b),
     ALL("or", " b16 b32 pred ", u32, a | b),
     ALL("xor", " b16 b32 pred ", u32, a ^ b),
     ANY("not", " b16 b32 pred ", u32, ~a),
@@ -85,7 +88,7 @@ const Definition COMMON_ARITHMETIC[] = {
     ALL("shr", " b32 u32 ", u32, a >> b % 32 & -u32(b < 32)),
     MIXED("shr.s32", "", i32, u32, u32, FROM_ALL, a >> smaller(b, 31u)),
     ANY("add", LONG_TYPES, u64, a + b),
-    ALL("mul.lo", LONG_TYPES, u64, a * b),
+    ALL("mul.lo", LONG_TYPES, u64, a* b),
     MIXED("shl.b64", "", u64, u32, u32, FROM_ALL, a << b % 64 & -u64(b < 64)),
     ANY("cvt.s64.s32", "", i32, i64(a)),
     ANY("cvt.u64.u32", "", u32, u64(a)),
@@ -98,7 +101,7 @@ const Definition COMMON_ARITHMETIC[] = {
     ANY("setp.eq.f32", "", float, a == b),
     ANY("add", " rn f32 ", float, a + b),
     ANY("sub", " rn f32 ", float, a - b),
-    ANY("mul", " rn f32 ", float, a * b),
+    ANY("mul", " rn f32 ", float, a* b),
     ANY("div.rn.f32", "", float, a / b),
     ANY("fma.rn.f32", "", float, __builtin_fmaf(a, b, c)),
     ANY("fma.rn.f64", "", double, __builtin_fma(a, b, c)),

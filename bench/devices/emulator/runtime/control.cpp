@@ -13,7 +13,8 @@ void branch(Warp& warp, const Instruction& instruction) {
     warp.has_polled = false;
     warp.deferred |= warp.active;
     warp.send(warp.active, target);
-  } else if ((is_loop && --warp.loops_left < 0) || warp.active != warp.group || target > warp.rejoin) {
+  } else if ((is_loop && --warp.loops_left < 0) || warp.active != warp.group ||
+             target > warp.rejoin) {
     warp.send(warp.active, target);
   } else {
     warp.next = target;
@@ -24,7 +25,8 @@ void branch(Warp& warp, const Instruction& instruction) {
 void branch_to_register(Warp& warp, const Instruction& instruction) {
   for (u32 lane : Lanes{warp.active}) {
     const u64 target = warp.get(instruction.operands[0], lane);
-    if (!target || target >= warp.block->launch->module->code.size()) fail("bad call", warp, instruction, lane);
+    if (!target || target >= warp.block->launch->module->code.size())
+      fail("bad call", warp, instruction, lane);
     warp.send(1u << lane, warp.code + target);
   }
 }
@@ -34,9 +36,11 @@ void branch_to_register(Warp& warp, const Instruction& instruction) {
 void save_registers(Warp& warp, const Instruction& instruction) {
   const Slot* slots = warp.banks[0] + instruction.operands[0].slot;
   for (u32 lane : Lanes{warp.active}) {
-    if (warp.get(instruction.operands[2], lane) > warp.stack->size) fail("stack overflow", warp, instruction, lane);
+    if (warp.get(instruction.operands[2], lane) > warp.stack->size)
+      fail("stack overflow", warp, instruction, lane);
     auto& saved = warp.block->threads[warp.thread(lane)].saved_registers;
-    for (u32 at = 0; at < warp.get(instruction.operands[1], lane); ++at) saved.push_back(slots[at].lanes[lane]);
+    for (u32 at = 0; at < warp.get(instruction.operands[1], lane); ++at)
+      saved.push_back(slots[at].lanes[lane]);
   }
 }
 
@@ -44,7 +48,8 @@ void restore_registers(Warp& warp, const Instruction& instruction) {
   const u32 first = instruction.operands[0].slot, count = *warp.low(instruction.operands[1]);
   for (u32 lane : Lanes{warp.active}) {
     auto& saved = warp.block->threads[warp.thread(lane)].saved_registers;
-    for (u32 at = count; at--; saved.pop_back()) warp.banks[0][first + at].lanes[lane] = saved.back();
+    for (u32 at = count; at--; saved.pop_back())
+      warp.banks[0][first + at].lanes[lane] = saved.back();
   }
   for (u32 at = 0; at < count; ++at) warp.mark({.slot = first + at}, {});
 }
@@ -55,7 +60,9 @@ u64 read_clock(Warp& warp, const Instruction& instruction) {
   return run->machine.nanoseconds += 1 + run->idle_rounds;
 }
 
-u32 axis(const Instruction& instruction) { return instruction.form->has("y") + 2 * instruction.form->has("z"); }
+u32 axis(const Instruction& instruction) {
+  return instruction.form->has("y") + 2 * instruction.form->has("z");
+}
 
 void read_thread_index(Warp& warp, const Instruction& instruction) {
   const u32* extent = warp.block->launch->block;
@@ -63,19 +70,24 @@ void read_thread_index(Warp& warp, const Instruction& instruction) {
   const bool is_flat = !along && extent[0] == warp.block->launch->threads;
   for (u32 lane : Lanes{warp.active}) {
     const u32 thread = warp.thread(lane);
-    warp.set(instruction.operands[0], lane, is_flat ? thread : thread / strides[along] % extent[along]);
+    warp.set(instruction.operands[0], lane,
+             is_flat ? thread : thread / strides[along] % extent[along]);
   }
 }
 
 // The arguments of the driver's functions lie on the stack, 16 bytes apart and after the result.
 class Call {
  public:
-  Call(Warp& warp, const Instruction& instruction, u32 lane) : warp(warp), instruction(instruction), lane(lane) {}
+  Call(Warp& warp, const Instruction& instruction, u32 lane)
+      : warp(warp), instruction(instruction), lane(lane) {}
 
-  u64 load(u64 address, u32 bytes) const { return load_element(warp, instruction, lane, address, bytes); }
+  u64 load(u64 address, u32 bytes) const {
+    return load_element(warp, instruction, lane, address, bytes);
+  }
   u64 argument(u32 number, u32 bytes = 8) const { return load(frame() + 16 * number, bytes); }
   void give(u32 result) const {
-    store_bytes(warp, instruction, lane, locate(warp, instruction, lane, frame(), 4, 4), &result, 4);
+    store_bytes(warp, instruction, lane, locate(warp, instruction, lane, frame(), 4, 4), &result,
+                4);
   }
   std::vector<char> text(u64 address) const {
     std::vector<char> letters;
@@ -146,19 +158,21 @@ void call_in_each_lane(Warp& warp, const Instruction& instruction) {
   for (u32 lane : Lanes{warp.active}) FUNCTION({warp, instruction, lane});
 }
 
-void trap(Warp& warp, const Instruction& instruction) { fail("trap", warp, instruction, first_lane(warp.active)); }
+void trap(Warp& warp, const Instruction& instruction) {
+  fail("trap", warp, instruction, first_lane(warp.active));
+}
 
 }  // namespace
 
-#define UNIFORM(name, expression)                                        \
-  {name, " x y z ", [](Warp& warp, const Instruction& instruction) {     \
-     const Block& block = *warp.block;                                   \
-     const Launch& launch = *block.launch;                               \
-     const u32 along = axis(instruction);                                \
-     warp.fill(instruction.operands[0], expression);                     \
+#define UNIFORM(name, expression)                                    \
+  {name, " x y z ", [](Warp& warp, const Instruction& instruction) { \
+     const Block& block = *warp.block;                               \
+     const Launch& launch = *block.launch;                           \
+     const u32 along = axis(instruction);                            \
+     warp.fill(instruction.operands[0], expression);                 \
    }}
-#define BY_LANE(name, expression)                                                            \
-  {name, "", [](Warp& warp, const Instruction& instruction) {                                \
+#define BY_LANE(name, expression)                                                             \
+  {name, "", [](Warp& warp, const Instruction& instruction) {                                 \
      for (u32 lane : Lanes{warp.active}) warp.set(instruction.operands[0], lane, expression); \
    }}
 
@@ -170,7 +184,8 @@ const Definition CONTROL[] = {
     {"exit", "", [](Warp& warp, const Instruction&) { end_lanes(warp, warp.active); }},
     {"trap", "", trap},
     {"brkpt", "", trap},
-    {"nanosleep.u32", "", [](Warp& warp, const Instruction& instruction) { read_clock(warp, instruction); }},
+    {"nanosleep.u32", "",
+     [](Warp& warp, const Instruction& instruction) { read_clock(warp, instruction); }},
     {"setmaxnreg", " inc dec sync aligned u32 ", [](Warp&, const Instruction&) {}},
     {"call:vprintf", "", call_in_each_lane<print>},
     {"call:__assertfail", "", fail_assertion},

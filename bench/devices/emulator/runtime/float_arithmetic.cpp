@@ -158,7 +158,8 @@ u64 convert_float(const Form& form, u64 bits) {
   double value = operand(form, from, bits);
   if (form.rounds_to_integer) value = nearbyint(value);
   if (to.kind == Type::FLOAT) return rounded(form, value);
-  if (isnan(value)) return from.bits == 64 || to.bits == 64 ? to.extend(u64(1) << (to.bits - 1)) : 0;
+  if (isnan(value))
+    return from.bits == 64 || to.bits == 64 ? to.extend(u64(1) << (to.bits - 1)) : 0;
   return clamped_integer(to, __int128(larger(-0x1p65, smaller(value, 0x1p65))));
 }
 
@@ -188,18 +189,18 @@ u64 combine_floats(const Form& form, u64 old, u64 value) {
 
 #define ROUNDINGS " rn rz rm rp ftz "
 #define CONVERTED " s8 u8 tf32 e4m3x2 e5m2x2 " INTEGERS FLOATS
-#define REAL(name, modifiers, expression)                                                      \
-  {name, modifiers FLOATS, apply_with_rounding, Spread::FROM_ANY,                              \
-   [](const Form& form, const u64* in) {                                                       \
-     return on_elements(                                                                       \
-         [](const Form& form, double a, double b, double c) -> double { return expression; },  \
-         form, in);                                                                            \
+#define REAL(name, modifiers, expression)                                                     \
+  {name, modifiers FLOATS, apply_with_rounding, Spread::FROM_ANY,                             \
+   [](const Form& form, const u64* in) {                                                      \
+     return on_elements(                                                                      \
+         [](const Form& form, double a, double b, double c) -> double { return expression; }, \
+         form, in);                                                                           \
    }}
 
 const Definition FLOAT_ARITHMETIC[] = {
     REAL("add", ROUNDINGS "sat", a + b),
     REAL("sub", ROUNDINGS "sat", a - b),
-    REAL("mul", ROUNDINGS "sat", a * b),
+    REAL("mul", ROUNDINGS "sat", a* b),
     REAL("fma", ROUNDINGS "sat relu", fused_multiply_add(form, a, b, c)),
     REAL("mad", ROUNDINGS "sat", fused_multiply_add(form, a, b, c)),
     REAL("div", ROUNDINGS "approx full", quotient(form, a, b)),

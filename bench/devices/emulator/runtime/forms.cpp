@@ -22,16 +22,16 @@ bool look_up(const Named<Value> (&table)[COUNT], const char* name, Value& value)
 }
 
 constexpr Named<Type> NAMED_TYPES[] = {
-    {"pred", {Type::PREDICATE, 32, 1}},     {"f64", {Type::FLOAT, 64, 1, 11, 52}},
-    {"f32", {Type::FLOAT, 32, 1, 8, 23}},   {"tf32", {Type::FLOAT, 32, 1, 8, 10}},
-    {"f16", {Type::FLOAT, 16, 1, 5, 10}},   {"f16x2", {Type::FLOAT, 16, 2, 5, 10}},
-    {"bf16", {Type::FLOAT, 16, 1, 8, 7}},   {"bf16x2", {Type::FLOAT, 16, 2, 8, 7}},
-    {"e4m3", {Type::FLOAT, 8, 1, 4, 3}},    {"e4m3x2", {Type::FLOAT, 8, 2, 4, 3}},
-    {"e5m2", {Type::FLOAT, 8, 1, 5, 2}},    {"e5m2x2", {Type::FLOAT, 8, 2, 5, 2}},
-    {"s16x2", {Type::SIGNED, 16, 2}},       {"u16x2", {Type::UNSIGNED, 16, 2}}};
+    {"pred", {Type::PREDICATE, 32, 1}},   {"f64", {Type::FLOAT, 64, 1, 11, 52}},
+    {"f32", {Type::FLOAT, 32, 1, 8, 23}}, {"tf32", {Type::FLOAT, 32, 1, 8, 10}},
+    {"f16", {Type::FLOAT, 16, 1, 5, 10}}, {"f16x2", {Type::FLOAT, 16, 2, 5, 10}},
+    {"bf16", {Type::FLOAT, 16, 1, 8, 7}}, {"bf16x2", {Type::FLOAT, 16, 2, 8, 7}},
+    {"e4m3", {Type::FLOAT, 8, 1, 4, 3}},  {"e4m3x2", {Type::FLOAT, 8, 2, 4, 3}},
+    {"e5m2", {Type::FLOAT, 8, 1, 5, 2}},  {"e5m2x2", {Type::FLOAT, 8, 2, 5, 2}},
+    {"s16x2", {Type::SIGNED, 16, 2}},     {"u16x2", {Type::UNSIGNED, 16, 2}}};
 constexpr Named<Space> NAMED_SPACES[] = {
-    {"global", Space::GLOBAL}, {"const", Space::GLOBAL},       {"local", Space::LOCAL},
-    {"shared", Space::SHARED}, {"shared::cta", Space::SHARED}, {"shared::cluster", Space::SHARED},
+    {"global", Space::GLOBAL},  {"const", Space::GLOBAL},       {"local", Space::LOCAL},
+    {"shared", Space::SHARED},  {"shared::cta", Space::SHARED}, {"shared::cluster", Space::SHARED},
     {"param", Space::PARAMETER}};
 constexpr Named<Scope> NAMED_SCOPES[] = {{"cta", BLOCK}, {"cluster", CLUSTER}, {"gpu", GPU},
                                          {"gl", GPU},    {"sys", GPU},         {"volatile", GPU}};
@@ -43,16 +43,24 @@ constexpr Named<Rounding> INTEGER_ROUNDINGS[] = {{"rni", Rounding::NEAREST_EVEN}
                                                  {"rzi", Rounding::TO_ZERO},
                                                  {"rmi", Rounding::DOWN},
                                                  {"rpi", Rounding::UP}};
-constexpr Named<u8> COMPARISONS[] = {
-    {"eq", EQUAL},                     {"ne", LESS | GREATER},
-    {"lt", LESS},                      {"le", LESS | EQUAL},
-    {"gt", GREATER},                   {"ge", GREATER | EQUAL},
-    {"lo", LESS},                      {"ls", LESS | EQUAL},
-    {"hi", GREATER},                   {"hs", GREATER | EQUAL},
-    {"equ", UNORDERED | EQUAL},        {"neu", UNORDERED | LESS | GREATER},
-    {"ltu", UNORDERED | LESS},         {"leu", UNORDERED | LESS | EQUAL},
-    {"gtu", UNORDERED | GREATER},      {"geu", UNORDERED | GREATER | EQUAL},
-    {"num", LESS | EQUAL | GREATER},   {"nan", UNORDERED}};
+constexpr Named<u8> COMPARISONS[] = {{"eq", EQUAL},
+                                     {"ne", LESS | GREATER},
+                                     {"lt", LESS},
+                                     {"le", LESS | EQUAL},
+                                     {"gt", GREATER},
+                                     {"ge", GREATER | EQUAL},
+                                     {"lo", LESS},
+                                     {"ls", LESS | EQUAL},
+                                     {"hi", GREATER},
+                                     {"hs", GREATER | EQUAL},
+                                     {"equ", UNORDERED | EQUAL},
+                                     {"neu", UNORDERED | LESS | GREATER},
+                                     {"ltu", UNORDERED | LESS},
+                                     {"leu", UNORDERED | LESS | EQUAL},
+                                     {"gtu", UNORDERED | GREATER},
+                                     {"geu", UNORDERED | GREATER | EQUAL},
+                                     {"num", LESS | EQUAL | GREATER},
+                                     {"nan", UNORDERED}};
 
 bool read_type(const char* word, Type& type) {
   if (look_up(NAMED_TYPES, word, type)) return true;

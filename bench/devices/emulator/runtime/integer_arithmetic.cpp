@@ -120,7 +120,8 @@ u32 dot_product(const Form& form, const u64* in, u8 terms) {
 void divide(Warp& warp, const Instruction& instruction) {
   u32 by_zero = 0;
   for (u32 lane : Lanes{warp.active})
-    by_zero |= u32(!instruction.form->type().extend(warp.get(instruction.operands[2], lane))) << lane;
+    by_zero |= u32(!instruction.form->type().extend(warp.get(instruction.operands[2], lane)))
+               << lane;
   apply_formula(warp, instruction);
   if (!by_zero) return;
   const u8 origin = new_origin("division", warp, instruction, first_lane(by_zero));
@@ -139,7 +140,8 @@ void add_with_carry(Warp& warp, const Instruction& instruction) {
     const u32 last = instruction.source_count() - 1;
     const Exact first = last == 2 ? product(form, source(0), source(1)) : source(0);
     const Exact carry = TAKES_CARRY && warp.carries >> lane & 1;
-    const Exact sum = unsigned_bits(form, first) + SIGN * (unsigned_bits(form, source(last)) + carry);
+    const Exact sum =
+        unsigned_bits(form, first) + SIGN * (unsigned_bits(form, source(last)) + carry);
     warp.set(instruction.operands[0], lane, sum);
     if (!form.has("cc")) continue;
     warp.carries = (warp.carries & ~(1u << lane)) | u32(sum >> form.type().bits != 0) << lane;
@@ -167,7 +169,8 @@ void set_predicates(Warp& warp, const Instruction& instruction) {
     const u64 a = warp.get(sources[0], lane), b = warp.get(sources[1], lane);
     const bool predicate = instruction.source_count() > 2 && warp.get(sources[2], lane);
     const bool first = holds(form, a, b);
-    const bool outcomes[] = {first, form.type().count == 2 ? holds(form, a >> 16, b >> 16) : !first};
+    const bool outcomes[] = {first,
+                             form.type().count == 2 ? holds(form, a >> 16, b >> 16) : !first};
     for (u32 at = 0; at < instruction.results; ++at)
       warp.set(instruction.operands[at], lane, -u64(with_predicate(form, outcomes[at], predicate)));
   }
@@ -193,11 +196,13 @@ u64 select_by_sign(const Form& form, const u64* in) {
 // A move also packs several registers into one, or takes one apart.
 void move(Warp& warp, const Instruction& instruction) {
   const u32 bits = instruction.form->type().bytes() * 8;
-  const u32 source_bits = bits / instruction.source_count(), result_bits = bits / instruction.results;
+  const u32 source_bits = bits / instruction.source_count(),
+            result_bits = bits / instruction.results;
   for (u32 lane : Lanes{warp.active}) {
     u64 value = 0;
     for (u32 at = 0; at < instruction.source_count(); ++at)
-      value |= (warp.get(instruction.sources()[at], lane) & low_bits(source_bits)) << at * source_bits;
+      value |= (warp.get(instruction.sources()[at], lane) & low_bits(source_bits))
+               << at * source_bits;
     for (u32 at = 0; at < instruction.results; ++at)
       warp.set(instruction.operands[at], lane, value >> at * result_bits);
   }
@@ -242,7 +247,7 @@ const Definition INTEGER_ARITHMETIC[] = {
     INTEGER("neg", "", FROM_ANY, -a),
     INTEGER("min", " relu s16x2 u16x2", FROM_ANY, smaller(a, b)),
     INTEGER("max", " relu s16x2 u16x2", FROM_ANY, larger(a, b)),
-    INTEGER("and", "", FROM_ALL, a & b),
+    INTEGER("and", "", FROM_ALL, a& b),
     INTEGER("or", "", FROM_ALL, a | b),
     INTEGER("xor", "", FROM_ALL, a ^ b),
     INTEGER("not", "", FROM_ANY, ~a),

@@ -21,7 +21,8 @@ void describe_launches(const LaunchRequest* requests, u32 count) {
     launch.cluster_blocks = product_of(launch.cluster);
     launch.first_serial = serial;
     serial += launch.blocks;
-    launch.parameter_region = {PARAMETER_WINDOW, launch.parameter_bytes, const_cast<u8*>(launch.parameters), true};
+    launch.parameter_region = {PARAMETER_WINDOW, launch.parameter_bytes,
+                               const_cast<u8*>(launch.parameters), true};
     run->observes |= launch.module->observes;
   }
 }
@@ -33,9 +34,9 @@ EXPORTED bool knows_opcode(const char* opcode) {
   return decode_form(opcode, form);
 }
 
-EXPORTED Module* new_module(const char* const* opcodes, u32 opcode_count, const InstructionRow* rows,
-                            u32 row_count, const Operand* operands, u32 operand_count,
-                            const u64* constants, u32 constant_count) {
+EXPORTED Module* new_module(const char* const* opcodes, u32 opcode_count,
+                            const InstructionRow* rows, u32 row_count, const Operand* operands,
+                            u32 operand_count, const u64* constants, u32 constant_count) {
   Module& module = *new Module;
   module.forms.resize(opcode_count);
   for (u32 at = 0; at < opcode_count; ++at) decode_form(opcodes[at], module.forms[at]);
@@ -46,8 +47,9 @@ EXPORTED Module* new_module(const char* const* opcodes, u32 opcode_count, const 
   for (const InstructionRow* row = rows; row < rows + row_count; ++row) {
     const Form& form = module.forms[row->form];
     module.code.push_back({form.definition ? form.definition->handler : nullptr, &form,
-                           module.operands.data() + row->first_operand, u16(row->results), u16(row->count),
-                           decltype(Instruction::condition)(row->condition), row->predicate, row->atomic_bits});
+                           module.operands.data() + row->first_operand, u16(row->results),
+                           u16(row->count), decltype(Instruction::condition)(row->condition),
+                           row->predicate, row->atomic_bits});
     module.observes |= form.scope && row->results;
   }
   return &module;
@@ -71,7 +73,9 @@ EXPORTED Status mark_bytes(Machine* machine, u64 address, u64 bytes, bool is_unw
   Region* array = array_at(*machine, address);
   if (!array || address - array->address + bytes > array->size) return DONE;
   if (bytes == array->size && !is_unwritten) array->undefined.clear();
-  else set_undefined({array, address - array->address}, bytes, is_unwritten ? Region::UNWRITTEN : Region::DEFINED);
+  else
+    set_undefined({array, address - array->address}, bytes,
+                  is_unwritten ? Region::UNWRITTEN : Region::DEFINED);
   return DONE;
 } catch (const std::bad_alloc&) {
   return OUT_OF_MEMORY;
@@ -90,8 +94,8 @@ EXPORTED Status find_undefined(Machine* machine, u64 address, u64* offset, Fault
 }
 
 // The host waits for all the launches, so no access of one run can race with one of the next.
-EXPORTED Status run_all(Machine* machine, RunSettings* settings, const LaunchRequest* requests, u32 count,
-                        Fault* fault) {
+EXPORTED Status run_all(Machine* machine, RunSettings* settings, const LaunchRequest* requests,
+                        u32 count, Fault* fault) {
   Run current{*machine, *settings};
   run = &current;
   Status status = DONE;

@@ -9,13 +9,15 @@ thread_local Run* run;
 void Warp::activate(u32 lanes) {
   if (lanes == active) return;
   active = lanes;
-  for (u32 lane = 0; lane < LANES; ++lane) active_bits.lanes[lane] = lanes & LANE_BITS.of[lane] ? TRUE : 0;
+  for (u32 lane = 0; lane < LANES; ++lane)
+    active_bits.lanes[lane] = lanes & LANE_BITS.of[lane] ? TRUE : 0;
 }
 
 namespace {
 
 void blend(u32* __restrict words, u32 value, u32 lanes) {
-  for (u32 lane = 0; lane < LANES; ++lane) words[lane] = lanes & LANE_BITS.of[lane] ? value : words[lane];
+  for (u32 lane = 0; lane < LANES; ++lane)
+    words[lane] = lanes & LANE_BITS.of[lane] ? value : words[lane];
 }
 
 }  // namespace
@@ -60,10 +62,12 @@ void split_index(u32 number, const u32* extent, u32* index) {
 void find_block_index(const Launch& launch, u32 serial, u32* index) {
   const u32 number = serial - launch.first_serial;
   u32 clusters[3], within[3];
-  for (u32 along = 0; along < 3; ++along) clusters[along] = launch.grid[along] / launch.cluster[along];
+  for (u32 along = 0; along < 3; ++along)
+    clusters[along] = launch.grid[along] / launch.cluster[along];
   split_index(number / launch.cluster_blocks, clusters, index);
   split_index(number % launch.cluster_blocks, launch.cluster, within);
-  for (u32 along = 0; along < 3; ++along) index[along] = index[along] * launch.cluster[along] + within[along];
+  for (u32 along = 0; along < 3; ++along)
+    index[along] = index[along] * launch.cluster[along] + within[along];
 }
 
 Side side_of(const Access& access) {
@@ -75,14 +79,18 @@ Side side_of(const Access& access) {
 }
 
 Side side_of(const Warp& warp, const Instruction& instruction, u32 lane) {
-  return side_of({.block = warp.block_serial, .thread = warp.thread(lane), .instruction = u32(&instruction - warp.code)});
+  return side_of({.block = warp.block_serial,
+                  .thread = warp.thread(lane),
+                  .instruction = u32(&instruction - warp.code)});
 }
 
-void fail(const char* kind, const Warp& warp, const Instruction& instruction, u32 lane, u64 address) {
+void fail(const char* kind, const Warp& warp, const Instruction& instruction, u32 lane,
+          u64 address) {
   throw Fault{kind, address, 1, {side_of(warp, instruction, lane)}};
 }
 
-u8 new_origin(const char* kind, const Warp& warp, const Instruction& instruction, u32 lane, u64 address) {
+u8 new_origin(const char* kind, const Warp& warp, const Instruction& instruction, u32 lane,
+              u64 address) {
   u8& origin = run->origin_of[&instruction];
   if (origin) return origin;
   Machine& machine = run->machine;
@@ -95,12 +103,18 @@ u8 new_origin(const char* kind, const Warp& warp, const Instruction& instruction
 void poll(Warp& warp, const Instruction& instruction, u32 lane, u64 address) {
   warp.has_polled = true;
   if (address) warp.block->barriers_since_poll = 0;
-  if (run->idle_rounds < ROUNDS_BEFORE_STUCK / 2) return;
+  if (run->idle_rounds < ROUNDS_BEFORE_STUCK) {
+    warp.lowest_polled = warp.highest_polled = address;
+    return;
+  }
   // A thread that goes through an array of volatile words is not waiting for one of them.
-  if (address && run->polled_while_idle.insert({address, true}).second) run->has_progressed = true;
+  if (address < warp.lowest_polled || address > warp.highest_polled) run->idle_turns = 0;
+  warp.lowest_polled = smaller(warp.lowest_polled, address);
+  warp.highest_polled = larger(warp.highest_polled, address);
   Fault& deadlock = run->deadlock;
   const Side side = side_of(warp, instruction, lane);
-  const bool is_new_place = side.instruction != deadlock.sides[0].instruction || side.kernel != deadlock.sides[0].kernel;
+  const bool is_new_place =
+      side.instruction != deadlock.sides[0].instruction || side.kernel != deadlock.sides[0].kernel;
   // The first side is one that polls memory, if any does, since that says most about the cause.
   if (!deadlock.side_count || (address && !deadlock.address)) {
     deadlock.sides[1] = deadlock.sides[0];

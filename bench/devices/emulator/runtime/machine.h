@@ -167,8 +167,7 @@ struct Run {
 
   // A round of all the warps is idle if it changes nothing that a waiting thread could see.
   bool has_progressed = false;
-  u64 idle_rounds = 0;
-  std::map<u64, bool> polled_while_idle;
+  u64 idle_rounds = 0, idle_turns = 0;
   Fault deadlock{"deadlock"};
 };
 extern thread_local Run* run __attribute__((tls_model("initial-exec")));
@@ -213,7 +212,8 @@ u64 load_element(Warp& warp, const Instruction& instruction, u32 lane, u64 addre
 void store_bytes(Warp& warp, const Instruction& instruction, u32 lane, Place place,
                  const void* values, u32 bytes);
 // Copies data and what is undefined in it, with no check.
-void transfer(Warp& warp, const Instruction& instruction, u32 lane, Place to, Place from, u32 bytes);
+void transfer(Warp& warp, const Instruction& instruction, u32 lane, Place to, Place from,
+              u32 bytes);
 void set_undefined(Place place, u64 bytes, u8 origin);
 
 // collectives.cpp. For an instruction that needs the whole warp. If it is not there, lanes retry.

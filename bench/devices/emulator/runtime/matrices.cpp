@@ -35,7 +35,8 @@ struct Fragment {
         const u32 across = lane / 4, along = lane % 4 * run_length + element % run_length;
         const u32 tile_rows = role == Role::B ? 4 * run_length : 8, tiles_down = rows / tile_rows;
         const u32 row = tile % tiles_down * tile_rows + (role == Role::B ? along : across);
-        const u32 column = role == Role::B ? tile / tiles_down * 8 + across : tile / tiles_down * 4 * run_length + along;
+        const u32 column = role == Role::B ? tile / tiles_down * 8 + across
+                                           : tile / tiles_down * 4 * run_length + along;
         visit(lane, element / packed, element % packed * type.bits, row, column);
       }
     }
@@ -44,12 +45,15 @@ struct Fragment {
 
 using Matrix = double[32][32];
 
-void read_matrix(Matrix& matrix, const Warp& warp, const Operand* operands, const Fragment& fragment) {
-  fragment.for_elements(fragment.registers(), [&](u32 lane, u32 at, u32 shift, u32 row, u32 column) {
-    const u64 bits = warp.get(operands[at], lane) >> shift;
-    const Type& type = fragment.type;
-    matrix[row][column] = type.kind == Type::FLOAT ? decode_float(type, bits) : i64(type.extend(bits));
-  });
+void read_matrix(Matrix& matrix, const Warp& warp, const Operand* operands,
+                 const Fragment& fragment) {
+  fragment.for_elements(
+      fragment.registers(), [&](u32 lane, u32 at, u32 shift, u32 row, u32 column) {
+        const u64 bits = warp.get(operands[at], lane) >> shift;
+        const Type& type = fragment.type;
+        matrix[row][column] =
+            type.kind == Type::FLOAT ? decode_float(type, bits) : i64(type.extend(bits));
+      });
 }
 
 // The elements of a register come lowest first, so each is added to those before it.
@@ -72,7 +76,8 @@ void multiply(Warp& warp, const Instruction& instruction) {
   const bool names_inputs = form.type_count == 4;
   const Fragment a(Role::A, form, names_inputs ? form.types[1] : half);
   const Fragment b(Role::B, form, names_inputs ? form.types[2] : half);
-  const Fragment c(Role::ACCUMULATOR, form, form.last_type()), d(Role::ACCUMULATOR, form, form.type());
+  const Fragment c(Role::ACCUMULATOR, form, form.last_type()),
+      d(Role::ACCUMULATOR, form, form.type());
   Matrix left, right, sum;
   read_matrix(left, warp, instruction.sources(), a);
   read_matrix(right, warp, instruction.sources() + (names_inputs ? a.registers() : 8), b);
@@ -84,8 +89,10 @@ void multiply(Warp& warp, const Instruction& instruction) {
   d.for_elements(instruction.results, [&](u32 lane, u32 at, u32 shift, u32 row, u32 column) {
     double value = sum[row][column];
     const bool is_float = d.type.kind == Type::FLOAT;
-    if (!is_float && form.has("satfinite")) value = larger<double>(INT32_MIN, smaller<double>(value, INT32_MAX));
-    write_element(warp, instruction.operands[at], lane, shift, is_float ? encode_float(d.type, value) : i64(value));
+    if (!is_float && form.has("satfinite"))
+      value = larger<double>(INT32_MIN, smaller<double>(value, INT32_MAX));
+    write_element(warp, instruction.operands[at], lane, shift,
+                  is_float ? encode_float(d.type, value) : i64(value));
   });
 }
 
@@ -93,19 +100,27 @@ template <bool STORES>
 void move_fragment(Warp& warp, const Instruction& instruction) {
   if (!begin_matrix_instruction(warp, instruction)) return;
   const Form& form = *instruction.form;
-  const Fragment fragment(form.has("a") ? Role::A : form.has("b") ? Role::B : Role::ACCUMULATOR, form, form.type());
+  const Fragment fragment(form.has("a")   ? Role::A
+                          : form.has("b") ? Role::B
+                                          : Role::ACCUMULATOR,
+                          form, form.type());
   const Operand *values = instruction.operands + (STORES ? 2 : 0), *address = instruction.sources();
   const u32 count = STORES ? fragment.registers() : instruction.results, size = form.type().bytes();
   const bool by_columns = form.has("col"), has_stride = instruction.count > count + 2;
-  const u64 stride = has_stride ? u32(warp.get(instruction.operands[count + 2], 0))
-                                : by_columns ? fragment.rows : fragment.columns;
+  const u64 stride = has_stride   ? u32(warp.get(instruction.operands[count + 2], 0))
+                     : by_columns ? fragment.rows
+                                  : fragment.columns;
   const u64 start = address_in(warp, address, 0, form.space);
-  if (start % 16 || stride * size % 16) fail("misaligned", warp, instruction, 0, start % 16 ? start : start + stride * size);
+  if (start % 16 || stride * size % 16)
+    fail("misaligned", warp, instruction, 0, start % 16 ? start : start + stride * size);
   fragment.for_elements(count, [&](u32 lane, u32 at, u32 shift, u32 row, u32 column) {
     const u64 element = start + size * (by_columns ? column * stride + row : row * stride + column);
-    if (!STORES) return write_element(warp, values[at], lane, shift, load_element(warp, instruction, lane, element, size));
+    if (!STORES)
+      return write_element(warp, values[at], lane, shift,
+                           load_element(warp, instruction, lane, element, size));
     const u64 bits = warp.get(values[at], lane) >> shift;
-    store_bytes(warp, instruction, lane, locate(warp, instruction, lane, element, size, size), &bits, size);
+    store_bytes(warp, instruction, lane, locate(warp, instruction, lane, element, size, size),
+                &bits, size);
   });
   meet(warp, ALL_LANES);
 }
@@ -118,7 +133,9 @@ void move_tiles(Warp& warp, const Instruction& instruction) {
   const u32 count = instruction.count - 2;
   Place rows[LANES];
   for (u32 lane = 0; lane < 8 * count; ++lane)
-    rows[lane] = locate(warp, instruction, lane, address_in(warp, instruction.sources(), lane, instruction.form->space), 16, 16);
+    rows[lane] =
+        locate(warp, instruction, lane,
+               address_in(warp, instruction.sources(), lane, instruction.form->space), 16, 16);
   for (u32 at = 0; at < count; ++at) {
     u16 tile[8][8];
     const auto element = [&](u32 lane, u32 half) -> u16& {
@@ -126,7 +143,8 @@ void move_tiles(Warp& warp, const Instruction& instruction) {
       return instruction.form->has("trans") ? tile[column][row] : tile[row][column];
     };
     for (u32 lane = 0; STORES && lane < LANES; ++lane)
-      for (u32 half = 0; half < 2; ++half) element(lane, half) = warp.get(values[at], lane) >> 16 * half;
+      for (u32 half = 0; half < 2; ++half)
+        element(lane, half) = warp.get(values[at], lane) >> 16 * half;
     for (u32 row = 0; row < 8; ++row) {
       const u32 lane = 8 * at + row;
       if (STORES) store_bytes(warp, instruction, lane, rows[lane], tile[row], 16);

@@ -73,7 +73,8 @@ u64 key_of_stream(const Launch& launch) { return u64(1) << 32 | launch.stream; }
 }  // namespace
 
 Knowledge knowledge_of_end(const Launch& launch) {
-  const Knowledge known = launch.known_at_start.joined({key_of_stream(launch), {{{launch.number + 1}}}});
+  const Knowledge known =
+      launch.known_at_start.joined({key_of_stream(launch), {{{launch.number + 1}}}});
   return launch.previous ? known.joined(launch.previous->known_at_end) : known;
 }
 

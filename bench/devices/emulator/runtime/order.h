@@ -26,7 +26,8 @@ INLINE bool precedes(const Access& access, Warp& warp, u32 lane, bool needs_fenc
     if (!access.block || access.block - warp.first_ended < warp.ended_count) return true;
     return precedes_from_afar(access, warp, needs_fence ? scope_between(access, warp) : NO_SCOPE);
   }
-  const u32 time = access.time, other_warp = access.thread / LANES, other_lane = access.thread % LANES;
+  const u32 time = access.time, other_warp = access.thread / LANES,
+            other_lane = access.thread % LANES;
   if (time < warp.block->barrier_time) return true;
   if (other_warp == warp.number) {
     if (other_lane == lane) return time != Access::IN_FLIGHT;

@@ -14,11 +14,17 @@ using i64 = int64_t;
 #define INLINE inline __attribute__((always_inline))
 
 template <class To, class From>
-To bits_as(From value) { return __builtin_bit_cast(To, value); }
+To bits_as(From value) {
+  return __builtin_bit_cast(To, value);
+}
 template <class Number>
-Number smaller(Number a, Number b) { return a < b ? a : b; }
+Number smaller(Number a, Number b) {
+  return a < b ? a : b;
+}
 template <class Number>
-Number larger(Number a, Number b) { return a < b ? b : a; }
+Number larger(Number a, Number b) {
+  return a < b ? b : a;
+}
 inline u64 low_bits(u32 count) { return count >= 64 ? ~u64(0) : (u64(1) << count) - 1; }
 
 struct Type {
@@ -41,11 +47,14 @@ enum Scope : u8 { NO_SCOPE, BLOCK, CLUSTER, GPU, SCOPE_COUNT };
 
 // The modifiers that some instruction asks about.
 constexpr const char* WORDS[] = {
-    "ftz", "sat", "satfinite", "relu", "NaN", "xorsign", "approx", "hi", "lo", "wide", "cc",
-    "and", "or", "xor", "add", "inc", "dec", "min", "max", "exch", "cas", "popc",
-    "l", "wrap", "clamp", "shiftamt", "y", "z", "up", "down", "bfly", "all", "any", "ballot",
-    "finite", "infinite", "number", "notanumber", "normal", "relaxed", "release", "acq_rel",
-    "parity", "expect_tx", "noinc", "trans", "col", "a", "b", "global", "ignore", "L2::cache_hint"};
+    "ftz",      "sat",       "satfinite",     "relu",   "NaN",      "xorsign", "approx",
+    "hi",       "lo",        "wide",          "cc",     "and",      "or",      "xor",
+    "add",      "inc",       "dec",           "min",    "max",      "exch",    "cas",
+    "popc",     "l",         "wrap",          "clamp",  "shiftamt", "y",       "z",
+    "up",       "down",      "bfly",          "all",    "any",      "ballot",  "finite",
+    "infinite", "number",    "notanumber",    "normal", "relaxed",  "release", "acq_rel",
+    "parity",   "expect_tx", "noinc",         "trans",  "col",      "a",       "b",
+    "global",   "ignore",    "L2::cache_hint"};
 
 // Turns a modifier into its number while compiling, so that a misspelt one is an error.
 struct Word {

@@ -39,7 +39,9 @@ const char* kind_of_race(const Access& earlier, Visit visit) {
 }
 
 [[noreturn]] void report(const Access& earlier, Visit visit) {
-  throw Fault{kind_of_race(earlier, visit), visit.place.address(), 2,
+  throw Fault{kind_of_race(earlier, visit),
+              visit.place.address(),
+              2,
               {side_of(earlier), side_of(visit.warp, visit.instruction, visit.lane)}};
 }
 
@@ -58,7 +60,8 @@ bool follows_a_repeat(const Access& write, Visit visit) {
     if (repeats.count({cell, u64(warp.block_serial) * 32 + warp.number})) return true;
     // The search starts in the warp's own block, where an answer is likeliest.
     for (u64 first : {u64(warp.block_serial) * 32, u64(0)})
-      for (auto at = repeats.lower_bound({cell, first}); at != repeats.end() && at->first.first == cell; ++at)
+      for (auto at = repeats.lower_bound({cell, first});
+           at != repeats.end() && at->first.first == cell; ++at)
         if (precedes(at->second, warp, visit.lane, true)) return true;
   }
   return false;
@@ -71,7 +74,8 @@ void note_repeat(Access& write, Visit visit) {
     return;
   }
   write.is_repeated_elsewhere = true;
-  visit.place.region->repeats.insert({{visit.place.offset, u64(now.block) * 32 + now.thread / LANES}, now});
+  visit.place.region->repeats.insert(
+      {{visit.place.offset, u64(now.block) * 32 + now.thread / LANES}, now});
 }
 
 void forget_repeats(Place cell) {
@@ -85,7 +89,8 @@ INLINE bool may_meet(const Access& earlier, const Visit& visit) {
   const Access& now = visit.access;
   if (earlier.scope && now.scope)
     return smaller<u32>(earlier.scope, now.scope) >= scope_between(earlier, visit.warp);
-  return (earlier.scope || now.scope) && visit.instruction.atomic_bits & instruction_of(earlier).atomic_bits;
+  return (earlier.scope || now.scope) &&
+         visit.instruction.atomic_bits & instruction_of(earlier).atomic_bits;
 }
 
 INLINE void check_pair(const Access* pair, const Visit& visit) {
@@ -118,7 +123,8 @@ void split_cells(std::unique_ptr<Access[]>& list, u32 width, u32 from_shift, u32
   const u32 cells = Page::BYTES >> to_shift;
   Access* finer = new Access[width * cells];
   for (u32 cell = 0; cell < cells; ++cell)
-    memcpy(finer + width * cell, &list[width * (cell >> (from_shift - to_shift))], width * sizeof(Access));
+    memcpy(finer + width * cell, &list[width * (cell >> (from_shift - to_shift))],
+           width * sizeof(Access));
   list.reset(finer);
 }
 
@@ -144,7 +150,8 @@ INLINE Page& page_for(Place place, u32 bytes) {
 }
 
 INLINE void check_cell(Page& page, u32 cell, const Visit& visit, Effect effect) {
-  const bool is_plain_write = effect == Effect::START_COPY || (effect == Effect::WRITE && !visit.access.scope);
+  const bool is_plain_write =
+      effect == Effect::START_COPY || (effect == Effect::WRITE && !visit.access.scope);
   if (page.writes && !precedes(page.writes[cell], visit.warp, visit.lane, true)) {
     Access& write = page.writes[cell];
     if (effect == Effect::REPEAT && write.time != Access::IN_FLIGHT) note_repeat(write, visit);
@@ -174,8 +181,8 @@ INLINE Access access_by(const Warp& warp, const Instruction& instruction, u32 la
           .instruction = u32(&instruction - warp.code)};
 }
 
-INLINE void check_cells(Warp& warp, const Instruction& instruction, u32 lane, Access access, Place place,
-                        u32 bytes, Effect effect) {
+INLINE void check_cells(Warp& warp, const Instruction& instruction, u32 lane, Access access,
+                        Place place, u32 bytes, Effect effect) {
   for (const u64 end = place.offset + bytes; place.offset < end;) {
     Page& page = page_for(place, bytes);
     const u32 cell = place.offset % Page::BYTES >> page.shift;
@@ -208,7 +215,10 @@ void land(const Copy& copy, Warp& warp, u32 lane) {
   for (u64 offset = copy.to.offset; offset < copy.to.offset + copy.bytes;) {
     Page& page = copy.to.region->pages[offset / Page::BYTES];
     Access& write = page.writes[offset % Page::BYTES >> page.shift];
-    write = {.block = warp.block_serial, .time = warp.block->clock, .thread = warp.thread(lane), .instruction = write.instruction};
+    write = {.block = warp.block_serial,
+             .time = warp.block->clock,
+             .thread = warp.thread(lane),
+             .instruction = write.instruction};
     offset += 1 << page.shift;
   }
 }

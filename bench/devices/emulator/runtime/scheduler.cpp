@@ -67,7 +67,8 @@ void start_block(Block& block, Launch& launch, u32 serial) {
   grow_to(block.undefined, size_t(warps) * launch.slots);
   grow_to(block.shared, launch.shared_count);
   for (u32 at = 0; at < launch.shared_count; ++at)
-    block.shared[at].start_unwritten(SHARED_WINDOW + (u64(at + 1) << VARIABLE_SHIFT), launch.shared_bytes[at]);
+    block.shared[at].start_unwritten(SHARED_WINDOW + (u64(at + 1) << VARIABLE_SHIFT),
+                                     launch.shared_bytes[at]);
   for (u32 number = 0; number < warps; ++number) start_warp(block.warps[number], block, number);
 }
 
@@ -86,16 +87,15 @@ class Scheduler {
   }
 
   void run_all() {
-    u64 idle_turns = 0;
     for (admit(USUAL_LAUNCHES); !running.empty(); admit(USUAL_LAUNCHES)) {
       for (Launch* launch : running) start_blocks(*launch);
       run->has_progressed = false;
       const u64 turns = run_round();
       retire();
       if (run->has_progressed || (++run->idle_rounds == ROUNDS_BEFORE_STUCK && make_room())) {
-        run->idle_rounds = idle_turns = run->deadlock.side_count = run->deadlock.address = 0;
-        run->polled_while_idle.clear();
-      } else if (run->idle_rounds > ROUNDS_BEFORE_STUCK && (idle_turns += turns) > TURNS_BEFORE_DEADLOCK) {
+        run->idle_rounds = run->idle_turns = run->deadlock.side_count = run->deadlock.address = 0;
+      } else if (run->idle_rounds > ROUNDS_BEFORE_STUCK &&
+                 (run->idle_turns += turns) > TURNS_BEFORE_DEADLOCK) {
         throw run->deadlock;
       }
     }
@@ -116,7 +116,8 @@ class Scheduler {
     for (u32 at = 0; at < launch.after_count; ++at)
       if (!run->launches[launch.after[at]].has_ended) return false;
     const Launch* previous = launch.previous;
-    return !previous || previous->has_ended || (launch.is_dependent && previous->triggered_blocks == previous->blocks);
+    return !previous || previous->has_ended ||
+           (launch.is_dependent && previous->triggered_blocks == previous->blocks);
   }
 
   bool admit(size_t most) {
@@ -136,18 +137,22 @@ class Scheduler {
 
   void begin(Launch& launch) {
     if (const Launch* previous = launch.previous)
-      launch.known_at_start = launch.is_dependent ? previous->known_at_start : previous->known_at_end;
+      launch.known_at_start =
+          launch.is_dependent ? previous->known_at_start : previous->known_at_end;
     for (u32 at = 0; at < launch.after_count; ++at)
-      launch.known_at_start = launch.known_at_start.joined(run->launches[launch.after[at]].known_at_end);
+      launch.known_at_start =
+          launch.known_at_start.joined(run->launches[launch.after[at]].known_at_end);
     // A prime above any count of blocks shuffles them, and one less than the count reverses them.
     const u64 steps[] = {1, 1, launch.blocks / launch.cluster_blocks - 1, 4294967311};
-    if (!launch.starts_in_order) launch.order_step = steps[(run->settings.seed + launch.number) % 4];
+    if (!launch.starts_in_order)
+      launch.order_step = steps[(run->settings.seed + launch.number) % 4];
     running.push_back(&launch);
   }
 
   void start_blocks(Launch& launch) {
     const u32 size = launch.cluster_blocks, most = larger(launch.resident, size);
-    while (launch.started_blocks < launch.blocks && launch.started_blocks - launch.ended_blocks + size <= most) {
+    while (launch.started_blocks < launch.blocks &&
+           launch.started_blocks - launch.ended_blocks + size <= most) {
       const u64 turn = launch.started_blocks / size + (launch.order_step != 1);
       const u32 number = turn * launch.order_step % (launch.blocks / size);
       Cluster& cluster = *resident.emplace_back(new Cluster{.live_threads = size * launch.threads});
@@ -180,7 +185,8 @@ class Scheduler {
       for (const auto& block : cluster->blocks) {
         const bool is_idle = run->idle_rounds;
         if (!is_idle && random() % 4 == 0) continue;
-        const u32 chosen = block->live_warps & (is_idle ? ALL_LANES : random() << 1 | random() | random());
+        const u32 chosen =
+            block->live_warps & (is_idle ? ALL_LANES : random() << 1 | random() | random());
         const u32 later = ~u32(low_bits(random() % (32 - __builtin_clz(chosen | 1))));
         for (u32 part : {chosen & later, chosen & ~later})
           for (u32 number : Lanes{part}) take_turn(block->warps[number]), ++turns;
@@ -201,7 +207,9 @@ class Scheduler {
     });
     // A launch lies after its prerequisite in this list, so both can end in one pass.
     std::erase_if(running, [](Launch* launch) {
-      if (launch->ended_blocks < launch->blocks || (launch->previous && !launch->previous->has_ended)) return false;
+      if (launch->ended_blocks < launch->blocks ||
+          (launch->previous && !launch->previous->has_ended))
+        return false;
       launch->known_at_end = knowledge_of_end(*launch);
       return launch->has_ended = true;
     });
@@ -211,7 +219,8 @@ class Scheduler {
   bool make_room() {
     bool has_grown = admit(2 * running.size());
     for (Launch* launch : running) {
-      if (launch->started_blocks == launch->blocks || launch->resident >= launch->most_resident) continue;
+      if (launch->started_blocks == launch->blocks || launch->resident >= launch->most_resident)
+        continue;
       launch->resident = smaller(2 * launch->resident, launch->most_resident);
       has_grown = true;
     }

@@ -54,6 +54,8 @@ struct Warp {
   i32 loops_left;
   // Whether it has polled since it last went round a loop.
   bool has_polled;
+  // The range of addresses that it has polled while all warps were idle.
+  u64 lowest_polled, highest_polled;
   // Set when lanes leave the group, after which the interpreter chooses one anew.
   bool must_choose;
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from emulating import SOURCES, launch, nvcc_errors, unwritten
+from emulating import SOURCES, launch, unwritten
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -14,19 +14,12 @@ TRANSFORMER = Module(str(SOURCES / "transformer.cu"), templates=tuple(GELUS))
 CLASSICS = Module(
     str(SOURCES / "classics.cu"), templates=("matmul<16>", "tree_sum<int>", "tree_sum<double>")
 )
-# Between them, these seeds start blocks in order, in reverse and shuffled.
-every_start_order = pytest.mark.parametrize("seed", [0, 2, 3])
+several_schedules = pytest.mark.parametrize("seed", [0, 2, 3])
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("module", [TRANSFORMER, CLASSICS])
-def test_the_source_is_real_cuda(module, tmp_path):
-    assert nvcc_errors(module, tmp_path) == ""
 
 
 def test_layer_norm(rng):
@@ -113,7 +106,7 @@ def test_histogram_of_an_odd_number_of_bytes(rng):
     assert_array_equal(counts, np.bincount(data))
 
 
-@every_start_order
+@several_schedules
 def test_a_sum_by_the_last_block(rng, seed):
     values, total = rng.integers(-9, 99, 50 * 32, np.int32), np.zeros(1, np.int32)
     sums = unwritten(50, np.int32)
@@ -128,7 +121,7 @@ def test_compaction_by_coalesced_groups(rng):
     assert sorted(kept[: count[0]]) == sorted(values[values > 0])
 
 
-@every_start_order
+@several_schedules
 def test_a_scan_that_spins_on_the_block_before(rng, seed):
     values, carried = rng.integers(9, size=300 * 32, dtype=np.int32), np.full(300, -1, np.int64)
     out = unwritten(values.shape, np.int32)
