@@ -1,5 +1,6 @@
 """Runs a user's kernels on the emulator, with NumPy arrays as their buffers."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,17 @@ SOURCES = Path(__file__).parent / "emulator/sources"
 def module_in(folder, text, **settings):
     (folder / "user.cu").write_text(text, "utf-8")
     return Module(str(folder / "user.cu"), **settings)
+
+
+def module_of(name, *instances, **settings):
+    """A file of `SOURCES`, with these instances and all its kernels that are no templates."""
+    text = (SOURCES / name).read_text()
+    plain = re.findall(
+        r'(?m)(?<!>\n)^(?:extern "C" )?__global__ void (?:__\w+\(.*?\) )?(\w+)', text
+    )
+    # A kernel in a namespace is among the instances, by its whole name.
+    plain = [each for each in plain if not any(name.endswith(f"::{each}") for name in instances)]
+    return Module(str(SOURCES / name), templates=(*instances, *plain), **settings)
 
 
 def launch(module, name, grid, block, *arguments, device=None, start="ordinary", **settings):

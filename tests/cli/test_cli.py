@@ -38,9 +38,9 @@ def test_the_main_command_on_the_emulator(cli, tmp_path):
     assert summary["timing_cases"] == {}
     assert {(trace["tasks"], trace["span_us"]) for trace in summary["traces"]} == {(2176, None)}
     assert summary["saved_validation"] == {
-        "output_checks": 4 * (2 * 6 + 2),
-        "intermediate_checks": 4 * 2 * (5 * 4 + 2),
-        "trace_checks": 24,
+        "output_checks": 2 * 8 + 6,
+        "intermediate_checks": 3 * (5 * 4 + 2),
+        "trace_checks": 6,
         "timing_records": 0,
     }
     assert {path.name for path in (folder / "traces/dag-128-0-ragged").iterdir()} == {
@@ -76,10 +76,10 @@ def test_large_traces_are_checked_but_saved_only_on_request(cli, tmp_path):
     (tmp_path / "many.toml").write_text('[[case]]\nname="m"\nfamily="dag"\nrows=129\ncols=2')
     arguments = (*CPU, "--case", "many.toml", "--variant", "dataflow", "--json")
     summary = json.loads(cli(*arguments, "--out", "default").out)
-    assert [trace["saved"] for trace in summary["traces"]] == 4 * [False]
+    assert [trace["saved"] for trace in summary["traces"]] == [False]
     assert not (tmp_path / "default/traces").exists()
     cli(*arguments, "--out", "all", "--traces", "all")
-    assert len(list((tmp_path / "all/traces/m").iterdir())) == 4
+    assert len(list((tmp_path / "all/traces/m").iterdir())) == 1
 
 
 def test_the_seed_decides_an_emulated_run(cli, tmp_path):

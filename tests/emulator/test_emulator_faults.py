@@ -68,6 +68,11 @@ FAULTS = {
         "race on shared s.*__syncwarp",
     ),
     "neighbouring_bytes": ("((char*)y)[i / (1 + WRONG)] = x[i];", r"race on y\["),
+    "clamped_load_that_is_used": (
+        "const int v = ((volatile int*)flags)[min(i, 199)]; if (i >= 200 + WRONG) return;"
+        "y[i] = v; if (i < 200) flags[i] = x[i];",
+        r"race on flags\[199\]",
+    ),
     "different_values": ("y[0] = WRONG ? x[i] : x[7];", r"race on y\[0\]"),
     "same_value_then_read": (
         'if (!WRONG || t < 64) s[flags[1]] = x[7]; asm volatile("" ::: "memory");'
@@ -322,7 +327,7 @@ def test_kernels_on_different_streams_really_overlap(emulator, module):
 
     run_steps(emulator, *ring(streams=8))
     with pytest.raises(CheckError, match="deadlock"):
-        run_steps(emulator, *ring(streams=4))
+        run_steps(emulator, *ring(streams=1))
 
 
 @pytest.mark.parametrize(

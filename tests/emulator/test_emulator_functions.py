@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from emulating import SOURCES, launch, unwritten
+from emulating import launch, module_of, unwritten
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
-
-from bench.model.plan import Module
 
 TYPES = {"float": np.float32, "double": np.float64, "long long": np.int64, "__half": np.float16}
 NARROW = {"__half": np.float16, "__nv_bfloat16": bfloat16}
@@ -47,10 +45,11 @@ FORMULAS = {
     "(double)__umulhi(n, 1000)": lambda x: [n * 1000 >> 32 for n in bits(x)],
     "(double)__dp4a(n, 0x01010101, 0)": lambda x: np.float32(x).view("4i1").sum(1),
 }
-FUNCTIONS = Module(
-    str(SOURCES / "functions.cu"),
+FUNCTIONS = module_of(
+    "functions.cu",
+    *(f"shuffles<{name}>" for name in TYPES),
+    *(f"arithmetic<{name}>" for name in NARROW),
     defines=(("FORMULAS", ",".join(FORMULAS)),),
-    templates=(*(f"shuffles<{name}>" for name in TYPES), *(f"arithmetic<{n}>" for n in NARROW)),
 )
 
 

@@ -2,18 +2,16 @@
 
 import numpy as np
 import pytest
-from emulating import SOURCES, launch, unwritten
+from emulating import launch, module_of, unwritten
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bench.devices.emulator.device import Emulator
-from bench.model.plan import Kernel, Module, Parameter
+from bench.model.plan import Kernel, Parameter
 
 GELUS = {"ops::gelu<float, 4>": np.float32, "ops::gelu<__nv_bfloat16, 8>": bfloat16}
-TRANSFORMER = Module(str(SOURCES / "transformer.cu"), templates=tuple(GELUS))
-CLASSICS = Module(
-    str(SOURCES / "classics.cu"), templates=("matmul<16>", "tree_sum<int>", "tree_sum<double>")
-)
+TRANSFORMER = module_of("transformer.cu", *GELUS, "ops::matvec")
+CLASSICS = module_of("classics.cu", "matmul<16>", "tree_sum<int>", "tree_sum<double>")
 several_schedules = pytest.mark.parametrize("seed", [0, 2, 3])
 
 
@@ -162,7 +160,7 @@ def test_parameters_are_those_of_the_compiled_kernel():
     def parameters(name):
         return Emulator().parameters(Kernel(TRANSFORMER, name, 32))
 
-    assert parameters("ops::gelu<__nv_bfloat16,8>") == [
+    assert parameters("ops::gelu<__nv_bfloat16, 8>") == [
         Parameter(8, "pointer", "bfloat16"),
         Parameter(8, "pointer", "bfloat16", points_to_const=True),
     ]

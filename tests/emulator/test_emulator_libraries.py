@@ -3,11 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from emulating import SOURCES, launch, unwritten
+from emulating import launch, module_of, unwritten
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
-
-from bench.model.plan import Module
 
 FRAGMENTS = {
     "__half, __half, float, 16, 16, 16": (np.float16, np.float32),
@@ -21,14 +19,12 @@ FRAGMENTS = {
 FP8 = {"__nv_fp8_e4m3": ml_dtypes.float8_e4m3fn, "__nv_fp8_e5m2": ml_dtypes.float8_e5m2}
 REALS = {"float": np.float32, "double": np.float64}
 COPIES = ["group_copy", "barrier_copy<4>", "barrier_copy<16>", "pipelined_copy"]
-LIBRARIES = Module(
-    str(SOURCES / "libraries.cu"),
-    templates=(
-        *(f"fragments<{each}>" for each in FRAGMENTS),
-        *(f"through_fp8<{each}>" for each in FP8),
-        *(f"math_library<{each}>" for each in REALS),
-        *COPIES,
-    ),
+LIBRARIES = module_of(
+    "libraries.cu",
+    *(f"fragments<{each}>" for each in FRAGMENTS),
+    *(f"through_fp8<{each}>" for each in FP8),
+    *(f"math_library<{each}>" for each in REALS),
+    *(each for each in COPIES if "<" in each),
 )
 
 

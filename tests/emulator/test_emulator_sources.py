@@ -84,11 +84,10 @@ def test_headers_defines_and_options(tmp_path):
         defines=(("THREE", 300), ("TYPE", "int")),
         options=(
             "--use_fast_math",
-            f"-I{tmp_path}/b c",
             "-DFOUR=4000",
             "--define-macro=FIVE=50000",
         ),
-        include_folders=(str(tmp_path / "a"),),
+        include_folders=(str(tmp_path / "a"), str(tmp_path / "b c")),
         templates=("a::b::sum<TYPE, THREE>",),
     )
     assert result_of(module, "a::b::sum<TYPE, THREE>") == 54321
@@ -101,8 +100,7 @@ def test_the_standard_headers_do_not_clash_with_cudas_functions(tmp_path):
     headers += ["stdlib.h", "string.h", "time.h", "algorithm", "cuda/std/type_traits"]
     headers += ["cuda/std/cmath", "cuda_bf16.h", "cooperative_groups.h", "math_constants.h"]
     text = "".join(f"#include <{name}>\n" for name in headers)
-    text += """using namespace std;
-    extern __shared__ float outside[];
+    text += """extern __shared__ float outside[];
     __global__ void plain(int32_t* x) {
       static_assert(cuda::std::is_same_v<decltype(exp(1.f) + abs(1.f) + pow(1.f, 2.f)), float>);
       assert(!isnan(FLT_MAX) && isinf(INFINITY) && clock() > 0 && M_PI == CUDART_PI);
@@ -125,7 +123,7 @@ def test_a_file_from_windows_in_a_folder_with_an_odd_name(tmp_path):
 
 
 def test_a_kernel_may_have_the_name_of_a_math_function(tmp_path):
-    text = 'extern "C" __global__ void tanh(int* x) { *x = 8 * tanh(M_PI) + isinf(INFINITY) - 1; }'
+    text = 'extern "C" __global__ void tanh(int* x) { *x = 8 * tanhf(M_PI) + isinf(INFINITY) - 1; }'
     assert result_of(module_in(tmp_path, text, templates=("tanh",)), "tanh") == 7
 
 

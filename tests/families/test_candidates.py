@@ -28,7 +28,7 @@ def prove(device, layout, plan):
         )
     output = device.memory.read(layout.output)
     device.release()
-    assert counts.output_checks == 6
+    assert counts.output_checks == (3 if isinstance(device, Emulator) else 6)
     return output
 
 

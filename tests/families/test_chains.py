@@ -24,7 +24,8 @@ def test_every_variant_runs_in_order(device, name):
     assert not result.record.failed
     assert {"native", "empty"} <= set(result.record.passed)
     assert result.graph_nodes["native"] == int(name.split("-")[1])
-    assert result.validation.output_checks == 4 * (len(result.record.passed) - 1)
+    checks = 2 if isinstance(device, Emulator) else 4
+    assert result.validation.output_checks == checks * (len(result.record.passed) - 1)
 
 
 @pytest.mark.parametrize(

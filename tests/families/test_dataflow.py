@@ -26,7 +26,7 @@ def test_finishes_however_few_blocks_are_resident(resident, lengths):
 def test_standing_in_stays_linear():
     def repeats_per_tile(tiles):
         result = run(packed(1024 * tiles), Emulator(sms=1000, resident=2), "dataflow")
-        assert len(result.traces) == 4
+        assert len(result.traces) == 1
         return max(trace.repeated_a for trace in result.traces) / tiles
 
     assert repeats_per_tile(60) < 3

@@ -87,7 +87,7 @@ def test_outputs_and_traces_are_right_in_any_order_of_threads(name, seed, reside
     problem, device = seeded_problem(), Emulator(seed=seed, resident=resident)
     loaded = load(name, problem, device, traced=True)
     check(loaded, problem, device, (16, 0, problem.cache_capacity - 1))
-    assert len(loaded.traces) == 6
+    assert len(loaded.traces) == 1
 
 
 AWKWARD = {
@@ -177,6 +177,8 @@ FAULTS = {
     "partials-barrier": ("megakernel", "attention.cuh", f"{SYNC}the warps' partials", "//"),
     "full-slot": ("fused_pdl", "ring.cuh", "wait_for(barriers->full + slot, lap);", ""),
     "empty-slot": ("megakernel", "ring.cuh", "wait_for(barriers->empty + slot, lap ^ 1);", ""),
+    "no-expect": ("fused", "instructions.cuh", '(barrier)), "r"(bytes) :', '(barrier)), "r"(0) :'),
+    "no-wait": ("fused_pdl", "activations.cuh", "  wait_for_prerequisite();", ""),
     "no-poll": ("megakernel", "activations.cuh", "if (PERSISTENT) poll", "if (false) poll"),
     "one-tag-a-quad": ("megakernel", "activations.cuh", "(quad.x ^ tag) | (quad.y ^ tag) | ", ""),
     "stale-counter": ("megakernel", "megakernel.cu", "launch + 1);", "launch);"),

@@ -53,7 +53,7 @@ def test_every_launch_gives_the_same_bits(device, case, config, is_busy):
 def test_one_wrong_launch_among_them_is_seen(plant):
     right = "last_parities[blockIdx.x] = parity;"
     # The parity stops changing after the two launches that give the first outputs.
-    wrong = "{ static int launches; if (++launches <= 2 * 9) last_parities[blockIdx.x] = parity; }"
+    wrong = "{ static int launches; if (atomicAdd(&launches, 1) < 2 * 9) " + right + " }"
     assert ever_differs(
         Emulator(plant("split_rows.cu", right, wrong)), matrix(1, 9001), SPLIT, False
     )

@@ -12,17 +12,32 @@ FAULTS = {
     "missing block barrier": (
         (ROWS, "fused", "reduce.cuh"),
         ("__syncthreads();  // every warp has written", ""),
-        "output",
+        "race ... of_warp ... reduce.cuh",
     ),
     "missing barrier between warps": (
         ("row-3-4096-balanced", "tuned", "team.cuh"),
         ("__syncthreads();", ""),
-        "output",
+        "race ... team.cuh",
     ),
     "missing cluster barrier": (
         ("row-1-9000-balanced", "tuned", "platform.cuh"),
-        ("emulator::cluster_barrier();", ""),
-        "output",
+        ('asm volatile("barrier.cluster.wait;" ::: "memory");', ""),
+        "mbarrier ... initialised|race ... inbox",
+    ),
+    "bytes that nothing expects": (
+        ("row-1-9000-balanced", "tuned", "platform.cuh"),
+        ('::"r"(own_inbox), "r"(bytes)', '::"r"(own_inbox), "r"(0)'),
+        "copy ... awaited",
+    ),
+    "missing wait of a dependent launch": (
+        (TILES, "pipelined_pdl", "platform.cuh"),
+        ('asm volatile("griddepcontrol.wait;" ::: "memory");', ""),
+        "before ... wait",
+    ),
+    "missing release": (
+        (TILES, "dag", "platform.cuh"),
+        ("atom.add.acq_rel.gpu", "atom.add.relaxed.gpu"),
+        "missing fence",
     ),
     "truncation in place of rounding": (
         (f"{ROWS}-bf16", "tuned", "platform.cuh"),
@@ -32,12 +47,12 @@ FAULTS = {
     "missing grid barrier": (
         (TILES, "phased", "phased.cu"),
         ("grid_barrier(arrivals);  // every A is done", ""),
-        "output|trace",
+        "race ... blocks",
     ),
     "consumer enqueued one producer early": (
         (packed(9000, 4096, 20_000), "dag", "dag.cu"),
         ("1) + 1 == tiles_in(row)", "1) + 2 == tiles_in(row)"),
-        "output|trace",
+        "race|output|trace",
     ),
     "consumer that does not wait": (
         (TILES, "dataflow", "mailbox.cuh"),
@@ -72,12 +87,12 @@ FAULTS = {
     "write past the end": (
         (ROWS, "fused", "softmax/fused.cu"),
         ("if (col < cols) y", "if (col < cols || (blockIdx.x == 8 && col == cols)) y"),
-        "outside ... buffers",
+        "out of bounds ... fused.cu ... output[7029]",
     ),
     "misaligned vector": (
         (ROWS, "tuned", "tuned.cu"),
         ("COLS % PER_VECTOR == 0", "true"),
-        "misaligned ... 16-byte",
+        "misaligned ... input",
     ),
     "task run twice": (
         (TILES, "separate", "softmax/separate.cu"),

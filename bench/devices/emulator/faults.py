@@ -170,7 +170,8 @@ class FaultWriter:
 def _element(buffer: Buffer, offset: int) -> str:
     number = offset // buffer.dtype.itemsize
     if not buffer.name:
-        return f"element {number} of an array of {buffer.count:,} {buffer.dtype}"
+        kind = "structs" if buffer.dtype.fields else buffer.dtype
+        return f"element {number} of an array of {buffer.count:,} {kind}"
     if len(buffer.shape) < 2:
         return f"{buffer.name}[{number}]"
     # The first index takes whatever lies outside the array.

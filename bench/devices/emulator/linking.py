@@ -5,7 +5,6 @@ from array import array
 from collections.abc import Collection, Iterator
 from pathlib import PurePath
 
-from bench.devices.emulator.atomics import mark_atomics
 from bench.devices.emulator.operations import (
     FUNCTION_SLOTS,
     RESERVED_SHARED,
@@ -21,6 +20,7 @@ from bench.devices.emulator.operations import (
     number_in,
 )
 from bench.devices.emulator.ptx import Function, Label, Place, Ptx, PtxError, Variable
+from bench.devices.emulator.reads import check_loads_where_used, mark_atomics
 from bench.devices.emulator.table import (
     MOST_INSTRUCTIONS,
     MOST_SHARED_VARIABLES,
@@ -112,6 +112,7 @@ class _Linker:
         self._starts: dict[Function | Label, int] = {}
         count = 1
         for function, body in self._bodies.items():
+            check_loads_where_used(body)
             mark_atomics(body)
             self._starts[function] = count
             self._starts |= {label: count + at for label, at in body.positions.items()}
@@ -171,9 +172,10 @@ class _Linker:
         for operation in body.operations:
             self._add(operation, slots)
         may_recur = any(each.callees for each in reached[1:])
-        stack_bytes = body.frame_bytes + sum(each.frame_bytes + 16 for each in reached[1:])
+        stack_bytes = body.frame_bytes + sum(each.frame_bytes + 32 for each in reached[1:])
         offsets, _ = laid_out(body.function.parameters)
         starts = [(self._starts[each.function], len(each.operations)) for each in reached]
+        stack_bytes += 16 * bool(body.callees)
         return KernelEntry(
             self._starts[body.function],
             slot_count,

@@ -99,7 +99,7 @@ class LoadedModule:
         return self.table.lines[self.table.line_numbers[instruction]]
 
     def opcode_of(self, instruction: int) -> str:
-        return self.table.opcodes[int(self._forms[instruction])]
+        return self.table.opcodes[int(self._forms[instruction])].removesuffix(".unused")
 
     def opcodes_of(self, kernel: KernelEntry) -> dict[str, int]:
         """Return each opcode that the kernel can reach, with one of its instructions."""

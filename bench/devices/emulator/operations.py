@@ -118,6 +118,9 @@ class _Translator:
                 self._place_arguments(statement)
         if function.is_kernel:
             self._emit("copy.b64", [STACK_POINTER], [0])
+        else:
+            self._places = function.statements[0].places if function.statements else ()
+            self._emit("check_stack", [], [STACK_POINTER, body.frame_bytes + 16])
         starts = []
         for statement in function.statements:
             starts.append(len(body.operations))
@@ -266,7 +269,7 @@ class _Translator:
             self._emit(f"call:{callee.name}", [], [frame])
             return
         self._body.callees.add(callee if isinstance(callee, Function) else None)
-        saved: list[Operand] = [RETURN_ADDRESS, Address(FUNCTION_SLOTS), STACK_POINTER]
+        saved: list[Operand] = [RETURN_ADDRESS, Address(FUNCTION_SLOTS)]
         back = Label(0)
         self._emit("add.s64", [STACK_POINTER], [STACK_POINTER, self._past_frame])
         if not self._function.is_kernel:

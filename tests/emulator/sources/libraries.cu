@@ -46,11 +46,12 @@ extern "C" __global__ void cub_sort_and_scan(int* sorted, int* sums, const int* 
   __syncthreads();
   Sort(storage.sort).Sort(items);
   __syncthreads();
+  int totals[4];
+  Scan(storage.scan).InclusiveSum(items, totals);
+  __syncthreads();
   Store(storage.store).Store(sorted, items, count);
   __syncthreads();
-  Scan(storage.scan).InclusiveSum(items, items);
-  __syncthreads();
-  Store(storage.store).Store(sums, items, count);
+  Store(storage.store).Store(sums, totals, count);
 }
 
 extern "C" __global__ void cub_histogram(unsigned* counts, const unsigned char* in) {

@@ -169,7 +169,7 @@ void load(Warp& warp, const Instruction& instruction) {
   const bool is_wide = !SIZE && instruction.operands[0].is_wide;
   for_places(warp, instruction, size * count, [&](const Places& places) {
     // An acquire orders what follows it, and so not its own read.
-    check_reads(warp, instruction, places, size * count);
+    if (!form.has("unused")) check_reads(warp, instruction, places, size * count);
     const u8* data = places.region->data;
     const u8* flags = places.region->undefined.empty() ? nullptr : places.region->undefined.data();
     bool is_suspect = false;
@@ -353,7 +353,7 @@ void transfer(Warp& warp, const Instruction& instruction, u32 lane, Place to, Pl
 
 const Definition ACCESSES[] = {
     {"ld.param", ELEMENTS, load_parameter, Spread::BY_HANDLER},
-    {"ld", ELEMENTS SPACES ORDERS CACHE_HINTS, load_any, Spread::BY_HANDLER},
+    {"ld", " unused" ELEMENTS SPACES ORDERS CACHE_HINTS, load_any, Spread::BY_HANDLER},
     {"ldu", ELEMENTS SPACES, load_any, Spread::BY_HANDLER},
     {"st", ELEMENTS SPACES ORDERS CACHE_HINTS, store_any},
     {"atom", ELEMENTS SPACES ORDERS CACHE_HINTS OPERATIONS, update, Spread::BY_HANDLER},

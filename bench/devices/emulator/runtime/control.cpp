@@ -31,13 +31,18 @@ void branch_to_register(Warp& warp, const Instruction& instruction) {
   }
 }
 
+// The operands are the stack pointer and the size of the frame that starts there.
+void check_stack(Warp& warp, const Instruction& instruction) {
+  for (u32 lane : Lanes{warp.active})
+    if (address_in(warp, instruction.operands, lane, Space::GENERIC) > warp.stack->size)
+      fail("stack overflow", warp, instruction, lane);
+}
+
 // All functions use the same slots, so one that calls another saves them. The operands are the
-// first of those slots, their count, and the stack pointer.
+// first of those slots, and their count.
 void save_registers(Warp& warp, const Instruction& instruction) {
   const Slot* slots = warp.banks[0] + instruction.operands[0].slot;
   for (u32 lane : Lanes{warp.active}) {
-    if (warp.get(instruction.operands[2], lane) > warp.stack->size)
-      fail("stack overflow", warp, instruction, lane);
     auto& saved = warp.block->threads[warp.thread(lane)].saved_registers;
     for (u32 at = 0; at < warp.get(instruction.operands[1], lane); ++at)
       saved.push_back(slots[at].lanes[lane]);
@@ -179,6 +184,7 @@ void trap(Warp& warp, const Instruction& instruction) {
 const Definition CONTROL[] = {
     {"bra", " uni ", branch},
     {"branch_to_register", "", branch_to_register},
+    {"check_stack", "", check_stack},
     {"save_registers", "", save_registers},
     {"restore_registers", "", restore_registers},
     {"exit", "", [](Warp& warp, const Instruction&) { end_lanes(warp, warp.active); }},

@@ -46,15 +46,15 @@ enum class Rounding : u8 { NEAREST_EVEN, NEAREST_AWAY, TO_ZERO, DOWN, UP };
 enum Scope : u8 { NO_SCOPE, BLOCK, CLUSTER, GPU, SCOPE_COUNT };
 
 // The modifiers that some instruction asks about.
+// clang-format off
 constexpr const char* WORDS[] = {
-    "ftz",      "sat",       "satfinite",     "relu",   "NaN",      "xorsign", "approx",
-    "hi",       "lo",        "wide",          "cc",     "and",      "or",      "xor",
-    "add",      "inc",       "dec",           "min",    "max",      "exch",    "cas",
-    "popc",     "l",         "wrap",          "clamp",  "shiftamt", "y",       "z",
-    "up",       "down",      "bfly",          "all",    "any",      "ballot",  "finite",
-    "infinite", "number",    "notanumber",    "normal", "relaxed",  "release", "acq_rel",
-    "parity",   "expect_tx", "noinc",         "trans",  "col",      "a",       "b",
-    "global",   "ignore",    "L2::cache_hint"};
+    "ftz", "sat", "satfinite", "relu", "NaN", "xorsign", "approx", "hi", "lo", "wide", "cc", "and",
+    "or", "xor", "add", "inc", "dec", "min", "max", "exch", "cas", "popc", "l", "wrap", "clamp",
+    "shiftamt", "y", "z", "up", "down", "bfly", "all", "any", "ballot", "finite", "infinite",
+    "number", "notanumber", "normal", "relaxed", "release", "acq_rel", "parity", "expect_tx",
+    "noinc", "trans", "col", "a", "b", "global", "ignore", "L2::cache_hint", "unused"};
+// clang-format on
+static_assert(sizeof WORDS / sizeof *WORDS <= 64);
 
 // Turns a modifier into its number while compiling, so that a misspelt one is an error.
 struct Word {
