@@ -36,9 +36,7 @@ def has_nvidia_gpu(root: Path = Path("/")) -> bool:
 def open_device(choice: str, seed: int = 0, kernels: Path = KERNELS) -> Device:
     """The seed picks the emulator's interleavings."""
     if choice == "cpu" or (choice == "auto" and not has_nvidia_gpu()):
-        from bench.devices.emulator.device import Emulator
-
-        return Emulator(kernels, seed)
+        return _open_emulator(seed, kernels)
     if choice != "auto" and not choice.isdecimal():
         raise UsageError(f"--device takes auto, cpu or a GPU's number, not '{choice}'.")
     if not has_nvidia_gpu():
@@ -59,6 +57,20 @@ def require_real_gpu(choice: str, command: str) -> None:
     if choice == "cpu" or not has_nvidia_gpu():
         lack = "the emulator cannot stand in" if choice == "cpu" else "this machine has none"
         raise MachineError(f"`{command}` needs an NVIDIA GPU, and {lack}.")
+
+
+def _open_emulator(seed: int, kernels: Path) -> Device:
+    try:
+        from bench.devices.cuda.nvrtc import nvrtc_version
+
+        nvrtc_version()
+    except (ImportError, RuntimeError) as error:
+        raise MachineError(
+            f"The CPU emulator needs Linux and NVIDIA's compiler NVRTC. {INSTALL_CURE}"
+        ) from error
+    from bench.devices.emulator.device import Emulator
+
+    return Emulator(kernels, seed)
 
 
 def _open_cuda(ordinal: int | None, kernels: Path) -> "CudaDevice":

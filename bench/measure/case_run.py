@@ -115,6 +115,8 @@ class CaseRun:
                     record.configs[name] = choice
                 if each.variant.role == "peer" or each.plan.through_cupy:
                     record.through_python.append(name)
+                if each.plan.allows_races:
+                    record.allows_races.append(name)
 
     def check(self, fixture: int, values: Arrays, modes: Sequence[Mode]) -> OutputCheck:
         check = OutputCheck(self._device, self.problem, fixture, values, self.result.validation)

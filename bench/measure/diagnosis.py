@@ -57,7 +57,7 @@ def _try_nvrtc() -> str:
 
         return f"version {nvrtc_version()}"
     except (ImportError, RuntimeError) as error:
-        raise MachineError(f"Not installed; a GPU and the tests need it. {INSTALL_CURE}") from error
+        raise MachineError(f"Not installed; every kernel needs it. {INSTALL_CURE}") from error
 
 
 def _try_variant(choice: str, trial: Trial, variant: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bench.formatting import counted, factor, microseconds
+from bench.formatting import counted, factor, listed, microseconds
 from bench.publish.case_view import CaseView
 from bench.publish.disturbances import Disturbance
 from bench.records.summary import CaseTimings, Summary
@@ -29,7 +29,19 @@ def checks_passed(summary: Summary, case: str) -> str:
         parts.append(f"the worst error is {max(checked.values()):.1%} of the tolerance")
     if traces := sum(each.case == case for each in summary.traces):
         parts.append(f"{counted(traces, 'trace')} kept every dependency")
-    return f"Checks: {'; '.join(parts)}."
+    return f"Checks: {'; '.join(parts)}. {access_checks(summary, case)}".strip()
+
+
+def access_checks(summary: Summary, case: str) -> str:
+    """Say what is known of the accesses of the variants that passed."""
+    record = summary.cases[case]
+    if not summary.emulated:
+        return "A GPU can hide a race, and --device cpu looks for them."
+    if not summary.environment.checks_accesses or set(record.passed) <= set(record.floors):
+        return ""
+    found = "Those that passed had no race, no stray access and no output from unwritten memory."
+    exempt = [name for name in record.allows_races if name in record.passed]
+    return f"{found} Races were not looked for in {listed(exempt)}." if exempt else found
 
 
 def warnings(timings: CaseTimings) -> list[str]:

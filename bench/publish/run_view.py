@@ -9,7 +9,7 @@ from bench.publish import tables
 from bench.publish.case_view import CaseView, case_record
 from bench.publish.document import Block, Fold, Heading, Note
 from bench.publish.family_views import all_views, views_of
-from bench.publish.findings import checks_passed, noise_floor, warnings
+from bench.publish.findings import access_checks, checks_passed, noise_floor, warnings
 from bench.publish.sweeps.view import sweep_blocks
 from bench.records.saved_run import SavedRun, published_runs
 from bench.records.summary import UNROLLED, CaseRecord, Summary
@@ -96,6 +96,7 @@ def case_blocks(
         yield from _tuning(record)
         if record.passed and not timings and (details or not recorded):
             yield tables.check_table(summary, name)
+            yield from filter(None, [access_checks(summary, name)])
         elif not record.is_comparison and (passed := checks_passed(summary, name)):
             yield passed
         skipped = {} if record.is_comparison else record.skipped

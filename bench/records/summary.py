@@ -282,6 +282,8 @@ class CaseRecord(format1.CaseKeys):
     configs: dict[Name, ChosenConfig] = {}
     # Variants whose stream mode is submitted by Python.
     through_python: list[Name] = []
+    # Variants whose races are meant, so that the emulator looks for none.
+    allows_races: list[Name] = []
     assurances: dict[Name, CheckReport] = {}
     agreements: dict[Name, Agreement] = {}
     graph_costs: dict[Name, GraphCost] = {}
@@ -373,6 +375,8 @@ class Environment(Struct):
     versions: dict[str, str] = {}
     # Of the sources of all the finished cases.
     kernel_sha256: str | None = None
+    # Whether the device checked every access to memory, which only the emulator can.
+    checks_accesses: bool = False
 
 
 class Settings(Struct):

@@ -109,7 +109,7 @@ FAULTS = {
     ),
     "fence_of_a_block": (
         HAND_OVER % "if (WRONG) __threadfence_block(); else __threadfence(); atomicExch(flags, 1);",
-        "too narrow a fence",
+        "missing fence.*scope",
     ),
     "flag_before_the_other_warps": (
         "if (b) { if (!t) spin(flags); __syncthreads(); y[i] = y[t]; return; } y[t] = x[t];"

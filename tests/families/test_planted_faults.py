@@ -41,7 +41,7 @@ FAULTS = {
     ),
     "truncation in place of rounding": (
         (f"{ROWS}-bf16", "tuned", "platform.cuh"),
-        ("bits + 0x7fff + (bits >> 16 & 1)", "bits"),
+        ("cvt.rn.bf16x2", "cvt.rz.bf16x2"),
         "output",
     ),
     "missing grid barrier": (

@@ -59,9 +59,8 @@ class Emulator:
         self.memory = HostMemory(arrays, self._faults.undefined_output)
 
     def environment(self) -> Environment:
-        return Environment(
-            sms=self.sms, versions={"g++": compiler_version(), "nvrtc": nvrtc_version()}
-        )
+        versions = {"g++": compiler_version(), "nvrtc": nvrtc_version()}
+        return Environment(sms=self.sms, versions=versions, checks_accesses=True)
 
     def blocks_per_sm(self, kernel: Kernel) -> int:
         return _BLOCKS_PER_SM

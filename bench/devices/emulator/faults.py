@@ -33,12 +33,8 @@ _MESSAGES = {
         "The later kernel must call cudaGridDependencySynchronize() first"
     ),
     "missing fence": (
-        "a missing fence for {place}: " + _BOTH + " after seeing a flag. "
-        "The writer needs a fence or a release before it sets that flag"
-    ),
-    "scope of fence": (
-        "too narrow a fence for {place}: " + _BOTH + " after seeing a flag. "
-        "The scope of the writer's fence does not include the other block"
+        "a missing fence for {place}: " + _BOTH + " after seeing a flag. Before it sets that flag, "
+        "the writer needs a fence or a release whose scope includes the reader"
     ),
     "scope of atomic": (
         "too narrow an atomic on {place}: " + _BOTH + ". The scope of one does not include the "
@@ -77,7 +73,7 @@ class FaultWriter:
         self._kernels, self._arrays = kernels, arrays
 
     def describe(self, fault: Fault) -> str:
-        kind = fault.kind.decode()
+        kind: str = fault.kind.decode()
         sides = fault.sides[: fault.side_count]
         first, second = sides[0], sides[-1]
         place, extent = self._place(fault.address, second if kind != "deadlock" else first)
@@ -99,7 +95,7 @@ class FaultWriter:
         return message
 
     def in_kernel(self, fault: Fault) -> str:
-        last = fault.sides[fault.side_count - 1]
+        last: Side = fault.sides[fault.side_count - 1]
         return f"kernel {self._kernels[last.kernel].name} stopped: {self.describe(fault)}"
 
     def undefined_output(self, output: Buffer, offset: int, origin: Fault) -> str:

@@ -41,7 +41,7 @@ def table_of(module: Module, kernels: Path) -> Table:
     def write(path: Path) -> None:
         own_files = {each.name for each in source_files(module, kernels)}
         try:
-            table = link(parse(build_of(module, kernels).ptx.rstrip("\0")), own_files)
+            table = link(parse(build_of(module, kernels).ptx), own_files)
         except PtxError as error:
             name = Path(module.file).name
             raise UnsupportedError(f"the emulator cannot run {name}: {error}") from None
@@ -60,7 +60,7 @@ def _linker_hash() -> str:
 def plain_name(symbol: str) -> str:
     """Return a variable's own name from its mangled one, such as `tile` from `_ZZ3sumPfE4tile`."""
     if symbol.startswith("_Z"):
-        for digits in reversed(list(re.finditer(r"(?<=[A-Za-z_])\d+(?=[A-Za-z_])", symbol))):
+        for digits in re.finditer(r"\d+(?=[A-Za-z_])", symbol):
             name, end = symbol[digits.end() :], int(digits[0])
             if end <= len(name) and re.fullmatch(r"E?(_\d+|__\d+_)?(\$\d+)?", name[end:]):
                 return name[:end]

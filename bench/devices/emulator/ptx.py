@@ -122,7 +122,7 @@ class Ptx:
 def parse(text: str) -> Ptx:
     if len(text) > MOST_CHARACTERS:
         raise PtxError(f"its PTX has more than {MOST_CHARACTERS:,} characters")
-    text = _COMMENT.sub(lambda found: found[1] or " ", text).rstrip()
+    text = _COMMENT.sub(lambda found: found[1] or " ", text).rstrip("\0 \t\r\n")
     reader, position = _Reader(), 0
     while position < len(text):
         if not (item := _ITEM.match(text, position)):

@@ -107,6 +107,7 @@ def _record(summary: Summary, case: str) -> CaseRecord:
         untraced=_at_most(ran, stored.untraced),
         configs=_at_most(roles, stored.configs),
         through_python=[name for name in stored.through_python if name in roles],
+        allows_races=[name for name in stored.allows_races if name in roles],
         agreements=_at_most(stored.assurances, stored.agreements),
         graph_costs=_at_most(stored.assurances, stored.graph_costs),
         plan_sha256=_at_most(roles, stored.plan_sha256),

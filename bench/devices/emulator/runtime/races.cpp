@@ -27,14 +27,10 @@ const char* kind_of_race(const Access& earlier, Visit visit) {
   if (earlier.scope && visit.access.scope) return "scope of atomic";
   const Times* known = visit.warp.known.find(earlier.block);
   const u32 other_warp = earlier.thread / LANES;
-  const bool is_other_block = earlier.block != visit.warp.block_serial;
-  if (known && earlier.time < known->before[NO_SCOPE][other_warp]) {
-    const bool was_fenced = is_other_block && earlier.time < known->before[BLOCK][other_warp];
-    return was_fenced ? "scope of fence" : "missing fence";
-  }
+  if (known && earlier.time < known->before[NO_SCOPE][other_warp]) return "missing fence";
   const Launch &other = launch_of(earlier.block), &own = *visit.warp.block->launch;
   if (&other != &own) return other.stream == own.stream ? "before wait" : "race of streams";
-  if (is_other_block) return "race of blocks";
+  if (earlier.block != visit.warp.block_serial) return "race of blocks";
   return other_warp == visit.warp.number ? "race of lanes" : "race of warps";
 }
 
