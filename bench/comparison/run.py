@@ -38,6 +38,7 @@ def run_comparison(
         COMPARISON_FAMILY,
         baseline=names[0],
         roles=dict.fromkeys(names, "contender"),
+        twins={},
         modes=[*COMPARISON_MODES, *([COPYING] if inputs else [])],
         through_python=names,
     )

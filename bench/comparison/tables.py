@@ -25,6 +25,9 @@ class ComparisonViews(FamilyViews):
     def legend(self, details: bool) -> None:
         return None
 
+    def has_decision(self, view: CaseView) -> bool:
+        return len(view.timings.variants) > 1
+
     def findings(self, view: CaseView) -> str:
         return " ".join(headline(view, variant) for variant in view.timings.variants)
 

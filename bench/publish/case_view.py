@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from math import ceil
 
-from bench.model.modes import COPYING, GRAPH
+from bench.model.modes import COPYING
 from bench.model.registry import families
 from bench.records.summary import EMPTY_FLOOR, FLOORS, UNROLLED, CaseRecord, Ratio, Summary
+from bench.records.ways import judged_mode
 
 
 def case_record(summary: Summary, name: str) -> CaseRecord | None:
@@ -32,6 +33,7 @@ class CaseView:
         self.floors = record.floors if record else list(FLOORS)
         # The floor that moves the case's bytes.
         self.yardstick = next((each for each in self.floors if each != EMPTY_FLOOR), None)
+        self.twins = record.variants_of_twins if record else {}
         self.nodes = summary.graph_nodes.get(name, {})
         self.through_python = record.through_python if record else []
         self.unverified = record.unverified if record else []
@@ -71,15 +73,13 @@ class CaseView:
         return self.timings.median(f"{variant}_{mode}", "host_single_us")
 
     def is_graph_already(self, variant: str) -> bool:
-        assurance = self.record.assurances.get(variant) if self.record else None
-        return bool(assurance and assurance.is_graph_already)
+        return bool(self.record and self.record.is_graph_already(variant))
 
     def copies_inputs(self, variant: str) -> bool:
-        return f"{variant}_{COPYING.name}" in self.timings.timing_variants
+        return self.judged_mode(variant) == COPYING.name
 
     def judged_mode(self, variant: str) -> str:
-        """The verdict on a graph counts the copies into its inputs, where those were timed."""
-        return COPYING.name if self.copies_inputs(variant) else GRAPH.name
+        return judged_mode(self.timings, variant)
 
     def graph_us(self, variant: str) -> float | None:
         return self.completion_us(variant, self.judged_mode(variant))

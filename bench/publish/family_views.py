@@ -76,6 +76,10 @@ class FamilyViews:
         """Printed once under a run's tables."""
         return LEGEND
 
+    def has_decision(self, view: CaseView) -> bool:
+        """Whether the case is a user's choice between variants, and opens with what wins."""
+        return False
+
     def findings(self, view: CaseView) -> str:
         return findings(view)
 

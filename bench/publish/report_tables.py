@@ -43,10 +43,10 @@ def headlines(runs: Sequence[LabelledRun]) -> Iterator[Block]:
                     yield Note(f"{where}: {said}", "warning")
                 else:
                     sentences.append(f"{where}: {said}")
-            if views.is_ranked_by_gpu_time and view.ranking():
-                parts.append((case.title, label, view))
-            elif views.is_ranked_by_gpu_time:
+            if views.is_ranked_by_gpu_time and not view.ranking():
                 unranked.append(where)
+            elif views.is_ranked_by_gpu_time and not views.has_decision(view):
+                parts.append((case.title, label, view))
     if parts:
         yield from (_headline_table(parts), _HEADLINE_KEY)
     if ungated := [label for _, label, view in parts if view.device_metric == EVENT_INTERVAL]:

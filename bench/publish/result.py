@@ -10,6 +10,7 @@ from bench.errors import UsageError, unknown
 from bench.model.modes import Series
 from bench.model.plan import Array
 from bench.publish.case_view import CaseView
+from bench.publish.decision.of_case import Decision, decide
 from bench.publish.document import Block
 from bench.publish.render.html import to_html_fragment
 from bench.publish.render.markdown import to_markdown
@@ -67,6 +68,15 @@ class Result(UnsavedRun):
     @property
     def names(self) -> list[str]:
         return list(self._case.graph_nodes)
+
+    @property
+    def decision(self) -> Decision:
+        """Which of all the variants wins, and in which mode."""
+        timed = CaseView(self.summary, self._case.name) if self._case.timings else None
+        if decision := timed and decide(timed):
+            return decision
+        why = "the run was emulated" if self.summary.emulated else "no work passed its checks"
+        raise UsageError(f"Nothing wins, because {why}.")
 
     @property
     def speedup(self) -> float | None:

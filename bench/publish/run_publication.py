@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from bench.formatting import listed
 from bench.publish import run_view
+from bench.publish.case_view import CaseView
+from bench.publish.decision.sentences import sweep_decision
 from bench.publish.diff.conditions import conditions
 from bench.publish.disturbances import disturbances
-from bench.publish.document import Block, Items, Note
+from bench.publish.document import Block, Heading, Items, Note
 from bench.publish.findings import cases_by_sampling_warning
 from bench.publish.publication import FigureSet, Publication
-from bench.publish.sweeps.lines import lines_of
-from bench.publish.sweeps.view import line_sentences, sweep_blocks
+from bench.publish.sweeps.view import sweep_blocks
 from bench.publish.verify.audit import verify_evidence
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary
@@ -50,17 +51,25 @@ class RunPublication(Publication):
         """Without the tables of its cases, which are joined with those of other runs."""
         summary = self._summary
         for sweep in summary.sweeps:
-            yield from sweep_blocks(summary, sweep, level=4)
+            yield from sweep_blocks(summary, sweep, details=True, level=4)
+
+
+def _decisions(summary: Summary) -> Iterator[Block]:
+    decisions = {sweep.name: sweep_decision(summary, sweep) for sweep in summary.sweeps}
+    points = summary.points
+    for case in (each for each in summary.timing_cases if each not in points):
+        decisions[case] = run_view.decision_of(CaseView(summary, case))
+    for name, lines in decisions.items():
+        yield from (Heading(name, level=4), *lines) if lines else ()
 
 
 def _findings(summary: Summary) -> Iterator[Block]:
+    yield from _decisions(summary)
     for case, record in summary.cases.items():
         for variant, why in record.failed.items():
             yield Note(f"{variant} FAILED on {case}: {why}.", "fault")
     for case, failure in summary.failed_points.items():
         yield Note(f"{case} was NOT MEASURED. {failure.reason}", "fault")
-    for sweep in summary.sweeps:
-        yield Items([" ".join(line_sentences(summary, each)) for each in lines_of(summary, sweep)])
     if summary.emulated:
         yield Note(run_view.EMULATED_NOTICE, "strong")
         yield Items(

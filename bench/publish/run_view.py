@@ -7,6 +7,7 @@ from bench.formatting import counted, size, spelled
 from bench.model.registry import named_case
 from bench.publish import tables
 from bench.publish.case_view import CaseView, case_record
+from bench.publish.decision.sentences import case_decision
 from bench.publish.document import Block, Fold, Heading, Note
 from bench.publish.family_views import all_views, views_of
 from bench.publish.findings import access_checks, checks_passed, noise_floor, warnings
@@ -27,7 +28,7 @@ def body(summary: Summary, details: bool = False) -> Iterator[Block]:
     hidden = {} if details else summary.points
     shown = [CaseView(summary, name) for name in summary.timing_cases if name not in hidden]
     for sweep in summary.sweeps:
-        yield from ("", *sweep_blocks(summary, sweep))
+        yield from ("", *sweep_blocks(summary, sweep, details))
     for name in (each for each in summary.cases | summary.timing_cases if each not in hidden):
         yield ""
         recorded = _runs_with(name, summary, published)[: None if details else 1]
@@ -88,6 +89,8 @@ def case_blocks(
         yield from (*views_of(view.family).timing_blocks(view, details), "")
     if timings:
         view = CaseView(summary, name)
+        if decision := decision_of(view):
+            yield from (*decision, "")
         yield from views_of(view.family).timing_blocks(view, details)
         if floor := noise_floor(timings):
             yield Note(floor, "aside")
@@ -107,6 +110,10 @@ def case_blocks(
         )
     if details and (more := list(_details(summary, name))):
         yield Fold("Details", more)
+
+
+def decision_of(view: CaseView) -> list[Note]:
+    return case_decision(view) if views_of(view.family).has_decision(view) else []
 
 
 def _runs_with(name: str, summary: Summary, runs: Iterable[SavedRun]) -> list[SavedRun]:

@@ -1,6 +1,6 @@
 """The tables of a case, each within 80 columns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from bench.formatting import MISSING, judged, microseconds
 from bench.model.modes import MODES, Series
@@ -22,7 +22,7 @@ from bench.records.summary import (
 _LONGEST_IN_HEADER = 12
 
 
-def timing_table(view: CaseView) -> Table:
+def timing_table(view: CaseView, hidden: Collection[str] = ()) -> Table:
     def row(variant: str) -> list[str]:
         is_floor = variant in view.floors
         rate = None if variant == EMPTY_FLOOR else view.gigabytes_per_second(variant)
@@ -40,7 +40,8 @@ def timing_table(view: CaseView) -> Table:
     device = "gated" if view.device_metric == "gated_us" else "events"
     headers = ["<variant", " stream\nµs", "  graph\nµs", "< graph\n speed-up", f" {device}\nµs"]
     headers += [_speed_up_header(view), "  GB/s", f"   of\n {view.yardstick or COPY_FLOOR}"]
-    return table(headers, map(row, in_order(view.record, view.timings.variants)))
+    shown = (variant for variant in view.timings.variants if variant not in hidden)
+    return table(headers, map(row, in_order(view.record, shown)))
 
 
 def described_table(view: CaseView, descriptions: Mapping[str, str]) -> Table:
@@ -148,7 +149,8 @@ def _pair_cells(pair: str, metric: str) -> tuple[str, str]:
         # Only one mode is ever unrolled.
         mode = "" if metric == UNROLLED else f", {first_mode}"
         return f"{first}/{second}", f" {short}{mode}"
-    return f"{first} {first_mode}/{second_mode}", f" {short}"
+    other = "" if first == second else f"{second} "
+    return f"{first} {first_mode}/{other}{second_mode}", f" {short}"
 
 
 def setup_table(timings: CaseTimings) -> Table:

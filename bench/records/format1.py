@@ -4,6 +4,7 @@ A run of format 1 did not describe itself, so this is what its families were. It
 particular families. Later formats keep those keys, and the schema inherits them from here.
 """
 
+from collections.abc import Collection
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
@@ -71,6 +72,12 @@ def description(family: str, callables: list[str]) -> Description:
         list(USUAL_MODES),
         {name: _TASK_GRAPHS[name] for name in variants if name in _TASK_GRAPHS},
     )
+
+
+def twins(family: str, variants: Collection[str]) -> dict[str, str]:
+    """Before a run listed its twins, only their names told them from a user's own variants."""
+    named = {f"{variant}_pdl": variant for variant in variants if family == "workload"}
+    return {twin: variant for twin, variant in named.items() if twin in variants}
 
 
 class ChainShape(Struct, frozen=True):

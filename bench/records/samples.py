@@ -22,6 +22,7 @@ from bench.records.summary import (
     Percentiles,
     Ratio,
 )
+from bench.records.ways import deciding_pairs
 
 _COLUMNS = ["round", "position", "variant", *METRICS]
 _CONTROL_METRICS = ("host_single_us", "gated_us", UNROLLED)
@@ -132,6 +133,11 @@ class Samples:
             timings.paired_completion_ratios |= self.against(
                 record.baseline, "host_single_us", record.floors
             )
+        if record.twins is not None:
+            known = timings.paired_completion_ratios
+            for above, below in deciding_pairs(record, timings):
+                if known.keys().isdisjoint((f"{above}/{below}", f"{below}/{above}")):
+                    known |= self.ratios([(str(above), str(below))], "host_single_us")
         return timings
 
     def to_csv(self) -> bytes:

@@ -260,6 +260,9 @@ class CaseRecord(format1.CaseKeys):
     roles: dict[Name, Role] = {}
     # The variants that are set against every other.
     featured: list[Name] = []
+    # Of a user's work: each variant that we derived, with the user's own that it comes from.
+    # Null in an older run, which also lacks the ratios to its fastest way.
+    twins: dict[Name, Name] | None = None
     modes: list[Mode] = []
     task_graphs: dict[Name, TaskGraph] = {}
     sources: dict[Name, list[Source]] = {}
@@ -304,6 +307,13 @@ class CaseRecord(format1.CaseKeys):
     @property
     def floors(self) -> list[str]:
         return [name for name, role in self.roles.items() if role == "floor"]
+
+    @property
+    def variants_of_twins(self) -> dict[str, str]:
+        return format1.twins(self.family, self.roles) if self.twins is None else self.twins
+
+    def is_graph_already(self, variant: str) -> bool:
+        return variant in self.assurances and self.assurances[variant].is_graph_already
 
     @property
     def iterations(self) -> int:

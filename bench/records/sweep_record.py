@@ -1,7 +1,7 @@
 """What a summary stores of a sweep. Each of its points is an ordinary case of the run."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from msgspec import Meta, Struct
 
@@ -75,6 +75,18 @@ class SweepRecord(Struct):
             if all(type(each) in (int, float) for each in values) and len(set(values)) > 1:
                 return axis
         return None
+
+    def along_size(self) -> list[tuple[Coordinates, dict[Size, str]]]:
+        """Return each combination of the other axes, with its cases from the smallest size up."""
+        if (axis := self.size_axis) is None:
+            return []
+        groups: dict[str, tuple[Coordinates, dict[Size, str]]] = {}
+        for case, point in self.points.items():
+            fixed = {other: point[other] for other in self.axes if other != axis}
+            # As text, since 1 and True are two values of an axis.
+            _, cases = groups.setdefault(str(fixed), (fixed, {}))
+            cases[cast("Size", point[axis])] = case
+        return [(fixed, dict(sorted(cases.items()))) for fixed, cases in groups.values()]
 
 
 def spelled_point(coordinates: Coordinates) -> str:

@@ -15,6 +15,8 @@ from bench.devices.base import Device
 from bench.errors import UsageError, unknown
 from bench.families.own.result import Measurement, measurement_of
 from bench.measure.request import settings_of
+from bench.publish.decision.of_case import Decision
+from bench.publish.decision.of_sweep import Change, changes_of, decisions_of
 from bench.publish.document import Block, Picture
 from bench.publish.render.html import to_html_fragment
 from bench.publish.result import UnsavedRun
@@ -63,6 +65,19 @@ class Sweep(UnsavedRun):
     def failures(self) -> dict[str, str]:
         """Why each point that was not measured, or whose work is wrong, did not pass."""
         return {point: problem.reason for point, problem in problems(self.summary)}
+
+    @property
+    def decisions(self) -> list[tuple[Coordinates, Decision]]:
+        """Each point at which work was timed and shown to be right, with what wins there."""
+        record = self.summary.sweeps[0]
+        found = decisions_of(self.summary, record)
+        return [(record.points[case], decision) for case, decision in found.items()]
+
+    @property
+    def changes(self) -> list[Change]:
+        """The sizes between which the winner changes."""
+        record = self.summary.sweeps[0]
+        return list(changes_of(record, decisions_of(self.summary, record)))
 
     @property
     def lines(self) -> list[Line]:

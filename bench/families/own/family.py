@@ -51,6 +51,17 @@ class WorkloadCase:
                 found.append(Variant(derived, description, plan, is_traced=own.trace))
         return [*found, *FLOORS]
 
+    @property
+    def twins(self) -> dict[str, str]:
+        """Each derived variant, with the user's own that it follows."""
+        found, own = {}, ""
+        for variant in self.variants[: -len(FLOORS)]:
+            if variant.name in self.work.variants:
+                own = variant.name
+            else:
+                found[variant.name] = own
+        return found
+
     def require_variants(self, names: Sequence[str]) -> None:
         known = [each.name for each in self.variants]
         for name in names:

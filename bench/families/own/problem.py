@@ -55,6 +55,7 @@ class WorkloadProblem(Problem):
             FAMILY,
             bytes_moved=self.case.bytes_moved,
             arrays=self._described,
+            twins=self.case.twins,
             own_input=not any(callable(each.source) for each in self._work.inputs),
         )
 

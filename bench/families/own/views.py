@@ -1,8 +1,15 @@
 """What a user's workload adds to a run's tables and to its verification."""
 
+from collections.abc import Iterator
+
 from bench.families.own.family import FAMILY
 from bench.formatting import counted
+from bench.publish.case_view import CaseView
+from bench.publish.decision.of_case import alike_twins
+from bench.publish.decision.sentences import TWINS_NOTE
+from bench.publish.document import Block
 from bench.publish.family_views import FamilyViews
+from bench.publish.tables import timing_table
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord
 from bench.records.verification import Check, Verification
@@ -13,6 +20,15 @@ class WorkloadViews(FamilyViews):
 
     def facts(self, record: CaseRecord) -> list[str]:
         return [counted(len(record.arrays), "array")]
+
+    def has_decision(self, view: CaseView) -> bool:
+        return True
+
+    def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
+        hidden = [] if details else alike_twins(view)
+        yield timing_table(view, hidden)
+        if hidden:
+            yield TWINS_NOTE
 
     def verify_run(
         self, run: SavedRun, carried: Verification, record: Verification, work: Check

@@ -1,13 +1,14 @@
 """A sweep as lines: one variant's timings along the axis of sizes, with the other axes fixed."""
 
-from bisect import bisect, insort
-from collections.abc import Iterable
+from bisect import bisect
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
-from typing import NamedTuple, cast
+from itertools import groupby, pairwise, takewhile
+from typing import NamedTuple
 
 from bench.errors import UsageError
 from bench.publish.case_view import CaseView
+from bench.publish.decision.of_case import alike_twins
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Coordinates, Crossover, Size, SweepRecord, spelled_point
 
@@ -48,10 +49,18 @@ class Line:
     readings: list[Reading]
     # For work that launches a graph of its own: the callable whose plain calls it is set against.
     against: str | None = None
+    # The sizes of the sweep that have no reading, from the smallest up.
+    gaps: Sequence[Size] = ()
 
     def __str__(self) -> str:
         name = f"{self.variant} against {self.against}" if self.against else self.variant
         return f"{name} with {spelled_point(self.fixed)}" if self.fixed else name
+
+    @property
+    def unbroken(self) -> list[list[Reading]]:
+        """The readings, split at each gap."""
+        parts = groupby(self.readings, key=lambda each: bisect(self.gaps, each.size))
+        return [list(part) for _, part in parts]
 
     @property
     def paying(self) -> list[Reading]:
@@ -59,8 +68,9 @@ class Line:
 
     @property
     def pays_up_to(self) -> Size | None:
-        """The graph is faster at this size and at every smaller one that was measured."""
-        paying = list(takewhile(lambda each: each.speedup.verdict == "faster", self.readings))
+        """The graph is faster at this size and at every smaller one of the sweep."""
+        first = (each for each in self.readings if not self.gaps or each.size < self.gaps[0])
+        paying = list(takewhile(lambda each: each.speedup.verdict == "faster", first))
         return paying[-1].size if paying else None
 
     @property
@@ -115,21 +125,31 @@ class Line:
 
 def lines_of(summary: Summary, sweep: SweepRecord) -> list[Line]:
     """In the order of the axes and of the variants, whichever points have failed."""
-    if (axis := sweep.size_axis) is None:
-        return []
-    groups: dict[tuple[str, ...], dict[object, Line]] = {}
-    for case, point in sweep.points.items():
-        fixed = {other: point[other] for other in sweep.axes if other != axis}
-        by_variant = groups.setdefault(tuple(map(str, fixed.values())), {})
-        if case not in summary.timing_cases:
-            continue
-        view = CaseView(summary, case)
-        for variant in contenders(view):
-            rival = plain_rival(view, variant)
-            line = by_variant.setdefault((variant, rival), Line(variant, axis, fixed, [], rival))
-            if reading := _reading(view, variant, cast("Size", point[axis])):
-                insort(line.readings, reading, key=lambda each: each.size)
-    return [line for each in groups.values() for line in each.values() if line.readings]
+    axis, lines = sweep.size_axis or "", list[Line]()
+    for fixed, cases in sweep.along_size():
+        sizes = {case: size for size, case in cases.items() if case in summary.timing_cases}
+        readings: dict[tuple[str, str | None], dict[Size, Reading]] = {}
+        # The stored crossovers follow the order in which the points were given.
+        for view in (CaseView(summary, case) for case in sweep.points if case in sizes):
+            for variant in contenders(view):
+                by_size = readings.setdefault((variant, plain_rival(view, variant)), {})
+                if reading := _reading(view, variant, sizes[view.name]):
+                    by_size[reading.size] = reading
+        for (variant, rival), by_size in readings.items():
+            gaps = [size for size in cases if size not in by_size]
+            lines.append(Line(variant, axis, fixed, sorted(by_size.values()), rival, gaps))
+    return [line for line in lines if line.readings]
+
+
+def shown_lines(summary: Summary, sweep: SweepRecord) -> list[Line]:
+    """Return the lines without those of twins that differ from their variants at no size."""
+    timed = (case for case in sweep.points if case in summary.timing_cases)
+    alike = {case: alike_twins(CaseView(summary, case)) for case in timed}
+    return [
+        line
+        for line in lines_of(summary, sweep)
+        if not all(line.variant in alike[each.case] for each in line.readings)
+    ]
 
 
 def crossovers_of(summary: Summary, sweep: SweepRecord) -> list[Crossover]:

@@ -23,9 +23,19 @@ class _Row(NamedTuple):
     outcome: str = ""
 
 
-def sweep_tables(summary: Summary, sweep: SweepRecord, lines: Sequence[Line]) -> list[Table]:
-    """With several variants, the columns on a graph's cost would not fit, and get their own."""
-    rows = [row for case in sweep.points for row in _rows(summary, sweep, case)]
+def sweep_tables(
+    summary: Summary, sweep: SweepRecord, lines: Sequence[Line], hidden: Mapping[str, list[str]]
+) -> list[Table]:
+    """Show the padding of these lines, and leave out the variants that are hidden in each case.
+
+    With several variants, the columns on a graph's cost would not fit, and get their own table.
+    """
+    rows = [
+        row
+        for case in sweep.points
+        for row in _rows(summary, sweep, case)
+        if row.variant not in hidden.get(case, ())
+    ]
     views = [row.view for row in rows if row.view]
     if not views:
         return [_table(sweep, rows, {_CHECKS: lambda view, variant: MISSING}, True)]

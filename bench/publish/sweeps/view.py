@@ -1,13 +1,16 @@
-"""A sweep in one table, followed by what it means and by what its reader must know."""
+"""A sweep's decision and its table, followed by what its reader must know."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from bench.formatting import counted, factor, listed, size
 from bench.publish.case_view import CaseView
+from bench.publish.decision.of_case import alike_twins
+from bench.publish.decision.of_sweep import span
+from bench.publish.decision.sentences import TWINS_NOTE, sweep_decision
 from bench.publish.document import Block, Heading, Items, Note
 from bench.publish.findings import warnings
-from bench.publish.sweeps.lines import PADDING_TOLERANCE, Line, lines_of, plain_rival
+from bench.publish.sweeps.lines import PADDING_TOLERANCE, Line, plain_rival, shown_lines
 from bench.publish.sweeps.table import over_first, sweep_tables
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Size, SweepRecord, spelled_point
@@ -20,26 +23,33 @@ _VERDICTS = {
 }
 
 
-def sweep_blocks(summary: Summary, sweep: SweepRecord, level: int = 3) -> Iterator[Block]:
-    lines = lines_of(summary, sweep)
+def sweep_blocks(
+    summary: Summary, sweep: SweepRecord, details: bool, level: int = 3
+) -> Iterator[Block]:
     facts = f"{counted(len(sweep.points), 'point')} over {listed(sweep.axes)}"
     yield Heading(sweep.name, facts, level)
-    first_table, *other_tables = tables = sweep_tables(summary, sweep, lines)
+    if decision := sweep_decision(summary, sweep):
+        yield from (*decision, "")
+    lines = shown_lines(summary, sweep) if details else []
+    timed = [CaseView(summary, case) for case in sweep.points if case in summary.timing_cases]
+    hidden = {view.name: alike_twins(view) for view in timed}
+    first_table, *other_tables = tables = sweep_tables(summary, sweep, lines, hidden)
     yield first_table
+    if any(hidden.values()):
+        yield TWINS_NOTE
     if notes := list(troubles(summary, sweep)):
-        yield ""
-        yield from notes
+        yield from ("", *notes)
     for line in lines:
-        first, *others = line_sentences(summary, line)
+        first, *others = _line_sentences(summary, line)
         yield from ("", Note(first, "strong"), Items(others))
     for table in other_tables:
         yield from ("", table)
-    if any(case in summary.timing_cases for case in sweep.points):
+    if timed:
         titles = (column.title for table in tables for column in table.columns)
         yield from ("", Note(_legend(titles), "aside"))
 
 
-def line_sentences(summary: Summary, line: Line) -> list[str]:
+def _line_sentences(summary: Summary, line: Line) -> list[str]:
     sentences = [_conclusion(line), _graph_verdicts(line), _rivalry(summary, line), _captures(line)]
     return list(filter(None, sentences))
 
@@ -104,13 +114,12 @@ def _conclusion(line: Line) -> str:
             return f"A graph is not shown to pay for {line} at any {axis} that was measured."
         return f"A graph does not pay for {line} at any {axis} that was measured."
     if set(verdicts) == {"faster"}:
-        return (
-            f"A graph pays for {line} at every {axis} that was measured, up to {readings[-1].size}."
-        )
+        reach = "" if line.gaps else f", up to {readings[-1].size}"
+        return f"A graph pays for {line} at every {axis} that was measured{reach}."
     paying = [each.size for each in line.paying]
     if paying[-1] == line.pays_up_to:
         said = f"A graph pays for {line} up to {axis}={paying[-1]}."
-    elif set(verdicts[-len(paying) :]) == {"faster"}:
+    elif set(verdicts[-len(paying) :]) == {"faster"} and all(at < paying[0] for at in line.gaps):
         said = f"A graph pays for {line} from {axis}={paying[0]} on."
     else:
         said = f"A graph pays for {line} at {axis}={listed(map(str, paying), 12)}."
@@ -123,36 +132,39 @@ def _conclusion(line: Line) -> str:
 
 
 def _graph_verdicts(line: Line) -> str:
-    ratios = [(each.size, each.speedup) for each in line.readings]
-    return f"Against stream launches, the graph is {_stretches(line.axis, ratios)}."
+    ratios = {each.size: each.speedup for each in line.readings}
+    return f"Against stream launches, the graph is {_stretches(line, ratios)}."
 
 
 def _rivalry(summary: Summary, line: Line) -> str:
     views = [(each.size, CaseView(summary, each.case)) for each in line.readings]
-    ratios = [
-        (at, ratio)
+    ratios = {
+        at: ratio
         for at, view in views
         if (ratio := over_first(view, line.variant)) and ratio.verdict
-    ]
+    }
     baselines = {view.baseline for _, view in views}
     if not ratios or len(baselines) > 1:
         return ""
     # Callables are compared by their graphs, which a reader could take for the plain calls.
     whose = "the graph of " if summary.cases[views[0][1].name].is_comparison else ""
-    return f"Against {whose}{baselines.pop()}, {line.variant} is {_stretches(line.axis, ratios)}."
+    return f"Against {whose}{baselines.pop()}, {line.variant} is {_stretches(line, ratios)}."
 
 
-def _stretches(axis: str, ratios: Sequence[tuple[Size, Ratio]]) -> str:
+def _stretches(line: Line, ratios: Mapping[Size, Ratio]) -> str:
     """Neighbouring sizes with the same verdict are named together."""
+    every_size = sorted([*line.gaps, *(each.size for each in line.readings)])
+    verdicts = {at: ratio.verdict for at, ratio in ratios.items()}
     parts = []
-    for verdict, group in groupby(ratios, key=lambda pair: pair[1].verdict):
-        sizes, found = zip(*group, strict=True)
+    for verdict, group in groupby(every_size, key=verdicts.get):
+        if verdict is None:
+            continue
+        sizes = list(group)
         # As in the table, a slowdown is the factor by which it is slower.
         power = -1 if verdict == "slower" else 1
-        ends = dict.fromkeys(factor(each.median**power) for each in (found[0], found[-1]))
-        span = " to ".join(map(str, dict.fromkeys((sizes[0], sizes[-1]))))
+        ends = dict.fromkeys(factor(ratios[at].median ** power) for at in (sizes[0], sizes[-1]))
         factors = "" if verdict == "same" else f" ({' to '.join(ends)})"
-        parts.append(f"{_VERDICTS[verdict or 'undecided']} at {axis}={span}{factors}")
+        parts.append(f"{_VERDICTS[verdict]} at {span(line.axis, sizes)}{factors}")
     return listed(parts, len(parts))
 
 
@@ -183,8 +195,8 @@ def _captures(line: Line) -> str:
 def _legend(titles: Iterable[str]) -> str:
     shown = set(titles)
     meanings = {
-        "stream µs": "The stream's and the graph's times are medians of one call and a sync. "
-        "A ? means undecided.",
+        "stream µs": "The stream's and the graph's times are medians of one call and a sync, and "
+        "they decide what wins. A ? means undecided.",
         "copies + graph µs": "The copies bring the inputs into the graph's buffers.",
         "gated µs": "The gated time is the GPU's time for one call.",
         "speed-up vs the first": "The speed-up over the first compares "

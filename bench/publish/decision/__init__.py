@@ -1,0 +1,1 @@
+"""Which way of doing a user's work wins, as data and in words."""
