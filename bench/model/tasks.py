@@ -14,6 +14,8 @@ _Word = Annotated[str, Meta(pattern=r"^\w[\w.-]{0,59}\Z")]
 
 # The label of a kind whose tasks only wait. Figures show it in grey.
 WAITING = "waiting"
+# The group of a trace in which each of a user's launches is a kind of task.
+LAUNCH = "launch"
 
 
 class Wait(Struct, frozen=True):

@@ -1,10 +1,12 @@
 """One timed case of a summary, with the figures that follow from its stored ones."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from math import ceil
 
-from bench.model.modes import COPYING
+from bench.model.modes import COPYING, MODES, Series
 from bench.model.registry import families
+from bench.publish.decision.leads import Leads
 from bench.records.summary import EMPTY_FLOOR, FLOORS, UNROLLED, CaseRecord, Ratio, Summary
 from bench.records.ways import judged_mode
 
@@ -41,6 +43,30 @@ class CaseView:
         self.unmatched = record.unmatched if record else []
         is_gated = any("gated_us" in metrics for metrics in self.timings.timing_variants.values())
         self.device_metric = "gated_us" if is_gated else "event_interval_us"
+
+    @cached_property
+    def alike_twins(self) -> list[str]:
+        """The twins that differ from their variants neither in a call's time nor in GPU time."""
+        return [
+            each for each in self.timings.variants if each in self.twins and self._is_alike(each)
+        ]
+
+    @property
+    def shown_variants(self) -> list[str]:
+        return [each for each in self.timings.variants if each not in self.alike_twins]
+
+    def _is_alike(self, twin: str) -> bool:
+        timings = self.timings
+        tables = Leads(timings.paired_completion_ratios), Leads(timings.gated_ratios)
+        for mode in MODES:
+            derived, own = Series(twin, mode), Series(self.twins[twin], mode)
+            if str(derived) not in timings.timing_variants:
+                continue
+            if str(own) not in timings.timing_variants or any(
+                leads.is_faster(derived, own) or leads.is_faster(own, derived) for leads in tables
+            ):
+                return False
+        return True
 
     def ranking(self) -> dict[str, float]:
         """Without the floors, and without any rival whose work is in doubt."""

@@ -60,7 +60,9 @@ def _decisions(summary: Summary) -> Iterator[Block]:
     for case in (each for each in summary.timing_cases if each not in points):
         decisions[case] = run_view.decision_of(CaseView(summary, case))
     for name, lines in decisions.items():
-        yield from (Heading(name, level=4), *lines) if lines else ()
+        if lines:
+            yield Heading(name, level=4)
+            yield from lines
 
 
 def _findings(summary: Summary) -> Iterator[Block]:

@@ -90,7 +90,8 @@ def case_blocks(
     if timings:
         view = CaseView(summary, name)
         if decision := decision_of(view):
-            yield from (*decision, "")
+            yield from decision
+            yield ""
         yield from views_of(view.family).timing_blocks(view, details)
         if floor := noise_floor(timings):
             yield Note(floor, "aside")

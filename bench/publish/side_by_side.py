@@ -33,7 +33,7 @@ class CaseInRuns:
 
     @property
     def variants(self) -> list[str]:
-        every = (each for view in self.views.values() for each in view.timings.variants)
+        every = (each for view in self.views.values() for each in view.shown_variants)
         return list(dict.fromkeys(every))
 
 

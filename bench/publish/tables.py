@@ -1,11 +1,11 @@
 """The tables of a case, each within 80 columns."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from bench.formatting import MISSING, judged, microseconds
 from bench.model.modes import MODES, Series
 from bench.publish.case_view import CaseView, in_order
-from bench.publish.document import Table, table
+from bench.publish.document import Note, Table, table
 from bench.records.summary import (
     AA_CONTROL,
     COPY_FLOOR,
@@ -20,9 +20,12 @@ from bench.records.summary import (
 )
 
 _LONGEST_IN_HEADER = 12
+TWINS_NOTE = Note(
+    "A derived twin has a row only where it is shown to differ from its variant.", "aside"
+)
 
 
-def timing_table(view: CaseView, hidden: Collection[str] = ()) -> Table:
+def timing_table(view: CaseView) -> Table:
     def row(variant: str) -> list[str]:
         is_floor = variant in view.floors
         rate = None if variant == EMPTY_FLOOR else view.gigabytes_per_second(variant)
@@ -40,8 +43,7 @@ def timing_table(view: CaseView, hidden: Collection[str] = ()) -> Table:
     device = "gated" if view.device_metric == "gated_us" else "events"
     headers = ["<variant", " stream\nµs", "  graph\nµs", "< graph\n speed-up", f" {device}\nµs"]
     headers += [_speed_up_header(view), "  GB/s", f"   of\n {view.yardstick or COPY_FLOOR}"]
-    shown = (variant for variant in view.timings.variants if variant not in hidden)
-    return table(headers, map(row, in_order(view.record, shown)))
+    return table(headers, map(row, in_order(view.record, view.shown_variants)))
 
 
 def described_table(view: CaseView, descriptions: Mapping[str, str]) -> Table:

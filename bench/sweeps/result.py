@@ -135,7 +135,7 @@ class Sweep(UnsavedRun):
 
         summary = self.summary
         source = Source(origin(summary), Disturbance.of(*summary.timing_cases.values()).sentences)
-        for chart in sweep_charts(summary, summary.sweeps[0], summary.timing_cases):
+        for chart in sweep_charts({"": summary}, summary.timing_cases):
             yield chart.title, partial(chart.draw, chart.title, source)
 
 

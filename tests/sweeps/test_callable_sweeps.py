@@ -60,16 +60,18 @@ def test_the_known_figures_and_the_crossover_come_back(cli):
     assert (result.pays_up_to, result.crossover.below, result.crossover.above) == (64, 64, 512)
     assert (result.at(n=2).speedup, result.at(n=2).memory_bytes) == (approx(17.5 / 7.5), 128)
     assert result.failures == {}
-    assert rows(result.to_markdown())[3] == [
-        *("1", "16.50", "5.50", "3.00x faster", "2.00", "128 B", "+36%", "2.20x")
-    ]
-    assert "up to n=64. The crossover lies between 64 and 512." in flat(repr(result))
+    timings = ["1", "16.50", "5.50", "3.00x faster", "2.00", "128 B"]
+    assert rows(result.to_markdown())[3] == timings
+    assert [each[:3] for each in result.changes] == [({}, 64, 512)]
     assert max(map(len, repr(result).splitlines())) <= 80
 
     folder = result.save("run")
     assert_manifest_matches(folder)
     assert read_summary(folder) == result.summary
     assert cli("show", "run", "--markdown").out == result.to_markdown()
+    details = cli("show", "run", "--markdown", "--details").out
+    assert rows(details)[3] == [*timings, "+36%", "2.20x"]
+    assert "up to n=64. The crossover lies between 64 and 512." in details
     assert json.loads(cli("verify", "run", "--json").out)["verified"]
     assert cli("diff", "run", "run").code == 0
     assert cli("report", "run", "--out", "page.html").code == 0
@@ -81,7 +83,7 @@ def test_the_known_figures_and_the_crossover_come_back(cli):
 
 def test_the_chart_draws_the_lines():
     result = bench.sweep(two_kernels, n=[1, 2], rounds=6)
-    times, gains = result.figure().axes
+    times, gains, _ = result.figure().axes
     assert [list(each.get_ydata()) for each in times.lines] == [[16.5, 17.5], [5.5, 7.5]]
     assert list(gains.lines[0].get_ydata()) == approx([3, 17.5 / 7.5])
     assert result._repr_html_().count("<img") == 1

@@ -1,5 +1,7 @@
 """Crossovers and padding, from made-up readings."""
 
+from dataclasses import replace
+
 import pytest
 from pytest import approx  # noqa: PT013
 
@@ -43,6 +45,16 @@ def test_crossovers(verdicts, pays_up_to, crossovers):
     line = line_of(verdicts)
     assert line.pays_up_to == pays_up_to
     assert [(each.below, each.above, each.pays_below) for each in line.crossovers] == crossovers
+
+
+@pytest.mark.parametrize(
+    ("gaps", "pays_up_to", "unbroken"),
+    [([3], 2, [[1, 2], [4, 8]]), ([0], None, [[1, 2, 4, 8]]), ([5, 6, 9], 4, [[1, 2, 4], [8]])],
+)
+def test_nothing_reaches_past_a_size_without_a_reading(gaps, pays_up_to, unbroken):
+    line = replace(line_of("++++"), gaps=gaps)
+    assert line.pays_up_to == pays_up_to
+    assert [[each.size for each in part] for part in line.unbroken] == unbroken
 
 
 def test_padding_goes_up_to_the_next_captured_size():

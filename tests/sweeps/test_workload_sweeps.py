@@ -118,7 +118,7 @@ def test_the_known_figures_come_back(scripted, monkeypatch, cli):
     assert [each.over_baseline.verdict for each in points] == ["faster", "slower"]
     assert [line.variant for line in result.lines] == ["separate", "fused"]
     said = "fused is faster at n=100 (1.20x) and slower at n=1000 (1.06x)"
-    assert said in result.to_markdown()
     assert max(map(len, repr(result).splitlines())) <= 80
     result.save("run")
+    assert said in cli("show", "run", "--markdown", "--details").out
     assert json.loads(cli("verify", "run", "--json").out)["verified"]

@@ -37,6 +37,14 @@ class Step:
     # Where the user declared it.
     line: str
 
+    @property
+    def label(self) -> str:
+        """The launch as the user wrote it, such as `norm`, `zero(y)` or `copy(t, x)`."""
+        if self.kernel != _FILL:
+            return self.kernel.name
+        arrays = [each.declared.name for each in self.arguments if isinstance(each, ArrayHandle)]
+        return f"{'copy' if len(arrays) > 1 else 'zero'}({', '.join(arrays)})"
+
 
 _After = Step | Iterable[Step]
 

@@ -21,9 +21,8 @@ from bench.families.own.gpu_facts import GpuFacts
 from bench.families.own.launches import Launches, Step, grid_of
 from bench.families.own.mistakes import blaming
 from bench.families.own.task_table import MOST_TASKS, TaskTable
-from bench.kernel_names import short_name
 from bench.model.plan import HOPPER, Buffer, Kernel, Launch, Offset, Parameter, Plan, Pointer, Tasks
-from bench.model.tasks import TaskGraph, TaskKind, Wait
+from bench.model.tasks import LAUNCH, TaskGraph, TaskKind, Wait
 from bench.records.fields import as_name
 from bench.records.traces import stamp_buffer
 
@@ -142,7 +141,7 @@ def _stamping_blocks(plan: Plan, steps: list[Step]) -> Plan:
     if (count := sum(launch.blocks for launch in launches)) > MOST_TASKS:
         raise UnsupportedError(f"it has {count:,} blocks, and a trace holds {MOST_TASKS:,}")
     stamps, first, seen = stamp_buffer(count), 0, Counter[str]()
-    labels = [short_name(launch.kernel.name) for launch in launches]
+    labels = [step.label for step in steps]
     totals = Counter(map(as_name, labels))
     kinds, groups, slots, stamped = list[TaskKind](), {}, {}, []
     for number, (launch, before) in enumerate(zip(launches, plan.predecessors, strict=True)):
@@ -159,5 +158,5 @@ def _stamping_blocks(plan: Plan, steps: list[Step]) -> Plan:
         own = Offset(stamps, first * stamps.dtype.itemsize)
         stamped.append(replace(launch, arguments=(own, *launch.arguments)))
         first += launch.blocks
-    graph = TaskGraph(tuple(kinds), "launch", "block")
+    graph = TaskGraph(tuple(kinds), LAUNCH, "block")
     return Plan(tuple(stamped), tasks=Tasks(graph, stamps, groups, slots))

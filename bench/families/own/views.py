@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from bench.families.own.family import FAMILY
 from bench.formatting import counted
 from bench.publish.case_view import CaseView
-from bench.publish.decision.of_case import alike_twins
-from bench.publish.decision.sentences import TWINS_NOTE
 from bench.publish.document import Block
 from bench.publish.family_views import FamilyViews
-from bench.publish.tables import timing_table
+from bench.publish.tables import TWINS_NOTE, timing_table
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord
 from bench.records.verification import Check, Verification
@@ -25,9 +23,8 @@ class WorkloadViews(FamilyViews):
         return True
 
     def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
-        hidden = [] if details else alike_twins(view)
-        yield timing_table(view, hidden)
-        if hidden:
+        yield timing_table(view)
+        if view.alike_twins:
             yield TWINS_NOTE
 
     def verify_run(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from bench.model.modes import COPYING, GRAPH, MODES, STREAM, Series
+from bench.model.modes import COPYING, GRAPH, STREAM, Series
 from bench.publish.case_view import CaseView
 from bench.publish.decision.leads import Lead, Leads
 from bench.records.summary import CaseRecord
@@ -82,28 +82,6 @@ def left_out(record: CaseRecord) -> list[str]:
     skipped = [name for name in record.skipped if name not in record.variants_of_twins]
     absent = {*record.failed, *skipped, *record.unverified, *record.unmatched}
     return [name for name in record.roles if name in absent and name not in record.floors]
-
-
-def alike_twins(view: CaseView) -> list[str]:
-    """Return the twins that differ from their variants neither in a call's time nor in GPU time."""
-    timed, timings = view.timings.timing_variants, view.timings
-    tables = [Leads(timings.paired_completion_ratios), Leads(timings.gated_ratios)]
-
-    def differs(twin: Series, variant: Series) -> bool:
-        return str(variant) not in timed or any(
-            each.is_faster(twin, variant) or each.is_faster(variant, twin) for each in tables
-        )
-
-    return [
-        twin
-        for twin, variant in view.twins.items()
-        if twin in timings.variants
-        and not any(
-            differs(Series(twin, mode), Series(variant, mode))
-            for mode in MODES
-            if str(Series(twin, mode)) in timed
-        )
-    ]
 
 
 def _without_idle_twins(view: CaseView, ranked: list[Series], leads: Leads) -> list[Series]:

@@ -15,9 +15,6 @@ from bench.records.sweep_record import SweepRecord, spelled_point
 MOST_LINES = 5
 # A line lists this many places or names, and counts the rest.
 _MOST_LISTED = 3
-TWINS_NOTE = Note(
-    "A derived twin has no row where it is not shown to differ from its variant.", "aside"
-)
 
 
 def case_decision(view: CaseView) -> list[Note]:

@@ -25,7 +25,8 @@ def bandwidths(view: CaseView) -> dict[str, float]:
 def variants_with_bandwidth(cases: Sequence[CaseInRuns]) -> list[str]:
     views = [view for case in cases for view in case.views.values()]
     described = max(views, key=lambda view: len(view.record.roles) if view.record else 0)
-    return in_order(described.record, dict.fromkeys(v for view in views for v in bandwidths(view)))
+    shown = (each for view in views for each in bandwidths(view) if each not in view.alike_twins)
+    return in_order(described.record, dict.fromkeys(shown))
 
 
 def bandwidth_figure(page: Page, variants: Sequence[str], l2_bytes: int | None) -> PageLayout:

@@ -45,6 +45,9 @@ TASK_COLOURS = (
     "#999933",
     "#882255",
     "#555555",
+    # Ten more, for a user's many kernels.
+    *("#ee7733", "#7744ee", "#55cc22", "#ffaabb", "#0088ff"),
+    *("#774411", "#ee1111", "#000000", "#eedd22", "#bbaaee"),
 )
 
 STAGE_LOOKS = {

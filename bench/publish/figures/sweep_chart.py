@@ -1,15 +1,17 @@
-"""A sweep's line chart: the time of a call against the size, and beside it what a graph buys."""
+"""A sweep's chart: what wins at each size, the time of a call, and what a graph buys."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from bench.formatting import listed
 from bench.publish.case_view import CaseView
+from bench.publish.decision.of_case import left_out
+from bench.publish.decision.of_sweep import decisions_of
 from bench.publish.document import printable
 from bench.publish.family_views import OwnFigure, paged
 from bench.publish.figures.page_layout import (
@@ -23,64 +25,78 @@ from bench.publish.figures.page_layout import (
 )
 from bench.publish.figures.panels import key
 from bench.publish.figures.style import FAINT, INK, LINE_LOOKS
-from bench.publish.sweeps.lines import Line, contenders, lines_of
+from bench.publish.figures.sweep_winners import WinnerRow, draw_winners, winner_rows
+from bench.publish.sweeps.lines import Line, contenders, shown_lines
 from bench.records.summary import Summary
 from bench.records.sweep_record import SweepRecord, spelled_point
 
-_HEIGHT, _AXIS_ROOM = 2.7, 0.55
+_HEIGHT, _AXIS_ROOM, _WINNER_ROW, _HALF = 2.7, 0.55, 0.15, INNER_WIDTH / 2
 # Values that span less than this factor are drawn on a linear axis.
 _LOG_FROM = 8
 _SHADE, _STRIPE = 0.5, 0.03
 
 
-def sweep_charts(
-    summary: Summary, sweep: SweepRecord, cases: Collection[str]
-) -> Iterator[OwnFigure]:
-    """Of these cases alone. A chart holds as many lines as there are colours."""
-    return _charts(sweep, _chosen_lines(summary, sweep, cases), _caveats(summary, sweep))
+class _Run(NamedTuple):
+    """One run's sweep. Its label is empty unless the chart holds several runs."""
+
+    label: str
+    summary: Summary
+    sweep: SweepRecord
+
+    def named(self, text: str) -> str:
+        return f"{printable(self.label)}: {text}" if self.label else text
 
 
-def overlaid_sweep_charts(
-    runs: Mapping[str, Summary], cases: Collection[str]
-) -> Iterator[OwnFigure]:
-    """Takes the runs by their labels. Sweeps of one name share their charts."""
-    by_name: dict[str, list[tuple[str, Summary, SweepRecord]]] = {}
+def sweep_charts(runs: Mapping[str, Summary], cases: Collection[str]) -> Iterator[OwnFigure]:
+    """Draw these cases of the runs, which go by their labels. Sweeps of one name share a chart."""
+    by_name: dict[str, list[_Run]] = {}
     for label, summary in runs.items():
         for sweep in summary.sweeps:
-            by_name.setdefault(sweep.name, []).append((label, summary, sweep))
+            run = _Run(label if len(runs) > 1 else "", summary, sweep)
+            by_name.setdefault(sweep.name, []).append(run)
     for found in by_name.values():
         # Lines along different axes cannot share a chart, so their cases get panels instead.
-        if len({sweep.size_axis for *_, sweep in found}) > 1:
-            continue
-        alike: dict[str, list[Line]] = {}
-        for label, summary, sweep in found:
-            for line in _chosen_lines(summary, sweep, cases):
-                named = replace(line, variant=f"{printable(label)}: {line.variant}")
-                alike.setdefault(str(line), []).append(named)
-        lines = [line for each in alike.values() for line in each]
-        caveats = [(label, _caveats(summary, sweep)) for label, summary, sweep in found]
-        said = "".join(f" {label}:{each}" for label, each in caveats if each)
-        # A page ends between two variants, so that the lines of one stay together.
-        most = len(LINE_LOOKS) // len(found) * len(found)
-        yield from _charts(found[0][2], lines, said, most)
+        if len({run.sweep.size_axis for run in found}) == 1:
+            yield from _charts(found, cases)
 
 
-def _chosen_lines(summary: Summary, sweep: SweepRecord, cases: Collection[str]) -> list[Line]:
-    chosen = (
-        replace(line, readings=[each for each in line.readings if each.case in cases])
-        for line in lines_of(summary, sweep)
+def _charts(runs: Sequence[_Run], cases: Collection[str]) -> Iterator[OwnFigure]:
+    """A chart holds as many lines as there are colours."""
+    alike: dict[str, list[tuple[_Run, Line]]] = {}
+    for run in runs:
+        for line in shown_lines(run.summary, run.sweep):
+            if readings := [each for each in line.readings if each.case in cases]:
+                alike.setdefault(str(line), []).append((run, replace(line, readings=readings)))
+    caveats = "".join(
+        f" {run.named(said)}" for run in runs if (said := _caveats(run.summary, run.sweep).strip())
     )
-    return [line for line in chosen if line.readings]
-
-
-def _charts(
-    sweep: SweepRecord, lines: Sequence[Line], caveats: str, most: int = len(LINE_LOOKS)
-) -> Iterator[OwnFigure]:
-    for suffix, part, shown in paged(lines, most):
-        title = f"What a graph buys: {sweep.name} against {sweep.size_axis}{part}"
-        drawn = list(dict.fromkeys(each.case for line in shown for each in line.readings))
-        name, draw = f"sweep-{sweep.name}{suffix}", partial(_chart, shown, caveats)
+    # A page ends between two variants, so that the lines of one stay together.
+    most = len(LINE_LOOKS) // len(runs) * len(runs)
+    sweep = runs[0].sweep
+    for suffix, part, shown in paged([line for each in alike.values() for line in each], most):
+        title = f"What wins: {sweep.name} against {sweep.size_axis}{part}"
+        drawn = list(dict.fromkeys(each.case for _, line in shown for each in line.readings))
+        lines = [replace(line, variant=run.named(line.variant)) for run, line in shown]
+        rows = [row for run in runs for row in _winners(run, shown, cases)]
+        draw = partial(_chart, lines, rows, caveats)
+        name = f"sweep-{sweep.name}{suffix}"
         yield OwnFigure(name, title, drawn, draw, replaces_panels=True, can_overlay=True)
+
+
+def _winners(
+    run: _Run, page: Sequence[tuple[_Run, Line]], chosen: Collection[str]
+) -> Iterator[WinnerRow]:
+    """A winner has the colour of its line. Its line may be on another page, or not exist."""
+    decisions = decisions_of(run.summary, run.sweep)
+    for fixed, cases in run.sweep.along_size():
+        colours = {
+            line.variant: colour
+            for (its_run, line), (colour, _) in zip(page, LINE_LOOKS, strict=False)
+            if its_run is run and line.fixed == fixed
+        }
+        others = f" with {spelled_point(fixed)}" if fixed else ""
+        for row in winner_rows(cases, decisions, chosen, colours) if colours else ():
+            yield row._replace(label=run.named(row.label + others))
 
 
 def _caveats(summary: Summary, sweep: SweepRecord) -> str:
@@ -92,45 +108,54 @@ def _caveats(summary: Summary, sweep: SweepRecord) -> str:
     lacking = [
         spelled_point(point)
         for case, point in sweep.points.items()
-        if not (record := summary.cases.get(case))
-        or record.failed
-        or record.unverified
-        or record.unmatched
+        if not (record := summary.cases.get(case)) or left_out(record)
     ]
-    left_out = f" Work that failed, is unverified or was not run is left out: {listed(lacking, 3)}."
-    return note + (left_out if lacking else "")
+    absent = f" Work that failed, is unverified or was not run is left out: {listed(lacking, 3)}."
+    return note + (absent if lacking else "")
 
 
-def _chart(lines: Sequence[Line], caveats: str, title: str, source: Source) -> PageLayout:
+def _chart(
+    lines: Sequence[Line], winners: Sequence[WinnerRow], caveats: str, title: str, source: Source
+) -> PageLayout:
     looks = [_look(*look) for look in LINE_LOOKS]
     legend: list[Any] = [
         key(str(line), linestyle="-", **look) for line, look in zip(lines, looks, strict=False)
     ]
-    legend += [key("stream", linestyle="--", linewidth=1), key("graph", linestyle="-", linewidth=1)]
+    legend += [
+        key("stream", linestyle="--", linewidth=1, marker="s", fillstyle="none"),
+        key("graph", linestyle="-", linewidth=1, marker="s"),
+    ]
+    if any(row.shares for row in winners):
+        legend.append(key("a tie, or too close to call", marker="o", markerfacecolor="white"))
     if any(line.crossovers for line in lines):
-        legend.append(Patch(color=FAINT, alpha=_SHADE, linewidth=0, label="crossover"))
+        legend.append(Patch(color=FAINT, alpha=_SHADE, linewidth=0, label="the graph's crossover"))
     note = (
-        "Medians of one call and a sync. On the right, each bar is a 95% interval, and above 1x "
-        f"the graph is faster.{caveats}"
+        "Medians of one call and a sync. The rows at the top mark the sizes at which a way wins. "
+        f"On the right, each bar is a 95% interval, and above 1x the graph is faster.{caveats}"
     )
-    layout = PageLayout(title, note, source, _HEIGHT + 0.5, legend)
-    times, gains = (_plot(layout, left, lines) for left in (0, INNER_WIDTH / 2))
+    top = _WINNER_ROW * len(winners) + 0.12
+    layout = PageLayout(title, note, source, top + _HEIGHT + 0.45, legend)
+    times, gains = (_plot(layout, left, top, _HEIGHT, lines) for left in (0, _HALF))
+    draw_winners(_plot(layout, 0, 0, _WINNER_ROW * len(winners), lines), winners)
+    for at, row in enumerate(winners):
+        layout.text(_HALF - 0.1, _WINNER_ROW * (at + 0.5), row.label, room=_HALF)
     all_times, all_gains = [], [1.0]
     for number, (line, look) in enumerate(zip(lines, looks, strict=False)):
-        sizes, _, stream, graph, ratios, _ = zip(*line.readings, strict=True)
-        times.plot(sizes, stream, linestyle="--", **look)
-        times.plot(sizes, graph, **look)
-        lows = [each.low or each.median for each in ratios]
-        highs = [each.high or each.median for each in ratios]
-        gains.plot(sizes, [each.median for each in ratios], **look)
-        gains.vlines(sizes, lows, highs, color=look["color"], linewidth=2.5, alpha=0.45)
+        for readings in line.unbroken:
+            sizes, _, stream, graph, ratios, _ = zip(*readings, strict=True)
+            times.plot(sizes, stream, linestyle="--", fillstyle="none", **look)
+            times.plot(sizes, graph, **look)
+            lows = [each.low or each.median for each in ratios]
+            highs = [each.high or each.median for each in ratios]
+            gains.plot(sizes, [each.median for each in ratios], **look)
+            gains.vlines(sizes, lows, highs, color=look["color"], linewidth=2.5, alpha=0.45)
+            all_times += [*stream, *graph]
+            all_gains += [*lows, *highs]
         for each in line.crossovers:
             # Each line has a stripe of its own at the top, so that no two shades mix.
             stripe = 1 - _STRIPE * (number + 0.8), 1 - _STRIPE * number
             shade = {"color": look["color"], "alpha": _SHADE, "linewidth": 0}
             gains.axvspan(each.below, each.above, *stripe, **shade)
-        all_times += [*stream, *graph]
-        all_gains += [*lows, *highs]
     gains.axhline(1, color=INK, linewidth=0.8)
     _scale(times, all_times, "µs a call", "")
     _scale(gains, all_gains, "stream / graph", "x")
@@ -138,12 +163,15 @@ def _chart(lines: Sequence[Line], caveats: str, title: str, source: Source) -> P
 
 
 def _look(colour: str, shape: str) -> dict[str, Any]:
-    return {"color": colour, "marker": shape, "markersize": 4, "fillstyle": "none", "linewidth": 1}
+    return {"color": colour, "marker": shape, "markersize": 4, "linewidth": 1}
 
 
-def _plot(layout: PageLayout, left: float, lines: Sequence[Line]) -> Axes:
-    axes = layout.axes(left + _AXIS_ROOM, 0.05, INNER_WIDTH / 2 - _AXIS_ROOM - 0.2, _HEIGHT)
-    sizes = sorted({each.size for line in lines for each in line.readings})
+def _plot(
+    layout: PageLayout, left: float, top: float, height: float, lines: Sequence[Line]
+) -> Axes:
+    axes = layout.axes(left + _AXIS_ROOM, top, _HALF - _AXIS_ROOM - 0.2, height)
+    measured = {each.size for line in lines for each in line.readings}
+    sizes = sorted(measured.union(*(line.gaps for line in lines)))
     low, high = sizes[0], sizes[-1]
     is_log = low > 0 and high >= _LOG_FROM * low
     if is_log:

@@ -10,10 +10,11 @@ from matplotlib.artist import Artist
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from bench.formatting import listed, microseconds
+from bench.formatting import microseconds
 from bench.kernel_names import clipped
 from bench.model.plan import Array
-from bench.model.tasks import WAITING, TaskGraph
+from bench.model.tasks import LAUNCH, WAITING, TaskGraph
+from bench.publish.figures.launch_rows import NAME_ROOM, draw_rows, rows_height
 from bench.publish.figures.page_layout import (
     DPI,
     INNER_WIDTH,
@@ -52,9 +53,11 @@ def timeline_figure(
     colours = {label: TASK_COLOURS[at % len(TASK_COLOURS)] for at, label in enumerate(labels)}
     if WAITING in colours:
         colours[WAITING] = _WAITING_COLOUR
+    # A legend cannot tell apart a launch of one small block, or two launches of one kernel.
+    has_rows = len(labels) > len(TASK_COLOURS) or any(graph.group == LAUNCH for graph in graphs)
     legend: list[Artist] = [
         Patch(color=colour, label=clipped(label, 30))
-        for label, colour in list(colours.items())[: len(TASK_COLOURS)]
+        for label, colour in ({} if has_rows else colours).items()
     ]
     # A line marks the end of the first kind of task, which shows whether the others overlap it.
     firsts = {graph.kinds[0].name for graph in graphs if _has_phases(graph)}
@@ -73,11 +76,16 @@ def timeline_figure(
         note += " Where two kinds of task run on an SM at once, they split its lane."
     elif not firsts:
         note += " Where two kinds of task run at once, they split the lane."
-    if len(labels) > len(TASK_COLOURS):
-        note += f" The colours repeat for {listed(list(labels)[len(TASK_COLOURS) :], 3)}."
-    across = ceil(len(launches) / ceil(len(launches) / _ACROSS))
-    height, width = _HEAD + _PLOT + _FOOT, INNER_WIDTH / across
-    layout = PageLayout(title, note, source, height * ceil(len(launches) / across), legend)
+    if has_rows:
+        note += " Under each panel, a bar spans one launch or one kind of task, in its name's row."
+    across = ceil(len(launches) / ceil(len(launches) / (2 if has_rows else _ACROSS)))
+    room_left = NAME_ROOM if has_rows else _AXIS_ROOM
+    named = [rows_height(graph) if has_rows else 0 for graph in graphs]
+    heights = [
+        _HEAD + _PLOT + max(named[at : at + across]) + _FOOT for at in range(0, len(named), across)
+    ]
+    width = INNER_WIDTH / across
+    layout = PageLayout(title, note, source, sum(heights), legend)
     tasks, parts = zip(*(_shown(launch.trace, lanes) for launch in launches), strict=True)
     spans = [max(1, int(each["end_ns"].max())) for each in tasks]
     shared = max(span for span in spans if span <= _OUTLIER * min(spans))
@@ -85,8 +93,8 @@ def timeline_figure(
     # Ticks of the emulator's counter are no nanoseconds, and get no scale.
     unit = 1 if emulated else 1000
     for number, (launch, columns, span) in enumerate(zip(launches, tasks, spans, strict=True)):
-        left, top = number % across * width + _AXIS_ROOM, number // across * height
-        room, end = width - _AXIS_ROOM - 0.1, 1.01 * (span if emulated else max(span, shared))
+        left, top = number % across * width + room_left, sum(heights[: number // across])
+        room, end = width - room_left - 0.1, 1.01 * (span if emulated else max(span, shared))
         record = launch.record
         lasted = "ordering only" if emulated else f"{microseconds(span / unit)} µs"
         own_scale = ", own scale" if span > shared and not emulated else ""
@@ -102,13 +110,17 @@ def timeline_figure(
         if early:
             last = columns["end_ns"][columns["kind"] == graph.kinds[0].name].max()
             axes.axvline(last / unit, color=INK, linestyle="--", linewidth=0.8)
-        set_ticks(axes.xaxis, [] if emulated else linear_ticks(0, end / unit, 4))
         set_ticks(axes.yaxis, linear_ticks(0, count - 0.5, 5, whole=True))
-        axes.set_xlabel("order of events" if emulated else "µs from the first start")
         if number % across == 0:
             axes.set_ylabel(
                 graph.group if lanes == "group" else "emulated SM" if emulated else "SM"
             )
+        if has_rows:
+            set_ticks(axes.xaxis, [])
+            below = top + _HEAD + _PLOT
+            axes = draw_rows(layout, (left, below, room), graph, columns, colours, end, unit)
+        set_ticks(axes.xaxis, [] if emulated else linear_ticks(0, end / unit, 4))
+        axes.set_xlabel("order of events" if emulated else "µs from the first start")
     return layout
 
 
@@ -127,8 +139,11 @@ def _shown(trace: Trace, lanes: Lanes) -> tuple[dict[str, Array], str]:
 
 
 def _has_phases(graph: TaskGraph) -> bool:
-    """Whether all tasks of the first kind could end before any other starts."""
-    return len(graph.kinds) > 1 and not graph.groups_follow_each_other
+    """Whether all tasks of the first kind could end before any other starts.
+
+    The first of a user's launches is no phase, and their rows show which launches overlap.
+    """
+    return len(graph.kinds) > 1 and not graph.groups_follow_each_other and graph.group != LAUNCH
 
 
 def _early_tasks(trace: Trace) -> str:

@@ -14,7 +14,7 @@ from bench.publish.figures.drawing import Drawing
 from bench.publish.figures.page_layout import Source
 from bench.publish.figures.panels import Page
 from bench.publish.figures.ratios import ratio_figure
-from bench.publish.figures.sweep_chart import overlaid_sweep_charts, sweep_charts
+from bench.publish.figures.sweep_chart import sweep_charts
 from bench.publish.run_view import origin
 from bench.publish.side_by_side import CaseInRuns, LabelledRun, cases_in_runs
 from bench.records.summary import SUMMARY_FILE
@@ -51,7 +51,7 @@ class TimingFigures:
         return Source(first, warnings, others)
 
     def _drawings(self) -> Iterator[Drawing]:
-        charts = list(self._sweep_charts())
+        charts = list(sweep_charts({label: run.summary for label, run in self._runs}, self._names))
         yield from map(self._drawing, charts)
         charted = {case for chart in charts for case in chart.cases}
         families: dict[str, list[CaseInRuns]] = {}
@@ -66,15 +66,6 @@ class TimingFigures:
             yield from self._panels(family, [c for c in cases if c.first.name not in charted])
             if any(case.first.bytes_moved != 0 for case in cases):
                 yield from self._bandwidths(family, cases)
-
-    def _sweep_charts(self) -> Iterator[OwnFigure]:
-        if self._labels:
-            summaries = {label: run.summary for label, run in self._runs}
-            yield from overlaid_sweep_charts(summaries, self._names)
-        else:
-            summary = self._runs[0].run.summary
-            for sweep in summary.sweeps:
-                yield from sweep_charts(summary, sweep, self._names)
 
     def _own_figures(self, family: str, cases: Sequence[CaseInRuns]) -> Iterator[OwnFigure]:
         runs = [

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from bench.errors import UsageError
 from bench.publish.case_view import CaseView
-from bench.publish.decision.of_case import alike_twins
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Coordinates, Crossover, Size, SweepRecord, spelled_point
 
@@ -144,7 +143,7 @@ def lines_of(summary: Summary, sweep: SweepRecord) -> list[Line]:
 def shown_lines(summary: Summary, sweep: SweepRecord) -> list[Line]:
     """Return the lines without those of twins that differ from their variants at no size."""
     timed = (case for case in sweep.points if case in summary.timing_cases)
-    alike = {case: alike_twins(CaseView(summary, case)) for case in timed}
+    alike = {case: CaseView(summary, case).alike_twins for case in timed}
     return [
         line
         for line in lines_of(summary, sweep)

@@ -23,19 +23,12 @@ class _Row(NamedTuple):
     outcome: str = ""
 
 
-def sweep_tables(
-    summary: Summary, sweep: SweepRecord, lines: Sequence[Line], hidden: Mapping[str, list[str]]
-) -> list[Table]:
-    """Show the padding of these lines, and leave out the variants that are hidden in each case.
+def sweep_tables(summary: Summary, sweep: SweepRecord, lines: Sequence[Line]) -> list[Table]:
+    """Only the given lines get columns on padding.
 
     With several variants, the columns on a graph's cost would not fit, and get their own table.
     """
-    rows = [
-        row
-        for case in sweep.points
-        for row in _rows(summary, sweep, case)
-        if row.variant not in hidden.get(case, ())
-    ]
+    rows = [row for case in sweep.points for row in _rows(summary, sweep, case)]
     views = [row.view for row in rows if row.view]
     if not views:
         return [_table(sweep, rows, {_CHECKS: lambda view, variant: MISSING}, True)]
@@ -74,7 +67,8 @@ def _rows(summary: Summary, sweep: SweepRecord, case: str) -> list[_Row]:
     view = CaseView(summary, case) if case in summary.timing_cases else None
     if record is None and view is None:
         return [_Row(case, MISSING, None, "FAILED" if case in sweep.failures else "not run")]
-    timed = [_Row(case, variant, view) for variant in (contenders(view) if view else ())]
+    shown = [each for each in contenders(view) if each not in view.alike_twins] if view else []
+    timed = [_Row(case, variant, view) for variant in shown]
     return timed + (_untimed(case, record, view is None) if record else [])
 
 

@@ -5,13 +5,13 @@ from itertools import groupby
 
 from bench.formatting import counted, factor, listed, size
 from bench.publish.case_view import CaseView
-from bench.publish.decision.of_case import alike_twins
 from bench.publish.decision.of_sweep import span
-from bench.publish.decision.sentences import TWINS_NOTE, sweep_decision
+from bench.publish.decision.sentences import sweep_decision
 from bench.publish.document import Block, Heading, Items, Note
 from bench.publish.findings import warnings
 from bench.publish.sweeps.lines import PADDING_TOLERANCE, Line, plain_rival, shown_lines
 from bench.publish.sweeps.table import over_first, sweep_tables
+from bench.publish.tables import TWINS_NOTE
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Size, SweepRecord, spelled_point
 
@@ -29,16 +29,17 @@ def sweep_blocks(
     facts = f"{counted(len(sweep.points), 'point')} over {listed(sweep.axes)}"
     yield Heading(sweep.name, facts, level)
     if decision := sweep_decision(summary, sweep):
-        yield from (*decision, "")
+        yield from decision
+        yield ""
     lines = shown_lines(summary, sweep) if details else []
     timed = [CaseView(summary, case) for case in sweep.points if case in summary.timing_cases]
-    hidden = {view.name: alike_twins(view) for view in timed}
-    first_table, *other_tables = tables = sweep_tables(summary, sweep, lines, hidden)
+    first_table, *other_tables = tables = sweep_tables(summary, sweep, lines)
     yield first_table
-    if any(hidden.values()):
+    if any(view.alike_twins for view in timed):
         yield TWINS_NOTE
     if notes := list(troubles(summary, sweep)):
-        yield from ("", *notes)
+        yield ""
+        yield from notes
     for line in lines:
         first, *others = _line_sentences(summary, line)
         yield from ("", Note(first, "strong"), Items(others))
