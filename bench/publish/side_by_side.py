@@ -64,7 +64,7 @@ def cases_in_runs(runs: Sequence[LabelledRun], names: Collection[str]) -> list[C
             timed = TimedCase(run, name, label)
             if run.summary.emulated or not (timed.timings and timed.timings.variants):
                 continue
-            alike = (g for g in groups if all(is_same_work(each, timed) for each in g.values()))
+            alike = (g for g in groups if all(_can_share(each, timed) for each in g.values()))
             if (group := next(alike, None)) is None:
                 groups.append(group := {})
             group[place] = timed
@@ -77,3 +77,9 @@ def cases_in_runs(runs: Sequence[LabelledRun], names: Collection[str]) -> list[C
             owners = ", ".join(each.side for each in group.values())
             found.append(CaseInRuns(f"{name} in {owners}" if len(groups) > 1 else name, views))
     return found
+
+
+def _can_share(one: TimedCase, other: TimedCase) -> bool:
+    """Unlike `diff`, a figure shows bandwidths, which follow from the bytes that a case states."""
+    records = filter(None, (one.record, other.record))
+    return is_same_work(one, other) and len({each.bytes_moved for each in records}) <= 1

@@ -1,8 +1,8 @@
 """The tables of a case, each within 80 columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from bench.formatting import MISSING, judged, microseconds
+from bench.formatting import MISSING, judged, listed, microseconds
 from bench.model.modes import MODES, Series
 from bench.publish.case_view import CaseView, in_order
 from bench.publish.document import Note, Table, table
@@ -20,9 +20,6 @@ from bench.records.summary import (
 )
 
 _LONGEST_IN_HEADER = 12
-TWINS_NOTE = Note(
-    "A derived twin has a row only where it is shown to differ from its variant.", "aside"
-)
 
 
 def timing_table(view: CaseView) -> Table:
@@ -44,6 +41,12 @@ def timing_table(view: CaseView) -> Table:
     headers = ["<variant", " stream\nµs", "  graph\nµs", "< graph\n speed-up", f" {device}\nµs"]
     headers += [_speed_up_header(view), "  GB/s", f"   of\n {view.yardstick or COPY_FLOOR}"]
     return table(headers, map(row, in_order(view.record, view.shown_variants)))
+
+
+def twins_note(views: Iterable[CaseView]) -> Iterator[Note]:
+    if twins := dict.fromkeys(twin for view in views for twin in view.alike_twins):
+        rule = "A derived twin has a row only where it is shown to differ from its variant"
+        yield Note(f"{rule}. This hides {listed(twins)}.", "aside")
 
 
 def described_table(view: CaseView, descriptions: Mapping[str, str]) -> Table:

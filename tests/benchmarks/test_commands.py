@@ -58,3 +58,10 @@ def test_start_up(benchmark, tmp_path, argument):
 )
 def test_run(benchmark, tmp_path, case):
     time_command(benchmark, tmp_path, "run", "--device", "cpu", "--case", case)
+
+
+@pytest.mark.benchmark(group="the emulator")
+def test_sweep_of_100_points_that_share_one_build(benchmark, tmp_path):
+    work = f"{ROOT}/tests/families/workloads/mlp.py:norm_scale"
+    axis = "n=" + ",".join(map(str, range(300, 400)))
+    time_command(benchmark, tmp_path, "run", "--device", "cpu", "--case", work, "--axis", axis)

@@ -221,7 +221,8 @@ def test_a_stored_workload_opens_with_its_decision_everywhere(cli, tmp_path):
 
 @pytest.mark.usefixtures("without_libraries")
 def test_python_gets_a_workloads_decision_and_verify_holds_its_ratios(scripted, monkeypatch, cli):
-    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: scripted(Script()))
+    script = Script(launch_ns=4000)
+    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: scripted(script))
     result = bench.run(norm_scale(300), rounds=6, traces="none")
     found = result.decision
     assert (found.best, found.runner_up) == ([("fused", "graph")], ("separate", "graph"))

@@ -73,9 +73,10 @@ def test_runs_are_drawn_by_the_clock_that_they_all_have():
     assert drawn == pytest.approx(intervals)
 
 
-def test_one_name_for_other_work_shares_no_panel(tmp_path):
+@pytest.mark.parametrize("key", ["elements", "bytes_moved"])
+def test_one_name_for_other_work_shares_no_panel(tmp_path, key):
     def larger(summary):
-        summary["cases"][CASE]["bytes_moved"] *= 2
+        summary["cases"][CASE][key] *= 2
 
     found = drawings(slowed(tmp_path, "a", 1), slowed(tmp_path, "b", 1, change=larger))
     figure = figure_of(found, "completion-dag")

@@ -7,7 +7,7 @@ from bench.formatting import counted
 from bench.publish.case_view import CaseView
 from bench.publish.document import Block
 from bench.publish.family_views import FamilyViews
-from bench.publish.tables import TWINS_NOTE, timing_table
+from bench.publish.tables import timing_table, twins_note
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord
 from bench.records.verification import Check, Verification
@@ -24,8 +24,7 @@ class WorkloadViews(FamilyViews):
 
     def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
         yield timing_table(view)
-        if view.alike_twins:
-            yield TWINS_NOTE
+        yield from twins_note([view])
 
     def verify_run(
         self, run: SavedRun, carried: Verification, record: Verification, work: Check

@@ -11,7 +11,7 @@ from bench.publish.document import Block, Heading, Items, Note
 from bench.publish.findings import warnings
 from bench.publish.sweeps.lines import PADDING_TOLERANCE, Line, plain_rival, shown_lines
 from bench.publish.sweeps.table import over_first, sweep_tables
-from bench.publish.tables import TWINS_NOTE
+from bench.publish.tables import twins_note
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Size, SweepRecord, spelled_point
 
@@ -35,8 +35,7 @@ def sweep_blocks(
     timed = [CaseView(summary, case) for case in sweep.points if case in summary.timing_cases]
     first_table, *other_tables = tables = sweep_tables(summary, sweep, lines)
     yield first_table
-    if any(view.alike_twins for view in timed):
-        yield TWINS_NOTE
+    yield from twins_note(timed)
     if notes := list(troubles(summary, sweep)):
         yield ""
         yield from notes
