@@ -60,7 +60,7 @@ def test_a_wrong_callable_has_no_verdict_anywhere(toy, cli, tmp_path):
     assert cli("report", "run", "--out", "report.html").code == 1
     report = flat((tmp_path / "report.html").read_text())
     assert "4.00x" not in report + cli("show", "run", "--details").out
-    assert ("right*</td>" in report, "fused*</td>" in report) == (True, False)
+    assert ("right wins" in report, "fused wins" in report) == (True, False)
     assert report.index("fused gives OTHER OUTPUTS than unfused") < report.index("<table")
 
 
