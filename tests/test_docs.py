@@ -9,7 +9,7 @@ from gpu_pass.check_record import with_checks_table
 from helpers import ROOT, flat
 
 from bench.paths import RESULTS
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.records.provenance import read_provenance
 from bench.records.saved_run import SavedRun, published_folders
 

@@ -114,9 +114,9 @@ def _draw_together(
     as_json: bool,
 ) -> "Provenance":
     from bench.cli.saving import replace_file
+    from bench.publish.cases.side_by_side import LabelledRun, run_labels
     from bench.publish.figures.folder import write_figures
     from bench.publish.figures.overlay import overlaid_figures
-    from bench.publish.side_by_side import LabelledRun, run_labels
     from bench.records.saved_run import SavedRun
 
     labels = run_labels([each.files.name for each in opened], given_labels)

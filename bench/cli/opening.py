@@ -9,10 +9,10 @@ from bench.records.saved_files import holds_counters, read_main_file
 def open_publication(given: Path) -> Publication:
     path, text = read_main_file(given)
     if holds_counters(text):
-        from bench.counters.saved import CounterPublication
+        from bench.counters.views.saved import CounterPublication
 
         return CounterPublication(path, text)
-    from bench.publish.run_publication import RunPublication
+    from bench.publish.report.run_publication import RunPublication
     from bench.records.saved_run import SavedRun
 
     return RunPublication(SavedRun(path))

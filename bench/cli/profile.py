@@ -20,8 +20,8 @@ from bench.records.summary import MAX_SEED
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from bench.counters.collect import Collector
-    from bench.counters.jobs import CaseJob, UserJob
+    from bench.counters.collecting.collect import Collector
+    from bench.counters.collecting.jobs import CaseJob, UserJob
     from bench.counters.numerals import DecimalMark
     from bench.counters.record import Job, Record
 
@@ -94,7 +94,7 @@ def profile(
         if out:
             _save(record, out)
     else:
-        from bench.counters.jobs import UserJob, case_jobs
+        from bench.counters.collecting.jobs import UserJob, case_jobs
         from bench.user_code import Target, running_user_code
 
         for each in filter(None, [*(targets or []), outputs, reset]):
@@ -114,7 +114,7 @@ def profile(
 
 
 def _read(source: Path, decimal: Decimal | None, least_bytes: int | None) -> "Record":
-    from bench.counters.reading import read_counters
+    from bench.counters.readers.reading import read_counters
 
     record = read_counters(source, cast("DecimalMark | None", decimal))
     for job in record.jobs:
@@ -123,7 +123,7 @@ def _read(source: Path, decimal: Decimal | None, least_bytes: int | None) -> "Re
 
 
 def _collector(device: str, cache_control: CacheControl, timeout: int) -> "Collector":
-    from bench.counters.collect import Collector
+    from bench.counters.collecting.collect import Collector
     from bench.counters.ncu import Ncu
     from bench.devices.selection import require_real_gpu
 
@@ -177,7 +177,7 @@ def _show(record: "Record", details: bool, as_json: bool) -> None:
     if as_json:
         print_json(record)
         return
-    from bench.counters.tables import counter_blocks, counter_origin
+    from bench.counters.views.tables import counter_blocks, counter_origin
     from bench.publish.document import Note
 
     print_all([Note(counter_origin(record), "strong"), *counter_blocks(record, details), ""])

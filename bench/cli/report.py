@@ -26,9 +26,9 @@ def report(
     require_replaceable(out, "report")
 
     from bench.formatting import listed
+    from bench.publish.cases.side_by_side import run_labels
     from bench.publish.render.html import to_html
-    from bench.publish.report import report_blocks
-    from bench.publish.side_by_side import run_labels
+    from bench.publish.report.page import report_blocks
 
     labels = run_labels([run.files.name for run in saved], label or [])
     records = [run.verification() for run in saved]

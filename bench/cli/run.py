@@ -97,7 +97,7 @@ def run(
     from bench.cli.progress import progress_bar
     from bench.devices.selection import open_device
     from bench.measure.suite import begin_summary, require_success, run_suite
-    from bench.publish.run_view import body, heading
+    from bench.publish.cases.run_view import body, heading
     from bench.records.run_paths import default_folder
     from bench.user_code import running_user_code
 

@@ -22,8 +22,8 @@ def show(
     saved = SavedRun(run)
 
     from bench.formatting import listed
-    from bench.publish.run_view import EMULATED_NOTICE, body, heading
-    from bench.publish.spreadsheet import write_csv
+    from bench.publish.cases.run_view import EMULATED_NOTICE, body, heading
+    from bench.publish.cases.spreadsheet import write_csv
 
     summary = saved.summary
     if summary.emulated and (as_csv or as_json):

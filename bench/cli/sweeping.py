@@ -12,7 +12,7 @@ from bench.devices import selection
 from bench.devices.base import Device
 from bench.errors import UsageError
 from bench.measure.request import chosen_settings, run_to_resume
-from bench.publish.run_view import body, heading
+from bench.publish.cases.run_view import body, heading
 from bench.publish.sweeps.view import troubles
 from bench.records.fields import as_name
 from bench.records.run_paths import default_folder, require_unused

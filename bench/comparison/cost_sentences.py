@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bench.formatting import counted, factor, microseconds, size
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 
 
 def cost_sentences(view: CaseView, variant: str) -> Iterator[str]:

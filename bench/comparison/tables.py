@@ -6,10 +6,10 @@ from typing import Final
 from bench.comparison.cost_sentences import cost_sentences
 from bench.formatting import counted, duration, factor, judged, listed, microseconds
 from bench.model.modes import COPYING, MODES
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import FamilyViews
+from bench.publish.cases.tables import shown_metrics
 from bench.publish.document import Block, Items, Note, Table, table
-from bench.publish.family_views import FamilyViews
-from bench.publish.tables import shown_metrics
 from bench.records.format1 import NATIVE
 from bench.records.summary import CaseRecord, Ratio
 

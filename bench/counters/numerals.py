@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from math import isfinite
 from typing import Literal
 
-from bench.counters.printed import UnreadableError
+from bench.counters.readers.printed import UnreadableError
 from bench.counters.record import Number
 
 DecimalMark = Literal["point", "comma"]

@@ -9,13 +9,13 @@ from typing import Self
 from bench.errors import UsageError, unknown
 from bench.model.modes import Series
 from bench.model.plan import Array
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.run_view import body, heading
 from bench.publish.decision.of_case import Decision, decide
 from bench.publish.document import Block
 from bench.publish.render.html import to_html_fragment
 from bench.publish.render.markdown import to_markdown
 from bench.publish.render.terminal import to_text
-from bench.publish.run_view import body, heading
 from bench.records.files import samples_file
 from bench.records.folder import CaseResult, open_run
 from bench.records.run_paths import default_folder

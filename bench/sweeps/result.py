@@ -128,10 +128,10 @@ class Sweep(UnsavedRun):
         return replace(self._begun, settings=settings, sweeps=[])
 
     def _charts(self) -> Iterator[tuple[str, Callable[[], Any]]]:
-        from bench.publish.disturbances import Disturbance
+        from bench.publish.cases.disturbances import Disturbance
+        from bench.publish.cases.run_view import origin
         from bench.publish.figures.page_layout import Source
         from bench.publish.figures.sweep_chart import sweep_charts
-        from bench.publish.run_view import origin
 
         summary = self.summary
         source = Source(origin(summary), Disturbance.of(*summary.timing_cases.values()).sentences)

@@ -151,7 +151,7 @@ def no_processes(monkeypatch):
     def drawn(drawings, *kinds):
         return [{f"{each.name}.svg": bytes(bool(each.draw()))} for each in drawings]
 
-    monkeypatch.setattr("bench.publish.report.encode_all", drawn)
+    monkeypatch.setattr("bench.publish.report.page.encode_all", drawn)
 
 
 @pytest.fixture(params=["softmax", "chain", "user"])

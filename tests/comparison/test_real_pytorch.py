@@ -10,7 +10,7 @@ from fakes.toy_state import hidden
 from helpers import flat
 
 import bench
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.publish.sweeps.table import over_first
 
 pytestmark = pytest.mark.gpu

@@ -4,9 +4,9 @@ import pytest
 from figure_helpers import assert_legible, figure_of
 
 from bench.counters.derive import derive
-from bench.counters.figures import counter_figures
-from bench.counters.groups import Group, distinct_labels
 from bench.counters.record import Job, Kernel, Metric, Record
+from bench.counters.views.figures import counter_figures
+from bench.counters.views.groups import Group, distinct_labels
 from bench.publish.figures.drawing import Drawing
 from bench.publish.figures.page_layout import Source
 

@@ -10,7 +10,7 @@ from helpers import flat, mentions
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.counters.reading import read_counters
+from bench.counters.readers.reading import read_counters
 from bench.errors import UsageError
 
 NAME = "void ns::scale<float, (int)4>(float *, Pair<int, int>)"

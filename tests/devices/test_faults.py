@@ -143,7 +143,7 @@ def test_ctrl_c_is_heard_while_a_kernel_hangs(endless, tmp_path):
 @pytest.mark.slow
 def test_host_memory_that_runs_out(tmp_path):
     prelude = (
-        "import resource, bench.measure.suite, bench.publish.run_view\n"
+        "import resource, bench.measure.suite, bench.publish.cases.run_view\n"
         "used = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()\n"
         "resource.setrlimit(resource.RLIMIT_AS, 2 * [used + 2**30])"
     )

@@ -12,7 +12,7 @@ from standin import DEVICE_ATTRIBUTES, Script, installed_driver
 from bench.devices import selection
 from bench.devices.cuda import nvml
 from bench.devices.emulator.native import compiler_version
-from bench.publish.findings import warnings
+from bench.publish.cases.findings import warnings
 from bench.records.summary import CaseTimings, GpuState
 
 RUN = ("run", "--case", "row-1-8-balanced")

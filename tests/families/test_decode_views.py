@@ -15,7 +15,7 @@ from bench.families.decode.ladder import rungs
 from bench.families.decode.shapes import SHAPES
 from bench.families.decode.views import DecodeViews
 from bench.model.tasks import WAITING
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.publish.figures.page_layout import Source
 from bench.publish.figures.timelines import Launch, timeline_figure
 from bench.records.saved_run import SavedRun

@@ -15,7 +15,7 @@ from bench.model.modes import STREAM
 from bench.model.problem import TIMED_FIXTURE
 from bench.model.registry import families, named_case
 from bench.publish.article.measurements import Binding, Measurements
-from bench.publish.family_views import views_of
+from bench.publish.cases.family_views import views_of
 from bench.records.summary import Settings, read_summary
 
 OUT_OF_MEMORY = 2

@@ -265,8 +265,8 @@ def test_the_emulator_alone_checks_arguments_where_nvrtc_is_missing(cli, folder,
 
 
 def test_a_profiled_job_launches_the_users_kernels_once(scripted, folder, monkeypatch):
-    from bench.counters import replay
-    from bench.counters.jobs import case_jobs
+    from bench.counters.collecting import replay
+    from bench.counters.collecting.jobs import case_jobs
     from bench.counters.record import PASSED, Replay
 
     jobs = case_jobs([f"{folder / CASE}"], [], False, 0)

@@ -14,14 +14,14 @@ from sweep_helpers import two_kernels
 
 import bench
 from bench.model.modes import USUAL_MODES
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.run_view import body
 from bench.publish.decision.of_case import decide
 from bench.publish.decision.of_sweep import changes_of, decisions_of
 from bench.publish.decision.sentences import case_decision, sweep_decision
 from bench.publish.document import Table
 from bench.publish.figures.page_layout import Source, house_style
 from bench.publish.figures.sweep_chart import sweep_charts
-from bench.publish.run_view import body
 from bench.records.samples import Samples
 from bench.records.summary import METRICS, CaseRecord, Summary
 from bench.records.sweep_record import PointFailure, SweepRecord

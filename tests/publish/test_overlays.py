@@ -11,9 +11,9 @@ from matplotlib.colors import to_hex
 
 import bench
 from bench.paths import RESULTS
+from bench.publish.cases.side_by_side import LabelledRun
 from bench.publish.figures.overlay import MAX_RUNS, overlaid_figures
 from bench.publish.figures.style import RUN_COLOURS
-from bench.publish.side_by_side import LabelledRun
 from bench.records.saved_run import SavedRun
 
 CASE = "dag-128-0-ragged"
@@ -153,7 +153,9 @@ def test_runs_that_cannot_share_a_chart_are_refused(cli, tmp_path, others):
 
 def test_a_report_takes_labels_as_text_and_more_runs_than_a_chart(cli, tmp_path, monkeypatch):
     shown = []
-    monkeypatch.setattr("bench.publish.report._pictures", lambda found: shown.append(found) or [])
+    monkeypatch.setattr(
+        "bench.publish.report.page._pictures", lambda found: shown.append(found) or []
+    )
     runs = (MAX_RUNS + 1) * [STORED / "softmax"]
     labels = [f"<b>{at}" for at in range(len(runs))]
     assert cli("report", *runs, *(f"--label={label}" for label in labels)).code == 0

@@ -14,7 +14,7 @@ from bench.formatting import judged
 from bench.paths import RESULTS
 from bench.publish.document import table
 from bench.publish.render.html import to_html
-from bench.publish.stacked_tables import Part, stacked
+from bench.publish.report.stacked_tables import Part, stacked
 from bench.records.summary import Ratio, read_summary
 
 MARKUP = '"></td><script>alert(1)</script><img src=//example.org>'

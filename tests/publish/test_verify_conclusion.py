@@ -26,7 +26,7 @@ def stored(tmp_path):
 @pytest.fixture
 def concluded(cli, tmp_path, monkeypatch):
     """The exit code and the record, once the terminal and the report are seen to say the same."""
-    monkeypatch.setattr("bench.publish.report._figures", lambda run: [])
+    monkeypatch.setattr("bench.publish.report.page._figures", lambda run: [])
 
     def conclude(run):
         shown, record = cli("verify", run), json.loads(cli("verify", run, "--json").out)

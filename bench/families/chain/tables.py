@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bench.formatting import MISSING, counted, duration, judged, microseconds, percent
 from bench.model.modes import MODES
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.publish.document import Block, Heading, Note, Table, table
 from bench.records.format1 import ChainFit
 from bench.records.summary import CaseTimings, Durations

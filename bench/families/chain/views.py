@@ -12,10 +12,10 @@ from bench.families.chain.cases import chain_name
 from bench.families.chain.fits import fit_chains
 from bench.families.chain.lifecycle_samples import LifecycleSamples
 from bench.formatting import counted
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import FamilyViews, OwnFigure, RunCases, paged
+from bench.publish.cases.findings import graph_effect
 from bench.publish.document import Block
-from bench.publish.family_views import FamilyViews, OwnFigure, RunCases, paged
-from bench.publish.findings import graph_effect
 from bench.records.files import life_file
 from bench.records.format1 import ChainFit
 from bench.records.saved_run import SavedRun

@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 
 from bench.formatting import factor, microseconds
 from bench.model.modes import GRAPH, STREAM, Series
-from bench.publish.case_view import CaseView, in_order
+from bench.publish.cases.case_view import CaseView, in_order
 from bench.publish.figures.page_layout import (
     INNER_WIDTH,
     PageLayout,

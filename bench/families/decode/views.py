@@ -8,10 +8,10 @@ from bench.errors import UsageError
 from bench.families.decode.cases import case_from_name, case_from_sizes
 from bench.formatting import MISSING, counted, judged, microseconds, percent
 from bench.model.modes import MODES
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import FamilyViews, OwnFigure, paged
+from bench.publish.cases.findings import findings
 from bench.publish.document import Block, Note, table
-from bench.publish.family_views import FamilyViews, OwnFigure, paged
-from bench.publish.findings import findings
 from bench.records.summary import CaseRecord, Summary
 
 if TYPE_CHECKING:

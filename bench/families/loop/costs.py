@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bench.families.chain.fits import fit_line
 from bench.families.loop.cases import LoopCase, case_of_record
 from bench.model.modes import MODES, Series
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.records.statistics import DIFFERENT_BEYOND
 from bench.records.summary import Percentiles, Summary
 

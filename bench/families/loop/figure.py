@@ -10,7 +10,7 @@ from bench.families.loop.cases import LoopCase
 from bench.families.loop.costs import Costs, fit_costs, winner_of
 from bench.formatting import counted, factor, microseconds
 from bench.model.modes import GRAPH, Series
-from bench.publish.case_view import CaseView, in_order
+from bench.publish.cases.case_view import CaseView, in_order
 from bench.publish.figures.page_layout import (
     INNER_WIDTH,
     PageLayout,

@@ -17,9 +17,9 @@ from bench.families.loop.costs import (
 from bench.families.sizes import ceil_div
 from bench.formatting import MISSING, counted, factor, judged, microseconds, percent
 from bench.model.modes import GRAPH, MODES, Series
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import FamilyViews, OwnFigure, paged
 from bench.publish.document import Block, Heading, Note, table
-from bench.publish.family_views import FamilyViews, OwnFigure, paged
 from bench.records.summary import CaseRecord, Summary
 
 SIDES_A_PAGE = 6

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from bench.families.own.family import FAMILY
 from bench.formatting import counted
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import FamilyViews
+from bench.publish.cases.tables import timing_table, twins_note
 from bench.publish.document import Block
-from bench.publish.family_views import FamilyViews
-from bench.publish.tables import timing_table, twins_note
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord
 from bench.records.verification import Check, Verification

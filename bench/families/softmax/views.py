@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from bench.families.softmax import verify
 from bench.formatting import counted
 from bench.model.registry import families
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import FamilyViews
+from bench.publish.cases.tables import described_table
 from bench.publish.document import Block, Note
-from bench.publish.family_views import FamilyViews
-from bench.publish.tables import described_table
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord, TraceRecord
 from bench.records.traces import Trace

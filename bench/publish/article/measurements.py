@@ -10,8 +10,8 @@ from bench.errors import UsageError, unknown
 from bench.formatting import listed
 from bench.model.modes import MODES
 from bench.publish.article.units import Kind
-from bench.publish.case_view import CaseView
-from bench.publish.family_views import all_views, views_of
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import all_views, views_of
 from bench.records.summary import LIFE, METRICS, UNROLLED, Durations, Percentiles, Setup, Summary
 from bench.records.verification import Statistic
 

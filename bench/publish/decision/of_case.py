@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from bench.model.modes import COPYING, GRAPH, STREAM, Series
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.publish.decision.leads import Lead, Leads
 from bench.records.summary import CaseRecord
 from bench.records.ways import timed_ways

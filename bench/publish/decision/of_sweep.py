@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.publish.decision.of_case import Decision, Way, decide
 from bench.records.summary import Summary
 from bench.records.sweep_record import Coordinates, Size, SweepRecord

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from bench.formatting import counted, factor, listed, microseconds
 from bench.model.modes import GRAPH
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.publish.decision.leads import Lead
 from bench.publish.decision.of_case import Decision, Way, decide, left_out
 from bench.publish.decision.of_sweep import changes_of, decisions_of, span, stretches

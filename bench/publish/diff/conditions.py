@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import asdict
 
 from bench.formatting import listed, spelled
+from bench.publish.cases.disturbances import disturbances
+from bench.publish.cases.findings import cases_by_sampling_warning
 from bench.publish.diff.matching import TimedCase
 from bench.publish.diff.record import Difference
-from bench.publish.disturbances import disturbances
-from bench.publish.findings import cases_by_sampling_warning
 from bench.records.summary import Environment, Source, Summary
 
 

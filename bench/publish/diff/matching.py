@@ -7,9 +7,9 @@ import numpy as np
 
 from bench.model.modes import Series
 from bench.model.plan import Array
-from bench.publish.case_view import case_record
+from bench.publish.cases.case_view import case_record
+from bench.publish.cases.family_views import views_of
 from bench.publish.diff.record import CALL, EVENT_INTERVAL, GATED, LAUNCH
-from bench.publish.family_views import views_of
 from bench.records import statistics
 from bench.records.files import samples_file
 from bench.records.samples import Samples

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bench.formatting import MISSING, counted, listed, microseconds, size
+from bench.publish.cases.run_view import origin
 from bench.publish.diff.conclusion import conclusion, tally
 from bench.publish.diff.matching import variant_of
 from bench.publish.diff.record import LAUNCH, Change, Diff, Unmatched, timings_in
 from bench.publish.document import Block, Fold, Heading, Items, Table, table
-from bench.publish.run_view import origin
 from bench.records.summary import UNROLLED, Summary
 
 _HASH_DIGITS = 12

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from matplotlib.collections import PolyCollection
 
 from bench.formatting import size
-from bench.publish.case_view import CaseView, in_order
-from bench.publish.family_views import views_of
+from bench.publish.cases.case_view import CaseView, in_order
+from bench.publish.cases.family_views import views_of
+from bench.publish.cases.side_by_side import CaseInRuns
 from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, text_width
 from bench.publish.figures.panels import Page, bar
 from bench.publish.figures.style import BAND, FAINT, RUN_COLOURS, looks
-from bench.publish.side_by_side import CaseInRuns
 
 _MOST_LABELS, _SIZES, _WIDEST_CELL, _GAP = 1.75, 0.62, 2.2, 0.07
 _HEAD, _FIGURE, _BAR, _ROW_GAP, _L2_ROW = 0.24, 0.12, 0.08, 0.06, 0.2

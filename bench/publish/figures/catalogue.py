@@ -8,11 +8,11 @@ from bench.errors import unknown
 from bench.formatting import listed
 from bench.model.modes import GRAPH
 from bench.model.problem import TIMED_FIXTURE
+from bench.publish.cases.side_by_side import LabelledRun
 from bench.publish.figures.chrome_trace import chrome_trace
 from bench.publish.figures.drawing import Drawing
 from bench.publish.figures.timelines import Lanes, Launch, timeline_figure
 from bench.publish.figures.timing_figures import TimingFigures
-from bench.publish.side_by_side import LabelledRun
 from bench.records.files import trace_file
 from bench.records.saved_run import SavedRun
 from bench.records.summary import SUMMARY_FILE, Summary

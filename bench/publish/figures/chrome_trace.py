@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from bench.model.plan import Array
+from bench.publish.cases.run_view import origin
 from bench.publish.figures.timelines import Launch
-from bench.publish.run_view import origin
 from bench.records.summary import Summary
 from bench.records.traces import NO_ITEM
 

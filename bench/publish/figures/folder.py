@@ -8,9 +8,9 @@ import matplotlib
 
 from bench import __version__
 from bench.errors import CheckError, UsageError
+from bench.publish.cases.side_by_side import LabelledRun
 from bench.publish.figures.drawing import encode_all
 from bench.publish.publication import FigureSet
-from bench.publish.side_by_side import LabelledRun
 from bench.records.files import hash_bytes, hash_file, lies_within
 from bench.records.provenance import (
     PROVENANCE_FILE,

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from bench.errors import UsageError
 from bench.formatting import listed
+from bench.publish.cases.side_by_side import LabelledRun
 from bench.publish.figures.catalogue import chosen_cases, unmeasured
 from bench.publish.figures.style import RUN_COLOURS
 from bench.publish.figures.timing_figures import TimingFigures
 from bench.publish.publication import FigureSet
-from bench.publish.side_by_side import LabelledRun
 
 MAX_RUNS = len(RUN_COLOURS)
 

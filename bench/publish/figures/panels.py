@@ -11,12 +11,12 @@ from matplotlib.patches import Patch
 
 from bench.formatting import listed
 from bench.kernel_names import clipped
-from bench.publish.case_view import CaseView, in_order
+from bench.publish.cases.case_view import CaseView, in_order
+from bench.publish.cases.side_by_side import MAX_LABEL_LENGTH, CaseInRuns
 from bench.publish.diff.record import EVENT_INTERVAL
 from bench.publish.document import printable
 from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source, text_width
 from bench.publish.figures.style import BAND, FAINT, INK, RUN_COLOURS, looks
-from bench.publish.side_by_side import MAX_LABEL_LENGTH, CaseInRuns
 
 _GUTTER, _LABELS = 0.22, 0.76
 # Long names get more room than `_LABELS`, and beyond this a panel takes the whole width.

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from bench.formatting import listed
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import OwnFigure, paged
 from bench.publish.decision.of_case import left_out
 from bench.publish.decision.of_sweep import decisions_of
 from bench.publish.document import printable
-from bench.publish.family_views import OwnFigure, paged
 from bench.publish.figures.page_layout import (
     INNER_WIDTH,
     PageLayout,

@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 
 from bench.formatting import listed
-from bench.publish.disturbances import disturbances
-from bench.publish.family_views import OwnFigure, RunCases, paged, views_of
+from bench.publish.cases.disturbances import disturbances
+from bench.publish.cases.family_views import OwnFigure, RunCases, paged, views_of
+from bench.publish.cases.run_view import origin
+from bench.publish.cases.side_by_side import CaseInRuns, LabelledRun, cases_in_runs
 from bench.publish.figures.bandwidth import bandwidth_figure, variants_with_bandwidth
 from bench.publish.figures.breakdown import breakdown_figure
 from bench.publish.figures.completion import completion_figure, gpu_time_figure
@@ -15,8 +17,6 @@ from bench.publish.figures.page_layout import Source
 from bench.publish.figures.panels import Page
 from bench.publish.figures.ratios import ratio_figure
 from bench.publish.figures.sweep_chart import sweep_charts
-from bench.publish.run_view import origin
-from bench.publish.side_by_side import CaseInRuns, LabelledRun, cases_in_runs
 from bench.records.summary import SUMMARY_FILE
 
 # These hold for one run. The pages of several have fewer cases, since each needs more lanes.

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from bench.errors import UsageError
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Coordinates, Crossover, Size, SweepRecord, spelled_point
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bench.formatting import MISSING, factor, judged, microseconds, size
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.publish.document import Table, table
 from bench.publish.sweeps.lines import Line, Padding, contenders, gain_of, times_us
 from bench.records.summary import CaseRecord, Ratio, Summary

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from bench.formatting import counted, factor, listed, size
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.findings import warnings
+from bench.publish.cases.tables import twins_note
 from bench.publish.decision.of_sweep import span
 from bench.publish.decision.sentences import sweep_decision
 from bench.publish.document import Block, Heading, Items, Note
-from bench.publish.findings import warnings
 from bench.publish.sweeps.lines import PADDING_TOLERANCE, Line, plain_rival, shown_lines
 from bench.publish.sweeps.table import over_first, sweep_tables
-from bench.publish.tables import twins_note
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Size, SweepRecord, spelled_point
 

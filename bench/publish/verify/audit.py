@@ -8,8 +8,8 @@ from msgspec.structs import asdict, replace
 from bench.devices.sources import has_changed
 from bench.formatting import listed
 from bench.publish.article.bound import CitedRuns
-from bench.publish.disturbances import disturbances
-from bench.publish.family_views import all_views
+from bench.publish.cases.disturbances import disturbances
+from bench.publish.cases.family_views import all_views
 from bench.publish.verify.consistency import check_consistency
 from bench.publish.verify.hashes import check_hashes
 from bench.publish.verify.rebuilding import check_rebuilt

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, astuple
 
 from bench.formatting import counted, listed
 from bench.model.registry import families
-from bench.publish.family_views import views_of
+from bench.publish.cases.family_views import views_of
 from bench.publish.verify.differences import RELATIVE_ERROR
 from bench.records.saved_run import SavedRun
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL, verdict

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from bench.formatting import counted, listed
 from bench.model.modes import GRAPH, Series
 from bench.model.registry import families
-from bench.publish.family_views import views_of
+from bench.publish.cases.family_views import views_of
 from bench.publish.sweeps.lines import crossovers_of
 from bench.publish.verify.differences import differences, unknown_keys
 from bench.publish.verify.hashes import noting_fault

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from bench.errors import CheckError
 from bench.formatting import counted
 from bench.model.registry import families
-from bench.publish.case_view import case_record
-from bench.publish.family_views import views_of
+from bench.publish.cases.case_view import case_record
+from bench.publish.cases.family_views import views_of
 from bench.publish.verify.differences import differences
 from bench.publish.verify.hashes import noting_fault
 from bench.records.files import trace_file

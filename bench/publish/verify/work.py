@@ -1,7 +1,7 @@
 """What was launched and on how much: case sizes and the variants' outcomes."""
 
 from bench.formatting import counted, listed
-from bench.publish.family_views import views_of
+from bench.publish.cases.family_views import views_of
 from bench.records.saved_run import SavedRun
 from bench.records.sweep_record import spelled_point
 from bench.records.verification import Check

@@ -6,10 +6,10 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from bench.counters import record as counters
-from bench.counters.printed import UnreadableError
-from bench.counters.reading import kernels_in
+from bench.counters.readers.printed import UnreadableError
+from bench.counters.readers.reading import kernels_in
 from bench.counters.record import Job, Record, Replay
-from bench.counters.tables import job_title
+from bench.counters.views.tables import job_title
 from bench.formatting import counted, listed
 from bench.publish.verify.hashes import noting_fault
 from bench.records.saved_files import SavedFiles

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bench.errors import UsageError
 from bench.formatting import counted
-from bench.publish.case_view import CaseView
+from bench.publish.cases.case_view import CaseView
 from bench.publish.diff.matching import TimedCase, is_same_work
 from bench.publish.diff.record import EVENT_INTERVAL
 from bench.records.saved_run import SavedRun

@@ -9,9 +9,9 @@ from typing import get_args
 from bench.counters.derive import derive
 from bench.counters.labels import DURATION, metric_name
 from bench.counters.numerals import DecimalMark, decimal_mark, read_value, tidy
-from bench.counters.printed import PrintedLaunch, Row, UnreadableError
+from bench.counters.readers.printed import PrintedLaunch, Row, UnreadableError
+from bench.counters.readers.units import base_unit
 from bench.counters.record import Kernel, Metric
-from bench.counters.units import base_unit
 
 _Named = tuple[str, Metric]
 

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from bench.counters.cutlass import cutlass_results
-from bench.counters.from_csv import read_csv
-from bench.counters.from_text import read_text
-from bench.counters.from_window import read_window_export
-from bench.counters.metrics import kernels_from, normalised
 from bench.counters.ncu import Ncu, complaint, known_errors
 from bench.counters.numerals import DecimalMark
-from bench.counters.pasting import as_printed
-from bench.counters.printed import UnreadableError
+from bench.counters.readers.cutlass import cutlass_results
+from bench.counters.readers.from_csv import read_csv
+from bench.counters.readers.from_text import read_text
+from bench.counters.readers.from_window import read_window_export
+from bench.counters.readers.metrics import kernels_from, normalised
+from bench.counters.readers.pasting import as_printed
+from bench.counters.readers.printed import UnreadableError
+from bench.counters.readers.spreadsheets import with_plain_header
 from bench.counters.record import DISTORTED, Job, Kernel, Record, decode_record
-from bench.counters.spreadsheets import with_plain_header
 from bench.errors import UsageError
 from bench.records.file_kinds import head_of, what_else
 from bench.records.files import RECORD_FILE, require_readable

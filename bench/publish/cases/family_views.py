@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from bench.errors import UsageError
 from bench.model.modes import Series
 from bench.model.registry import families
-from bench.publish import tables
-from bench.publish.case_view import CaseView
+from bench.publish.cases import tables
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.findings import findings
 from bench.publish.document import Block, Note
-from bench.publish.findings import findings
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord, Durations, Summary, TraceRecord
 from bench.records.verification import Check, Verification

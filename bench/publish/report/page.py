@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from bench.errors import BenchError, CheckError, UsageError
+from bench.publish.cases.side_by_side import LabelledRun
 from bench.publish.diff import view as diff_view
 from bench.publish.diff.conclusion import conclusion, tally
 from bench.publish.diff.judging import compare_runs
@@ -11,8 +12,7 @@ from bench.publish.document import Block, Fold, Heading, Items, Note, Picture, t
 from bench.publish.figures.drawing import encode_all
 from bench.publish.figures.overlay import MAX_RUNS, overlaid_figures
 from bench.publish.publication import FigureSet, Publication
-from bench.publish.report_tables import case_tables, headlines
-from bench.publish.side_by_side import LabelledRun
+from bench.publish.report.tables import case_tables, headlines
 from bench.publish.verify.view import conclusion_note, fault_blocks, verification_blocks
 from bench.records.saved_run import SavedRun
 from bench.records.verification import Verification

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from bench.counters.from_csv import launches_by_row
-from bench.counters.printed import PrintedLaunch, UnreadableError
-from bench.counters.spreadsheets import title_of
+from bench.counters.readers.from_csv import launches_by_row
+from bench.counters.readers.printed import PrintedLaunch, UnreadableError
+from bench.counters.readers.spreadsheets import title_of
 
 _FIRST_LINE = re.compile(r'(?im)^[,;\t" ]*ID[" ]*([,;\t])[,;\t" ]*\d+"?(?:\1|\r?$)')
 _FIRST_LINE_WITHIN = 4096

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from bench.counters.derive import BUSY_PERCENT
-from bench.counters.groups import Group, distinct_labels, grouped, longest
 from bench.counters.operations import operation_counters
 from bench.counters.record import DISTORTED, FAILED, Record
-from bench.counters.tables import job_title
+from bench.counters.views.groups import Group, distinct_labels, grouped, longest
+from bench.counters.views.tables import job_title
 from bench.formatting import MISSING, duration, factor, listed, size
 from bench.model.plan import Array
 from bench.publish.figures.page_layout import (

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from bench.formatting import listed
-from bench.publish import run_view
-from bench.publish.case_view import CaseView
+from bench.publish.cases import run_view
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.disturbances import disturbances
+from bench.publish.cases.findings import cases_by_sampling_warning
 from bench.publish.decision.sentences import sweep_decision
 from bench.publish.diff.conditions import conditions
-from bench.publish.disturbances import disturbances
 from bench.publish.document import Block, Heading, Items, Note
-from bench.publish.findings import cases_by_sampling_warning
 from bench.publish.publication import FigureSet, Publication
 from bench.publish.sweeps.view import sweep_blocks
 from bench.publish.verify.audit import verify_evidence

@@ -17,10 +17,10 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from bench.counters import record as counters
-from bench.counters.jobs import CaseJob, JobOrder, UserJob, titles_of
+from bench.counters.collecting.jobs import CaseJob, JobOrder, UserJob, titles_of
 from bench.counters.ncu import Ncu, complaint, cure_for, known_errors
-from bench.counters.printed import UnreadableError
-from bench.counters.reading import kernels_in
+from bench.counters.readers.printed import UnreadableError
+from bench.counters.readers.reading import kernels_in
 from bench.counters.record import FAILED, SKIPPED, UNFINISHED, Collection, Job, Record, Replay
 from bench.errors import UsageError
 from bench.paths import IMPORT_ROOT
@@ -107,7 +107,7 @@ class Collector:
         order = JobOrder(job, device, str(home.resolve() / counters.REPLAY_FILE))
         command = self._ncu.profiling(self._how, self._metrics[device], home / counters.REPORT_FILE)
         # With -P, a bench.py in the user's folder cannot stand in for this package.
-        command += [sys.executable, "-P", "-m", "bench.counters.replay"]
+        command += [sys.executable, "-P", "-m", "bench.counters.collecting.replay"]
         paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(IMPORT_ROOT)]))
         with (home / counters.LOG_FILE).open("wb") as log:
             process = subprocess.Popen(

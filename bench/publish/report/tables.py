@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bench.formatting import MISSING, judged, listed, microseconds
 from bench.model.registry import families
-from bench.publish import run_view
-from bench.publish.case_view import CaseView, case_record
+from bench.publish.cases import run_view
+from bench.publish.cases.case_view import CaseView, case_record
+from bench.publish.cases.family_views import all_views, views_of
+from bench.publish.cases.side_by_side import LabelledRun, cases_in_runs
 from bench.publish.diff.record import EVENT_INTERVAL
 from bench.publish.document import Block, Fold, Heading, Items, Note, Table, table
-from bench.publish.family_views import all_views, views_of
-from bench.publish.side_by_side import LabelledRun, cases_in_runs
-from bench.publish.stacked_tables import Part, stacked
+from bench.publish.report.stacked_tables import Part, stacked
 
 # Beyond this, a list of findings is folded away.
 _MOST_OPEN_FINDINGS = 24

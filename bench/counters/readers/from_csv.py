@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from operator import itemgetter
 
-from bench.counters.printed import PrintedLaunch, Row, UnreadableError
+from bench.counters.readers.printed import PrintedLaunch, Row, UnreadableError
 from bench.counters.record import Rule
 from bench.counters.rules import ADVISING, rule_from
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bench.formatting import counted, size, spelled
 from bench.model.registry import named_case
-from bench.publish import tables
-from bench.publish.case_view import CaseView, case_record
+from bench.publish.cases import tables
+from bench.publish.cases.case_view import CaseView, case_record
+from bench.publish.cases.family_views import all_views, views_of
+from bench.publish.cases.findings import access_checks, checks_passed, noise_floor, warnings
 from bench.publish.decision.sentences import case_decision
 from bench.publish.document import Block, Fold, Heading, Note
-from bench.publish.family_views import all_views, views_of
-from bench.publish.findings import access_checks, checks_passed, noise_floor, warnings
 from bench.publish.sweeps.view import sweep_blocks
 from bench.records.saved_run import SavedRun, published_runs
 from bench.records.summary import UNROLLED, CaseRecord, Summary

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from msgspec.structs import astuple
 
-from bench.publish.disturbances import Disturbance
+from bench.publish.cases.disturbances import Disturbance
 from bench.publish.document import printable
 from bench.records.summary import LIFE, CaseTimings, Summary
 from bench.records.sweep_record import Label

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from bench.counters.labels import DURATION, metric_name
-from bench.counters.printed import PrintedLaunch, Row
+from bench.counters.readers.printed import PrintedLaunch, Row
+from bench.counters.readers.text_tables import rows_in
 from bench.counters.rules import rules_in
-from bench.counters.text_tables import rows_in
 
 UNNAMED = "(unnamed kernel)"
 # What follows a kernel's name, its date, and its grid and block.

@@ -14,7 +14,7 @@ import numpy as np
 
 from bench.comparison.arrays import DeviceArray
 from bench.comparison.targets import works_in_files
-from bench.counters.jobs import CaseJob, JobOrder, UserJob
+from bench.counters.collecting.jobs import CaseJob, JobOrder, UserJob
 from bench.counters.record import FAILED, PASSED, SKIPPED, UNVERIFIED, Correctness, Replay
 from bench.devices.selection import open_real_gpu
 from bench.errors import BenchError, CheckError, MachineError, UnsupportedError, UsageError

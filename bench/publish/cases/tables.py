@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from bench.formatting import MISSING, judged, listed, microseconds
 from bench.model.modes import MODES, Series
-from bench.publish.case_view import CaseView, in_order
+from bench.publish.cases.case_view import CaseView, in_order
 from bench.publish.document import Note, Table, table
 from bench.records.summary import (
     AA_CONTROL,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from bench.counters.labels import is_metric
-from bench.counters.printed import Row
-from bench.counters.units import UNIT_PATTERN
+from bench.counters.readers.printed import Row
+from bench.counters.readers.units import UNIT_PATTERN
 
 # Possessive, and only from a run's first dash, or a long run would take quadratic time.
 _RULE = re.compile(r"(---(?<!----)-*+(?: ++----*+){2,}+)")

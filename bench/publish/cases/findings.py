@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from bench.formatting import counted, factor, listed, microseconds
-from bench.publish.case_view import CaseView
-from bench.publish.disturbances import Disturbance
+from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.disturbances import Disturbance
 from bench.records.summary import CaseTimings, Summary
 
 

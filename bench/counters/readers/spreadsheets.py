@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from bench.counters.printed import UnreadableError
+from bench.counters.readers.printed import UnreadableError
 
 # The titles that the readers look for.
 _TITLES = (

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 
 from bench.counters import record as counters
-from bench.counters.groups import Group, grouped, longest
 from bench.counters.record import Correctness, CutlassResult, Job, Metric, Number, Record, Rule
 from bench.counters.rules import headline, ranked
+from bench.counters.views.groups import Group, grouped, longest
 from bench.formatting import MISSING, counted, duration, factor, listed, percent, size
 from bench.kernel_names import clipped
 from bench.publish.document import Block, Fold, Heading, Items, Note, Table, table

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from bench.counters.reading import explained
+from bench.counters.readers.reading import explained
 from bench.counters.record import Record, decode_record
-from bench.counters.tables import counter_blocks, counter_findings, counter_origin
-from bench.counters.verify import check_counters
+from bench.counters.views.tables import counter_blocks, counter_findings, counter_origin
+from bench.counters.views.verify import check_counters
 from bench.errors import UsageError
 from bench.formatting import counted
+from bench.publish.cases.disturbances import Disturbance
 from bench.publish.diff.conditions import environment_conditions
-from bench.publish.disturbances import Disturbance
 from bench.publish.document import Block, Items
 from bench.publish.publication import FigureSet, Publication
 from bench.publish.verify.audit import begin_verification
@@ -51,7 +51,7 @@ class CounterPublication(Publication):
         return verification
 
     def figures(self, cases: Sequence[str] = (), mode: str = "graph") -> FigureSet:
-        from bench.counters.figures import counter_figures
+        from bench.counters.views.figures import counter_figures
         from bench.publish.figures.drawing import Drawing
         from bench.publish.figures.page_layout import Source
 

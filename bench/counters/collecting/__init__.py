@@ -1,0 +1,1 @@
+"""Runs our own jobs under Nsight Compute."""

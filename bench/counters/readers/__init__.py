@@ -1,0 +1,1 @@
+"""The readers of all that Nsight Compute prints or exports."""

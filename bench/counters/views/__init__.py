@@ -1,0 +1,1 @@
+"""A record of counters in tables, figures and checks."""

@@ -1,0 +1,1 @@
+"""A run's cases in tables and sentences."""

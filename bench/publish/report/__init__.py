@@ -1,0 +1,1 @@
+"""The report: one HTML page on one or several runs."""
