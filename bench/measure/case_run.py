@@ -164,6 +164,7 @@ class CaseRun:
                 result.record.untraced[name] = without_folders(loaded.why_untraced)
             record_program(result, name, loaded.program)
             self._add_traces(loaded)
+        self.problem.add_findings(result.record)
         if self._rounds and self.loaded:
             self._rounds.add_to(result, list(self.loaded))
             for add_to in filter(None, map(self._more_timings.get, self.loaded)):

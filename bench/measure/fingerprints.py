@@ -34,4 +34,5 @@ def fingerprint(planned: PlannedVariant, problem: Problem, kernels: Path) -> str
             return [plain(getattr(value, each.name)) for each in fields(value)]
         return list(map(plain, value)) if isinstance(value, tuple | list) else value
 
-    return hash_bytes(repr((plain(planned.plan.steps), planned.traced is None)).encode())
+    plan = planned.plan
+    return hash_bytes(repr((plain(plan.steps), plan.repeat, planned.traced is None)).encode())

@@ -213,10 +213,26 @@ class Plan:
     def is_graph_only(self) -> bool:
         return self.repeat is not None and self.repeat.needs_graph
 
+    def around_loop(self) -> tuple["Plan", "Plan"]:
+        """Return the launches before the first pass, and those after the last."""
+        assert self.repeat
+        end = len(self.steps)
+        return self._part(0, self.repeat.before), self._part(end - self.repeat.after, end)
+
     def one_pass(self, handle: int) -> "Plan":
-        """Of a plan that repeats: its launches, of which the last answers through this handle."""
-        *others, last = self.launches
+        """Return the launches of a pass, of which the last answers through this handle."""
+        assert self.repeat
+        *others, last = self._part(self.repeat.before, len(self.steps) - self.repeat.after).launches
         return Plan((*others, replace(last, arguments=(*last.arguments[:-1], np.uint64(handle)))))
+
+    def _part(self, start: int, stop: int) -> "Plan":
+        """The part waits for no earlier step, since it is submitted after all of them."""
+        return Plan(
+            tuple(
+                replace(launch, after=tuple(at - start for at in launch.after if at >= start))
+                for launch in self.launches[start:stop]
+            )
+        )
 
     @property
     def launches(self) -> list[Launch]:

@@ -128,6 +128,9 @@ class Problem(ABC):
 
         return passes
 
+    def add_findings(self, record: "CaseRecord") -> None:  # noqa: B027
+        """Adds what its checks learnt about the variants that passed."""
+
     def after_rounds(
         self, variant: str, device: Any, settings: "Settings"
     ) -> "Callable[[CaseResult], None] | None":

@@ -6,10 +6,12 @@ from typing import Literal
 # What a kernel writes to the word that the host polls. The host clears it before each pass.
 NO_ANSWER, GO_ON, STOP = range(3)
 
+Decider = Literal["host_poll", "while_node", "tail_launch"]
+
 
 @dataclass(frozen=True)
 class Repeat:
-    """The plan's steps are one pass, and its last launch decides whether another follows.
+    """A run of the plan's steps is one pass, and its last launch decides whether another follows.
 
     The device replaces that launch's last argument by a 64-bit handle, through which it answers:
 
@@ -18,9 +20,12 @@ class Repeat:
     - `tail_launch`: the graph that it launches to go on, or zero for the graph that it runs in.
     """
 
-    by: Literal["host_poll", "while_node", "tail_launch"]
+    by: Decider
     # The kernels must stop by themselves within this many. Only the host can also enforce it.
     most_passes: int
+    # How many steps run once before the first pass, and once after the last. Tail launches have none.
+    before: int = 0
+    after: int = 0
 
     @property
     def needs_graph(self) -> bool:

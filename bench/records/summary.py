@@ -253,6 +253,14 @@ class GraphCost(Struct):
     input_bytes: Count = 0
 
 
+class LoopRecord(Struct):
+    """The loop of a user's variant, on the timed input."""
+
+    passes: Annotated[int, Meta(ge=1, le=2**32)]
+    # The stream launches in one pass. Zero if a WHILE node runs the loop.
+    host_launches: Count
+
+
 class CaseRecord(format1.CaseKeys):
     family: Name
     baseline: Name | None = None
@@ -287,6 +295,7 @@ class CaseRecord(format1.CaseKeys):
     through_python: list[Name] = []
     # Variants whose races are meant, so that the emulator looks for none.
     allows_races: list[Name] = []
+    loops: dict[Name, LoopRecord] = {}
     assurances: dict[Name, CheckReport] = {}
     agreements: dict[Name, Agreement] = {}
     graph_costs: dict[Name, GraphCost] = {}

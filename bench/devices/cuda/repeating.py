@@ -50,8 +50,8 @@ class ConditionalNodeParameters(ctypes.Structure):
 
 class _Instance(NamedTuple):
     calls: Array
-    # The graph that the host launches.
-    graph: int
+    # The graphs that the host launches.
+    graphs: list[int]
 
 
 def load_repeating(device: "CudaDevice", plan: Plan, loaded: ExitStack) -> Program:
@@ -62,7 +62,7 @@ def load_repeating(device: "CudaDevice", plan: Plan, loaded: ExitStack) -> Progr
         builder = _BUILDERS[plan.repeat.by](device, plan, loaded)
         first = builder.instance()
         first_launch_us = stream.time(first.calls, then_sync=True)
-        dot = Graph(first.graph).dot()
+        dot = "".join(Graph(each).dot() for each in first.graphs)
     calls = builder.stream_calls() | {GRAPH.name: first.calls}
 
     def run(mode: str) -> None:
@@ -110,6 +110,7 @@ class _Builder(ABC):
 
     def __init__(self, device: "CudaDevice", plan: Plan, loaded: ExitStack) -> None:
         self._device, self._stream, self._plan, self._loaded = device, device.stream, plan, loaded
+        self._before, self._after = map(device.rows_of, plan.around_loop())
         self.capture_us = self.instantiate_us = 0.0
 
     @abstractmethod
@@ -120,7 +121,7 @@ class _Builder(ABC):
 
     def _require_loadable(self, feature: str) -> None:
         """A driver that lacks the feature cannot link the kernel that uses it."""
-        kernel = self._plan.launches[-1].kernel
+        kernel = self._plan.one_pass(0).launches[-1].kernel
         self._device.prebuild(kernel.module)
         try:
             self._device.backend.function(kernel)
@@ -132,10 +133,12 @@ class _Builder(ABC):
         with _failing_alone(self._stream.handle, step):
             return self._stream.time(call_table([row]), then_sync=False)
 
-    def _capture(self, handle: int, into: int = 0) -> int:
-        rows = self._device.rows_of(self._plan.one_pass(handle))
+    def _pass(self, handle: int) -> list[Row]:
+        return self._device.rows_of(self._plan.one_pass(handle))
+
+    def _capture(self, rows: list[Row], into: int = 0, behind: int = 0) -> int:
         with _failing_alone(self._stream.handle, "capture a pass"):
-            graph, microseconds = self._stream.capture(rows, into)
+            graph, microseconds = self._stream.capture(rows, into, behind)
         if not into:
             self._loaded.callback(cu.cuGraphDestroy, graph)
         self.capture_us += microseconds
@@ -155,22 +158,26 @@ class _HostPoll(_Builder):
         self._answer = int(checked(cu.cuMemHostAlloc(4, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
         loaded.callback(cu.cuMemFreeHost, self._answer)
         on_device = int(checked(cu.cuMemHostGetDevicePointer(self._answer, 0)))
-        self._launches = self._polling(device.rows_of(plan.one_pass(on_device)))
+        parts = self._before, self._pass(on_device), self._after
+        self._launches = self._polling(*parts)
         # Whatever loads or allocates on first use must do so before capture.
         self._stream.time(self._launches, then_sync=True)
-        self._graph = self._capture(on_device)
+        self._graphs = [self._capture(rows) if rows else 0 for rows in parts]
 
     def stream_calls(self) -> dict[str, Array]:
         return {STREAM.name: self._launches}
 
     def instance(self) -> _Instance:
-        launch = self._stream.graph_launch(self._instantiate(self._graph, "a graph"))
-        return _Instance(self._polling(launch.tolist()), self._graph)
+        launches = [self._launch_of(graph) if graph else [] for graph in self._graphs]
+        return _Instance(self._polling(*launches), [graph for graph in self._graphs if graph])
 
-    def _polling(self, rows: list[Row]) -> Array:
+    def _launch_of(self, graph: int) -> list[Row]:
+        return list(self._stream.graph_launch(self._instantiate(graph, "a graph")).tolist())
+
+    def _polling(self, before: list[Row], one_pass: list[Row], after: list[Row]) -> Array:
         assert self._plan.repeat
-        call = polling_call(self._stream, rows, self._answer, self._plan.repeat.most_passes)
-        return call_table([self._device.keep(call)])
+        call = polling_call(self._stream, one_pass, self._answer, self._plan.repeat.most_passes)
+        return call_table([*before, self._device.keep(call), *after])
 
 
 class _WhileNode(_Builder):
@@ -190,7 +197,7 @@ class _WhileNode(_Builder):
             entry_point("cuGraphConditionalHandleCreate", EDGE_DATA_SINCE),
             *(ctypes.addressof(condition), graph, context, 0, _ASSIGN_DEFAULT),
         )
-        self._capture(condition.value, into=graph)
+        self._capture([*self._before, *self._pass(condition.value)], into=graph)
         first_pass = Graph(graph).nodes
         before = (ctypes.c_uint64 * len(first_pass))(*first_pass)
         parameters = ConditionalNodeParameters(
@@ -206,16 +213,18 @@ class _WhileNode(_Builder):
             *(ctypes.addressof(node), graph, ctypes.addressof(before), 0, len(before)),
             ctypes.addressof(parameters),
         )
-        self._capture(condition.value, into=parameters.bodies[0])
+        self._capture(self._pass(condition.value), into=parameters.bodies[0])
+        if self._after:
+            self._capture(self._after, into=graph, behind=node.value)
         executable = self._instantiate(graph, "a graph with a WHILE node")
-        return _Instance(self._stream.graph_launch(executable), graph)
+        return _Instance(self._stream.graph_launch(executable), [graph])
 
 
 class _TailLaunch(_Builder):
     def __init__(self, device: "CudaDevice", plan: Plan, loaded: ExitStack) -> None:
         super().__init__(device, plan, loaded)
         self._require_loadable("launches a graph")
-        self._relaunching = self._capture(0)
+        self._relaunching = self._capture(self._pass(0))
 
     def instance(self) -> _Instance:
         """The host never launches the graph that launches itself. It could otherwise do so while
@@ -227,9 +236,9 @@ class _TailLaunch(_Builder):
             f"upload {what}", entry_point("cuGraphUpload"), relaunching, self._stream.handle
         )
         self._call(f"upload {what}", *self._stream.sync)
-        first = self._capture(relaunching)
+        first = self._capture(self._pass(relaunching))
         executable = self._instantiate(first, "a graph that launches another")
-        return _Instance(self._stream.graph_launch(executable), first)
+        return _Instance(self._stream.graph_launch(executable), [first])
 
 
 _BUILDERS: dict[str, Callable[["CudaDevice", Plan, ExitStack], _Builder]] = {

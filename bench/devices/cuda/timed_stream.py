@@ -50,17 +50,19 @@ class TimedStream:
         with native_calls(expected_us / 1e6):
             return time_calls(self.instruments, calls, then_sync)
 
-    def capture(self, rows: Sequence[Row], into: int = 0) -> tuple[int, float]:
+    def capture(self, rows: Sequence[Row], into: int = 0, behind: int = 0) -> tuple[int, float]:
         """The graph, which the caller destroys, and how long capturing took.
 
-        It is a new graph, unless `into` gives one that exists.
+        It is a new graph, unless `into` gives one that exists. There the calls follow the node
+        `behind`, if that is given.
         """
-        graph = ctypes.c_void_p()
+        graph, node = ctypes.c_void_p(), ctypes.c_uint64(behind)
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         begin: Row = (entry_point("cuStreamBeginCapture"), self.handle, int(mode))
         if into:
             begin_into = entry_point("cuStreamBeginCaptureToGraph", EDGE_DATA_SINCE)
-            begin = (begin_into, self.handle, into, 0, 0, 0, int(mode))
+            dependencies = (ctypes.addressof(node), 0, 1) if behind else (0, 0, 0)
+            begin = (begin_into, self.handle, into, *dependencies, int(mode))
         end = (entry_point("cuStreamEndCapture"), self.handle, ctypes.addressof(graph))
         try:
             with no_collection():

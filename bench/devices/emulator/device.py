@@ -89,11 +89,16 @@ class Emulator:
                 requests, graph, next(poisons), plan.allows_races
             )
 
-        if plan.repeat:
-            solve = repeating(
-                plan.repeat, self.memory, lambda h: load_pass(plan.one_pass(h).launches)
-            )
-            return Program(plan, lambda mode: solve(), len(plan.launches), _dot(plan))
+        if repeat := plan.repeat:
+            passes = repeating(repeat, self.memory, lambda h: load_pass(plan.one_pass(h).launches))
+            before, after = (load_pass(part.launches) for part in plan.around_loop())
+
+            def solve(mode: str) -> None:
+                before(RunSettings())
+                passes()
+                after(RunSettings())
+
+            return Program(plan, solve, len(plan.launches), _dot(plan))
         run_once = load_pass(plan.launches)
         iterations = {mode.name: mode.iterations for mode in modes}
 

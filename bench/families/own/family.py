@@ -12,12 +12,14 @@ from bench.model.family import Family, Variant, lazily
 from bench.records.fields import as_name
 
 if TYPE_CHECKING:
+    from bench.families.own.launches import Launches
     from bench.families.own.workload import Workload
     from bench.model.problem import Problem
 
 FAMILY = "workload"
 FLOORS = (COPY, EMPTY)
-DERIVED_SUFFIX = "_pdl"
+DEPENDENT_SUFFIX, WHILE_SUFFIX = "_pdl", "_while"
+_TWINS = {DEPENDENT_SUFFIX: "programmatic dependent launch", WHILE_SUFFIX: "a WHILE node"}
 # The float64 reference and its copies of the inputs, for each byte of an array.
 _HOST_BYTES_A_BYTE = 8
 
@@ -43,24 +45,25 @@ class WorkloadCase:
         build, found = lazily("bench.families.own.plans:build_plan"), []
         taken = {name.casefold() for name in self.work.variants}
         for name, own in self.work.variants.items():
-            found.append(Variant(name, "yours", partial(build, own, False), is_traced=own.trace))
-            derived = name + DERIVED_SUFFIX
-            if own.overlappable and derived.casefold() not in taken:
-                description = f"{name} with programmatic dependent launch"
-                plan = partial(build, own, True)
-                found.append(Variant(derived, description, plan, is_traced=own.trace))
+            # A block that runs in every pass would stamp its task several times.
+            is_traced = own.trace and not own.loop
+            found.append(Variant(name, "yours", partial(build, own, None), is_traced=is_traced))
+            suffix = WHILE_SUFFIX if own.loop else DEPENDENT_SUFFIX
+            if (own.loop or own.overlappable) and (name + suffix).casefold() not in taken:
+                description, plan = f"{name} with {_TWINS[suffix]}", partial(build, own, suffix)
+                found.append(Variant(name + suffix, description, plan, is_traced=is_traced))
         return [*found, *FLOORS]
 
     @property
     def twins(self) -> dict[str, str]:
         """Each derived variant, with the user's own that it follows."""
-        found, own = {}, ""
-        for variant in self.variants[: -len(FLOORS)]:
-            if variant.name in self.work.variants:
-                own = variant.name
-            else:
-                found[variant.name] = own
-        return found
+        found = {each.name: self.declared(each.name) for each in self.variants}
+        return {name: own.name for name, own in found.items() if own and own.name != name}
+
+    def declared(self, variant: str) -> "Launches | None":
+        """Return the user's launches behind a variant or its twin. A floor has none."""
+        own = self.work.variants
+        return own.get(variant) or own.get(variant.rpartition("_")[0])
 
     def require_variants(self, names: Sequence[str]) -> None:
         known = [each.name for each in self.variants]

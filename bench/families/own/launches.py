@@ -1,6 +1,7 @@
 """One of a user's variants: its launches in order, as they are declared."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -15,7 +16,7 @@ from bench.families.own.task_table import TaskTable
 from bench.families.sizes import ceil_div
 from bench.model.plan import Kernel, Module, Start, dimensions
 
-MOST_LAUNCHES, MOST_STREAMS = 4096, 32
+MOST_LAUNCHES, MOST_STREAMS, _MOST_PASSES = 4096, 32, 10**6
 _MOST_THREADS, _MOST_CLUSTER_BLOCKS, _MOST_SHARED_BYTES = 1024, 16, 2**20
 _MOST_BLOCK, _MOST_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 _FILL = Kernel(Module("own/fill.cu"), "fill_bytes", 256)
@@ -49,6 +50,15 @@ class Step:
 _After = Step | Iterable[Step]
 
 
+@dataclass
+class Loop:
+    until: ArrayHandle
+    limit: int
+    line: str
+    # The numbers of its steps. It is empty until the `with` block has ended.
+    body: range
+
+
 class Launches:
     def __init__(
         self,
@@ -63,6 +73,7 @@ class Launches:
         self._arrays, self._derives_pdl = arrays, pdl
         self.steps: list[Step] = []
         self.task_table: TaskTable | None = None
+        self.loop: Loop | None = None
 
     def launch(
         self,
@@ -112,6 +123,27 @@ class Launches:
         """Copies one array to another of the same size and type, as a timed launch."""
         return self._fill(target, source, stream, after)
 
+    def repeat(self, *, until: ArrayHandle, limit: int) -> AbstractContextManager[None]:
+        """Repeats the launches of a `with` block. Those before and after the block run once.
+
+        until: an int32 array of one element. It is zero before the first pass, and the loop ends
+            after the pass that leaves it non-zero.
+        limit: the most passes. A loop that is not done by then stops, and fails its check.
+        """
+        with blaming() as line:
+            if self.loop:
+                raise UsageError(f"{self.name} has a loop already, and a variant can have only one.")
+            if not (isinstance(until, ArrayHandle) and (until.dtype, until.size) == (np.int32, 1)):
+                raise UsageError(
+                    '`until` takes an int32 array of one element: work.scratch("done", 1, np.int32).'
+                )
+            if until.declared.is_input and not until.declared.is_output:
+                raise UsageError("`until` is written, so it must be scratch and not an input.")
+            self._require_own(until)
+            limit = whole_number(limit, "`limit`", 1, _MOST_PASSES)
+        self.loop = Loop(until, limit, line, range(len(self.steps), len(self.steps)))
+        return self._body_of(self.loop)
+
     def tasks(
         self, kinds: Mapping[str, Any], waits: Mapping[str, str | Iterable[str]] | None = None
     ) -> TaskTable:
@@ -132,7 +164,8 @@ class Launches:
 
         A stream's first launch is never among them, or a batch would overlap whole calls.
         """
-        if not self._derives_pdl or any(step.start == "dependent" for step in self.steps):
+        is_dependent = any(step.start == "dependent" for step in self.steps)
+        if not self._derives_pdl or is_dependent or self.loop:
             return set()
         awaited = {number for step in self.steps for number in step.after}
         found, last_in_stream = set(), dict[int, int]()
@@ -146,13 +179,19 @@ class Launches:
                 found.add(number)
         return found
 
+    @contextmanager
+    def _body_of(self, loop: Loop) -> Iterator[None]:
+        yield
+        loop.body = range(loop.body.start, len(self.steps))
+
     def _start(self, cooperative: bool, dependent: bool, stream: int) -> Start:
         if cooperative and dependent:
             raise UsageError("A launch cannot be both cooperative and dependent.")
-        if dependent and not any(step.stream == stream for step in self.steps):
+        recent = self.steps[self.loop.body.stop :] if self.loop else self.steps
+        if dependent and not any(step.stream == stream for step in recent):
             raise UsageError(
                 "The first launch of a stream cannot be dependent, because it would overlap the "
-                "call before. `dependent` goes on the kernel that waits."
+                "call or the pass before. `dependent` goes on the kernel that waits."
             )
         return "cooperative" if cooperative else "dependent" if dependent else "ordinary"
 

@@ -1,4 +1,4 @@
-"""The plans of a user's variant: as declared or with dependent launch, and timed or traced."""
+"""The plans of a user's variant: as declared or as a twin, and timed or traced."""
 
 from collections import Counter
 from dataclasses import replace
@@ -17,11 +17,14 @@ from bench.families.own.builds import (
     require_stamping,
     require_waiting,
 )
+from bench.families.own.family import DEPENDENT_SUFFIX, WHILE_SUFFIX
 from bench.families.own.gpu_facts import GpuFacts
 from bench.families.own.launches import Launches, Step, grid_of
+from bench.families.own.loops import with_loop
 from bench.families.own.mistakes import blaming
 from bench.families.own.task_table import MOST_TASKS, TaskTable
 from bench.model.plan import HOPPER, Buffer, Kernel, Launch, Offset, Parameter, Plan, Pointer, Tasks
+from bench.model.repeat import Decider
 from bench.model.tasks import LAUNCH, TaskGraph, TaskKind, Wait
 from bench.records.fields import as_name
 from bench.records.traces import stamp_buffer
@@ -35,15 +38,19 @@ _SMALL_TRACE = 20_000
 
 def build_plan(
     variant: Launches,
-    dependent: bool,
+    twin: str | None,
     problem: "WorkloadProblem",
     device: Device,
     traced: bool = False,
 ) -> Plan:
+    """`twin` is the suffix of the twin to build, if any."""
+    dependent = twin == DEPENDENT_SUFFIX
     if dependent and device.architecture < HOPPER:
         raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
     stamps: Stamps = ("tasks" if variant.task_table else "blocks") if traced else None
-    plan = _Planner(variant, dependent, stamps, problem, device).plan()
+    plan = _Planner(variant, dependent, stamps, problem, device).plan(
+        "while_node" if twin == WHILE_SUFFIX else "host_poll"
+    )
     if plan.tasks and plan.tasks.stamps.count > _SMALL_TRACE:
         problem.has_small_traces = False
     return plan
@@ -67,7 +74,7 @@ class _Planner:
         self._state: dict[Declared, Buffer] = {}
         self._parameters: dict[tuple[Kernel, bool], list[Parameter]] = {}
 
-    def plan(self) -> Plan:
+    def plan(self, decider: Decider) -> Plan:
         steps = self._variant.steps
         for step in {(each.kernel.module, each.kernel.name): each for each in steps}.values():
             if step.kernel.module.is_users:
@@ -76,6 +83,8 @@ class _Planner:
         plan = Plan(tuple(map(self._launch, range(len(steps)), steps)), tasks=self._tasks)
         if self._stamps == "blocks":
             plan = _stamping_blocks(plan, steps)
+        if loop := self._variant.loop:
+            plan = with_loop(plan, loop.body, self._locate(loop.until), loop.limit, decider)
         return replace(plan, allows_races=self._variant.allows_races)
 
     def _launch(self, number: int, step: Step) -> Launch:

@@ -14,16 +14,18 @@ from bench.errors import CheckError, UnsupportedError, UsageError
 from bench.families.own.arrays import Declared
 from bench.families.own.builds import Builds
 from bench.families.own.checks import WorkloadChecker
-from bench.families.own.family import DERIVED_SUFFIX, FAMILY, WorkloadCase
+from bench.families.own.family import FAMILY, WorkloadCase
 from bench.families.own.gpu_facts import GpuFacts
 from bench.families.own.launch_orders import orders_of
+from bench.families.own.launches import Launches
+from bench.families.own.loops import forget_passes, passes_made, require_same_passes
 from bench.families.own.poisons import POISONS
 from bench.model.family import Variant
-from bench.model.modes import STREAM
+from bench.model.modes import GRAPH, STREAM
 from bench.model.plan import Array, Buffer, Capacity, Launch, Memory, Plan
-from bench.model.problem import TIMED_FIXTURE, Arrays, Checker, Problem, check_run
+from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE, Arrays, Checker, Problem, check_run
 from bench.records.files import hash_bytes
-from bench.records.summary import CaseRecord, Settings
+from bench.records.summary import CaseRecord, LoopRecord, Settings
 
 
 class _Fixture(dict[str, Array]):
@@ -45,6 +47,13 @@ class WorkloadProblem(Problem):
         self.outputs = {each.name: self._buffers[each] for each in self._work.outputs}
         self._described = {each.name: each.description for each in self._buffers}
         self._checker: WorkloadChecker | None = None
+        # By variant, the plan with a loop that was checked first, which is the one that is timed.
+        self._loops: dict[str, Plan] = {}
+        # By a user's variant and the input: its passes, and the way that was first to make them.
+        self._passes: dict[tuple[Launches | None, int], tuple[int, str]] = {}
+        if any(each.loop for each in self._work.variants.values()):
+            # One solve is already a batch of launches.
+            self.fullest_batch = 1
 
     @property
     def sha256(self) -> str:
@@ -128,26 +137,56 @@ class WorkloadProblem(Problem):
                 memory.write(buffer, poison.filling(buffer.dtype, buffer.count))
             if not array.is_input and array.initial is None:
                 memory.mark_unwritten(buffer)
+        plan = program.plan
+        if plan.repeat:
+            forget_passes(plan, memory)
         program.run(mode)
+        if plan.repeat:
+            self._check_passes(variant.name, plan, memory, values.number, mode)
         for output in self.outputs.values():
             memory.require_defined(output)
-        return checker.check(variant, program.plan, memory)
+        error = checker.check(variant, plan, memory)
+        if plan.repeat and (values.number, mode) == (CHANGED_FIXTURE, GRAPH.name):
+            # A second call follows as the timed calls do, so that the emulator checks those too.
+            program.run(mode)
+            passes_made(plan, memory)
+        return error
+
+    def _check_passes(
+        self, variant: str, plan: Plan, memory: Memory, fixture: int, mode: str
+    ) -> None:
+        self._loops.setdefault(variant, plan)
+        found, key = passes_made(plan, memory), (self.case.declared(variant), fixture)
+        earlier, way = self._passes.setdefault(key, (found, f"{variant}'s {mode} mode"))
+        require_same_passes(found, earlier, way)
+
+    def add_findings(self, record: CaseRecord) -> None:
+        for variant in (each for each in record.passed if each in self._loops):
+            plan = self._loops[variant]
+            passes, _ = self._passes[self.case.declared(variant), TIMED_FIXTURE]
+            by_host = 0 if plan.is_graph_only else len(plan.one_pass(0).steps)
+            record.loops[variant] = LoopRecord(passes, by_host)
 
     def after_rounds(self, variant: str, device: Device, settings: Settings) -> None:
+        if variant in self._loops:
+            passes_made(self._loops[variant], device.memory)
+        self._check_other_orders(variant, device, settings.seed)
+
+    def _check_other_orders(self, variant: str, device: Device, seed: int) -> None:
         """A GPU may hide a missing dependency between streams by luck, so this runs the launches
         one at a time, in the other orders that their dependencies allow.
         """
-        own = self._work.variants
-        declared = own.get(variant) or own.get(variant.removesuffix(DERIVED_SUFFIX))
+        declared = self.case.declared(variant)
         if not declared or len({step.stream for step in declared.steps}) == 1:
             return
         (built,) = (each for each in self.case.variants if each.name == variant)
         plan, checker = built.plan(self, device), self._checker
         assert checker  # the first check came before the rounds
-        for order in orders_of(plan, device.parameters, settings.seed):
+        mode = GRAPH if plan.is_graph_only else STREAM
+        for order in orders_of(plan, device.parameters, seed):
             program = device.load(_in_one_stream(plan, order))
             try:
-                check_run(self, checker, checker.inputs, device.memory, built, program, STREAM.name)
+                check_run(self, checker, checker.inputs, device.memory, built, program, mode.name)
             except CheckError as fault:
                 raise CheckError(
                     f"{fault} (with its launches in another order that their streams allow, so "
@@ -174,7 +213,7 @@ def _in_one_stream(plan: Plan, order: Sequence[int]) -> Plan:
         return replace(launch, start=start, stream=0, after=())
 
     launches = plan.launches
-    return Plan(tuple(queued(launches[number]) for number in order))
+    return replace(plan, steps=tuple(queued(launches[number]) for number in order))
 
 
 def _draw(array: Declared, seed: int, fixture: int) -> Array:

@@ -198,6 +198,12 @@ class Workload:
             if idle := [name for name, each in self.variants.items() if not each.steps]:
                 raise UsageError(f"The variant {idle[0]} launches nothing.")
             self.reference_arguments()
+        for variant in self.variants.values():
+            if variant.loop and not variant.loop.body:
+                raise UsageError(
+                    f"{variant.loop.line}: The loop of {variant.name} launches nothing. Put its "
+                    "launches in the block of `with variant.repeat(...):`."
+                )
 
     def _input(self, name: str, source: Any) -> Declared:
         values = values_of(name, source, np.random.default_rng(0))
