@@ -20,6 +20,7 @@ from standin import (
 
 from bench.devices.emulator.native import RunSettings
 from bench.model.plan import Buffer, Kernel, Module
+from bench.model.repeat import LOOP_KERNELS
 
 CONDITIONAL_NODE, WHILE, ASSIGN_DEFAULT = 13, 1, 1
 AUTO_FREE, DEVICE_LAUNCH = 1, 4
@@ -98,8 +99,12 @@ class DecidingDriver(Driver):
         return self.refusal("cuGraphAddNode")
 
     def cuStreamBeginCaptureToGraph(self, stream, graph, before, edge_data, count, mode):
-        if count or (status := self.cuStreamBeginCapture(stream, mode)):
-            return NOT_SUPPORTED if count else status
+        after = [self.nodes[each - 1] for each in (c_uint64 * count).from_address(before)]
+        if edge_data or not set(after) <= set(self.graphs[graph - 1]):
+            return INVALID_VALUE
+        if status := self.cuStreamBeginCapture(stream, mode):
+            return status
+        self.capture.tails[stream] = after
         self.capturing_into = graph
         return 0
 
@@ -191,7 +196,7 @@ class DecidingDriver(Driver):
     def _run(self, node, is_batch):
         if node.kind == CONDITIONAL_NODE:
             return self._run_while(node)
-        if not node.kernel.module.file.startswith("loop/"):
+        if not (node.kernel.module.file.startswith("loop/") or self._is_in_users_loop(node)):
             return super()._run(node, is_batch)
         calls = self.graph_calls = RunSettings(
             current_graph=self.current_graph, uploaded_graph=self._uploaded_target(node)
@@ -204,6 +209,12 @@ class DecidingDriver(Driver):
         elif calls.condition:
             self.violation = "a kernel set a condition that does not exist"
         return nanoseconds
+
+    def _is_in_users_loop(self, node):
+        """Any of a user's kernels may be, once such a loop has been loaded."""
+        module = node.kernel.module
+        has_loop = any(each.module.file == LOOP_KERNELS for each in self.functions)
+        return has_loop and (module.is_users or module.file.startswith("own/"))
 
     def _uploaded_target(self, node):
         """The graph that the kernel would launch, if the device may launch it."""

@@ -5,6 +5,8 @@ from typing import Literal
 
 # What a kernel writes to the word that the host polls. The host clears it before each pass.
 NO_ANSWER, GO_ON, STOP = range(3)
+# The kernels that decide for a user's loop.
+LOOP_KERNELS = "own/repeat.cu"
 
 Decider = Literal["host_poll", "while_node", "tail_launch"]
 
@@ -23,7 +25,7 @@ class Repeat:
     by: Decider
     # The kernels must stop by themselves within this many. Only the host can also enforce it.
     most_passes: int
-    # How many steps run once before the first pass, and once after the last. Tail launches have none.
+    # How many steps run once before the passes, and once after them. Tail launches allow none.
     before: int = 0
     after: int = 0
 

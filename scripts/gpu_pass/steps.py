@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from gpu_pass.check_steps import LONE_TESTS, SANITIZER, TESTS
 from gpu_pass.commands import BENCH, PYTEST, Command, Step, beside_doctor, kernel_builds
 
-_WORKLOADS = ("examples/gated_matvec.py:gated_matvec", "examples/stencil.py:stencil")
+_WORKLOADS = [
+    f"examples/{name}.py:{name}" for name in ("gated_matvec", "stencil", "conjugate_gradients")
+]
 _NVCC = "nvcc -O2 -arch=native scripts/gpu_pass/launch_cost.cu"
 _NAME_GPU = "import bench.devices.selection as it; print(it.open_device('0').environment().gpu)"
 GPU_NAME_FILE = "gpu.txt"
@@ -85,7 +87,7 @@ DEFAULTS = (
     ),
     Step(
         "workloads",
-        "the two examples of a user's own kernels",
+        "the examples of a user's own kernels",
         20,
         _saving(f"run --case {' --case '.join(_WORKLOADS)}"),
         "workloads",

@@ -132,10 +132,13 @@ class Launches:
         """
         with blaming() as line:
             if self.loop:
-                raise UsageError(f"{self.name} has a loop already, and a variant can have only one.")
-            if not (isinstance(until, ArrayHandle) and (until.dtype, until.size) == (np.int32, 1)):
                 raise UsageError(
-                    '`until` takes an int32 array of one element: work.scratch("done", 1, np.int32).'
+                    f"{self.name} has a loop already, and a variant can have only one."
+                )
+            if not (isinstance(until, ArrayHandle) and until.dtype == np.int32 and until.size == 1):
+                raise UsageError(
+                    "`until` takes an int32 array of one element, such as "
+                    'work.scratch("done", 1, np.int32).'
                 )
             if until.declared.is_input and not until.declared.is_output:
                 raise UsageError("`until` is written, so it must be scratch and not an input.")

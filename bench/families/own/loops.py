@@ -6,9 +6,8 @@ import numpy as np
 
 from bench.errors import CheckError
 from bench.model.plan import Buffer, Intermediate, Kernel, Launch, Memory, Module, Plan, Pointer
-from bench.model.repeat import GO_ON, STOP, Decider, Repeat
+from bench.model.repeat import GO_ON, LOOP_KERNELS, STOP, Decider, Repeat
 
-LOOP_KERNELS = "own/repeat.cu"
 # `Passes` in repeat.cu, before any call.
 _NO_CALL = np.array([0, np.iinfo(np.uint32).max, 0], np.uint32)
 _CAUSES = (
@@ -20,6 +19,7 @@ _CAUSES = (
 def with_loop(plan: Plan, body: range, done: Pointer, limit: int, by: Decider) -> Plan:
     """Return the plan with the steps in `body` repeated. All streams join around each pass."""
     module = Module.of(LOOP_KERNELS, BY_WHILE_NODE=by == "while_node", GO_ON=GO_ON, STOP=STOP)
+    module = replace(module, templates=("begin_loop", "end_pass"))
     passes = Buffer.holding(_NO_CALL)
     begin = Launch(Kernel(module, "begin_loop", 1), 1, (done, passes))
     # The device puts its own handle in the place of the last argument.

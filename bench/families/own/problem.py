@@ -137,28 +137,22 @@ class WorkloadProblem(Problem):
                 memory.write(buffer, poison.filling(buffer.dtype, buffer.count))
             if not array.is_input and array.initial is None:
                 memory.mark_unwritten(buffer)
-        plan = program.plan
-        if plan.repeat:
-            forget_passes(plan, memory)
+        if program.plan.repeat:
+            forget_passes(program.plan, memory)
         program.run(mode)
-        if plan.repeat:
-            self._check_passes(variant.name, plan, memory, values.number, mode)
+        passes = passes_made(program.plan, memory) if program.plan.repeat else None
         for output in self.outputs.values():
             memory.require_defined(output)
-        error = checker.check(variant, plan, memory)
-        if plan.repeat and (values.number, mode) == (CHANGED_FIXTURE, GRAPH.name):
+        error = checker.check(variant, program.plan, memory)
+        if passes:
+            self._loops.setdefault(variant.name, program.plan)
+            key, way = (self.case.declared(variant.name), values.number), f"{variant.name} ({mode})"
+            require_same_passes(passes, *self._passes.setdefault(key, (passes, way)))
+        if passes and (values.number, mode) == (CHANGED_FIXTURE, GRAPH.name):
             # A second call follows as the timed calls do, so that the emulator checks those too.
             program.run(mode)
-            passes_made(plan, memory)
+            passes_made(program.plan, memory)
         return error
-
-    def _check_passes(
-        self, variant: str, plan: Plan, memory: Memory, fixture: int, mode: str
-    ) -> None:
-        self._loops.setdefault(variant, plan)
-        found, key = passes_made(plan, memory), (self.case.declared(variant), fixture)
-        earlier, way = self._passes.setdefault(key, (found, f"{variant}'s {mode} mode"))
-        require_same_passes(found, earlier, way)
 
     def add_findings(self, record: CaseRecord) -> None:
         for variant in (each for each in record.passed if each in self._loops):
@@ -169,6 +163,7 @@ class WorkloadProblem(Problem):
 
     def after_rounds(self, variant: str, device: Device, settings: Settings) -> None:
         if variant in self._loops:
+            # The count has gone on since the last check, and so covers every timed call.
             passes_made(self._loops[variant], device.memory)
         self._check_other_orders(variant, device, settings.seed)
 

@@ -9,6 +9,7 @@ from bench.families.own.workload import Workload
 from bench.measure.case_run import run_case
 from bench.measure.request import Request, settings_of
 from bench.measure.suite import begin_summary, require_success
+from bench.model.modes import GRAPH
 from bench.model.registry import select_variants
 from bench.publish.document import printable
 from bench.publish.result import Result
@@ -36,6 +37,17 @@ class Measurement(Result):
     def gpu_us(self) -> float | None:
         """The median GPU time of one call, in a batch of graph launches."""
         return self._view.device_us(self.name)
+
+    @property
+    def passes(self) -> int | None:
+        """Of its loop on the timed input. None for a variant without `repeat`."""
+        loop = self._case.record.loops.get(self.name)
+        return loop.passes if loop else None
+
+    @property
+    def pass_us(self) -> float | None:
+        """The median time of one call as a graph and a sync, divided by its passes."""
+        return self._view.pass_us(self.name, GRAPH.name)
 
     @property
     def over_baseline(self) -> Ratio | None:

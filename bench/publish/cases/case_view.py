@@ -98,6 +98,12 @@ class CaseView:
     def completion_us(self, variant: str, mode: str) -> float | None:
         return self.timings.median(f"{variant}_{mode}", "host_single_us")
 
+    def pass_us(self, variant: str, mode: str) -> float | None:
+        """One call and a sync, divided by the passes of the variant's loop."""
+        loop = self.record.loops.get(variant) if self.record else None
+        time = self.completion_us(variant, mode)
+        return time / loop.passes if time and loop else None
+
     def is_graph_already(self, variant: str) -> bool:
         return bool(self.record and self.record.is_graph_already(variant))
 

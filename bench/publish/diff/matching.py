@@ -180,6 +180,10 @@ def why_not_comparable(old: TimedCase, new: TimedCase) -> str | None:
     if old.run.summary.settings.cold != new.run.summary.settings.cold:
         side = "old" if old.run.summary.settings.cold else "new"
         return f"the L2 cache is cold in the {side} run alone"
+    if old.run.summary.settings.seed != new.run.summary.settings.seed and old.record and new.record:
+        before, after = old.record.loops, new.record.loops
+        if any(before[name].passes != after[name].passes for name in before.keys() & after.keys()):
+            return "its loop makes another number of passes, on the input of another --seed"
     return None if is_same_work(old, new) else "its shape or type differs"
 
 

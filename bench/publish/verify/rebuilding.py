@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from bench.formatting import counted, listed
 from bench.model.modes import GRAPH, Series
 from bench.model.registry import families
+from bench.model.repeat import LOOP_KERNELS
 from bench.publish.cases.family_views import views_of
 from bench.publish.sweeps.lines import crossovers_of
 from bench.publish.verify.differences import differences, unknown_keys
@@ -51,7 +52,8 @@ def check_rebuilt(run: SavedRun, carried: Verification) -> Check:
         )
         check.not_checked.append(
             "What only the summary records: the environment, the settings, the description of "
-            "each case, set-up times, throttling, and batch sizes that no option fixed."
+            "each case, the passes of your loops, set-up times, throttling, and batch sizes that "
+            "no option fixed."
         )
     else:
         check.not_checked.append("Percentiles, ratios and node counts: there are no raw samples.")
@@ -111,6 +113,7 @@ def _record(summary: Summary, case: str) -> CaseRecord:
         agreements=_at_most(stored.assurances, stored.agreements),
         graph_costs=_at_most(stored.assurances, stored.graph_costs),
         plan_sha256=_at_most(roles, stored.plan_sha256),
+        loops=_exactly(_looping(stored), stored.loops),
         sources={},
     )
     if stored.is_comparison:
@@ -129,6 +132,11 @@ def _record(summary: Summary, case: str) -> CaseRecord:
         traced = (trace.variant for trace in summary.traces if trace.case == case)
         record.task_graphs = _exactly(traced, stored.task_graphs)
     return record
+
+
+def _looping(record: CaseRecord) -> list[str]:
+    built_from = ((name, each) for name in record.ran for each in record.sources.get(name, ()))
+    return [name for name, source in built_from if source.file == LOOP_KERNELS]
 
 
 def _timings(

@@ -51,7 +51,11 @@ def short_suite(path, whole=case_files.read_case_file):
     return listed[: 2 if path.parent == CASES else 1]
 
 
-SMALL_WORKLOADS = {"gated_matvec": {"width": 64, "rows": 8}, "stencil": {"side": 8, "steps": 2}}
+SMALL_WORKLOADS = {
+    "gated_matvec": {"width": 64, "rows": 8},
+    "stencil": {"side": 8, "steps": 2},
+    "conjugate_gradients": {"side": 2},
+}
 
 
 def toy_work(target, whole=user_code.Target.load):
