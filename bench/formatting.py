@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bench.model.family import Config
+from bench.model.variant import Config
 from bench.records.summary import Ratio
 
 MISSING = "-"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bench.contract.registry import families
 from bench.devices.emulator.device import Emulator
 from bench.families.decode.cases import DecodeCase
 from bench.families.decode.model_weights import tensor_places
@@ -14,7 +15,6 @@ from bench.families.decode.seeded import seeded_weights
 from bench.families.decode.shapes import SHAPES
 from bench.measure.case_files import read_case_file
 from bench.model.plan import Plan
-from bench.model.registry import families
 
 VARIANTS = {each.name: each for each in families()["decode"].variants}
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.special import softmax
 
+from bench.contract.registry import families, named_case, select_variants
 from bench.families.softmax.cases import Case
 from bench.measure.case_run import run_case
-from bench.model.registry import families, named_case, select_variants
 from bench.paths import RESULTS
 from bench.records.summary import Settings
 

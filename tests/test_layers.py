@@ -5,7 +5,7 @@ import re
 
 from helpers import ROOT
 
-from bench.model.registry import families, listed_variants
+from bench.contract.registry import families, listed_variants
 
 # Each may import only from those before it, and not from the one beside it.
 LAYERS = [
@@ -13,6 +13,7 @@ LAYERS = [
     {"model"},
     {"records", "user_code"},
     {"formatting", "devices"},
+    {"contract"},
     {"measure", "publish"},
     {"comparison", "explain"},
     {"counters"},
@@ -23,8 +24,8 @@ LAYERS = [
 ]
 DEPTHS = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 GPU_PACKAGES = {"cuda", "cupy", "numba", "llvmlite", "pynvml", "torch", "triton"}
-# The one place where the model finds the families, and the one that holds format 1's constants.
-MAY_NAME_FAMILIES = {"bench/model/registry.py", "bench/records/format1.py"}
+# The one place that finds the families, and the one that holds format 1's constants.
+MAY_NAME_FAMILIES = {"bench/contract/registry.py", "bench/records/format1.py"}
 
 
 def sources():

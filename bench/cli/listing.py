@@ -4,9 +4,9 @@ from bench.cli.output import print_all, print_json
 
 def list_all(as_json: JsonOption = False) -> None:
     """List the shipped cases and the variants."""
+    from bench.contract.registry import families, name_forms
     from bench.formatting import MISSING, size
     from bench.measure.case_files import shipped_suites
-    from bench.model.registry import families, name_forms
     from bench.publish.document import Block, table
 
     suites = shipped_suites()

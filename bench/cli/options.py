@@ -17,7 +17,7 @@ def _complete_case(incomplete: str) -> list[str]:
 
 
 def complete_variant(incomplete: str) -> list[str]:
-    from bench.model.registry import listed_variants
+    from bench.contract.registry import listed_variants
 
     names = dict.fromkeys(variant.name for variant in listed_variants())
     return [name for name in names if name.startswith(incomplete)]

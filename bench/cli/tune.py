@@ -34,8 +34,8 @@ def tune(
 
     request = resolve_request(case or [], all_cases=all_cases, variants=variant)
 
+    from bench.contract.registry import family_of, select_tunable
     from bench.devices.selection import open_device
-    from bench.model.registry import family_of, select_tunable
 
     # A glob may take in cases that have nothing to tune. Given alone, such a case is refused.
     tunable = (

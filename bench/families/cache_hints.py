@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from bench.model.family import Config
+from bench.contract.problem import Problem
 from bench.model.plan import Capacity
-from bench.model.problem import Problem
+from bench.model.variant import Config
 
 
 def fits_in_l2(problem: Problem, capacity: Capacity) -> bool:

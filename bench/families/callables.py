@@ -2,8 +2,8 @@
 
 from typing import Any, NoReturn
 
+from bench.contract.family import Family
 from bench.errors import UsageError
-from bench.model.family import Family
 from bench.records.format1 import COMPARISON_FAMILY, COMPARISON_MODES
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bench.contract.problem import Problem
 from bench.errors import CheckError
 from bench.families.cache_hints import fits_in_l2, hint_defines, with_hints
 from bench.families.sizes import ceil_div
-from bench.model.family import Config
 from bench.model.plan import (
     EMPTY_PLAN,
     FLOOR_OPTION,
@@ -18,7 +18,7 @@ from bench.model.plan import (
     Module,
     Plan,
 )
-from bench.model.problem import Problem
+from bench.model.variant import Config
 
 
 def empty(problem: object, capacity: Capacity) -> Plan:

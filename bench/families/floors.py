@@ -1,6 +1,6 @@
 """The floors that any family may time its cases beside."""
 
-from bench.model.family import Variant, lazily
+from bench.model.variant import Variant, lazily
 from bench.records.summary import COPY_FLOOR, EMPTY_FLOOR
 
 _PLANS = "bench.families.floor_plans"

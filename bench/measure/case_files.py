@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from bench.contract.registry import families, name_forms, named_case
 from bench.errors import UsageError, unknown
-from bench.model.family import Case
-from bench.model.registry import families, name_forms, named_case
+from bench.model.variant import Case
 from bench.paths import CASES
 from bench.records.fields import Name
 from bench.records.files import require_readable

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE, Arrays
+from bench.contract.registry import family_of
 from bench.devices.base import Device, Program
 from bench.devices.sources import sources_of
 from bench.errors import CheckError, DeviceFaultError, UnsupportedError
@@ -15,11 +17,9 @@ from bench.measure.fingerprints import fingerprint
 from bench.measure.output_check import LoadedVariant, OutputCheck, load_variant, write_inputs
 from bench.measure.planning import PlannedVariant, plan_variant, prebuild
 from bench.measure.tuning.winners import choose_config
-from bench.model.family import Case, Variant
 from bench.model.modes import Mode
 from bench.model.plan import Array
-from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE, Arrays
-from bench.model.registry import family_of
+from bench.model.variant import Case, Variant
 from bench.records.files import arrays_file, graph_file, trace_file
 from bench.records.folder import CaseResult
 from bench.records.summary import ChosenConfig, Settings

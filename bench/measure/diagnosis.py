@@ -5,12 +5,12 @@ from functools import partial
 
 from msgspec import Struct
 
+from bench.contract.family import Trial
+from bench.contract.registry import families, named_case, select_variants
 from bench.devices.selection import INSTALL_CURE, has_nvidia_gpu, open_device
 from bench.errors import BenchError, CheckError, MachineError
 from bench.measure.case_run import run_case
 from bench.measure.suite import new_summary
-from bench.model.family import Trial
-from bench.model.registry import families, named_case, select_variants
 from bench.records.summary import Settings
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.contract.problem import Problem
 from bench.devices.sources import source_of
 from bench.measure.planning import PlannedVariant
 from bench.model.plan import Buffer, LibraryCall, Module
-from bench.model.problem import Problem
 from bench.records.files import hash_bytes
 
 

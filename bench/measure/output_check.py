@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from bench.contract.problem import TIMED_FIXTURE, Arrays, Problem, check_run
 from bench.devices.base import Device, Memory, Program
 from bench.errors import CheckError, UnsupportedError
 from bench.measure.planning import PlannedVariant
-from bench.model.family import Variant
 from bench.model.modes import GRAPH, USUAL_MODES, Mode
-from bench.model.problem import TIMED_FIXTURE, Arrays, Problem, check_run
+from bench.model.variant import Variant
 from bench.records.summary import Validation
 from bench.records.traces import Trace
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from bench.contract.problem import Problem
 from bench.devices.base import Device
 from bench.errors import UnsupportedError
-from bench.model.family import Config, Variant
 from bench.model.plan import Plan
-from bench.model.problem import Problem
+from bench.model.variant import Config, Variant
 
 
 @dataclass

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
+from bench.contract.registry import select_variants
 from bench.devices.base import Device
 from bench.devices.sources import sources_of
 from bench.measure.case_run import CaseRun
-from bench.model.family import Case
-from bench.model.registry import select_variants
+from bench.model.variant import Case
 from bench.records.summary import Summary
 
 

@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 
 from bench import __version__
+from bench.contract.registry import families, family_of, select_variants
 from bench.devices.base import Device, host_memory_bytes
 from bench.errors import CheckError, MachineError, UsageError
 from bench.measure.case_run import run_case
 from bench.measure.request import Request
 from bench.measure.resuming import changed_conditions, changed_work
-from bench.model.family import Case
-from bench.model.registry import families, family_of, select_variants
+from bench.model.variant import Case
 from bench.records.folder import open_run
 from bench.records.summary import FORMAT_VERSION, Settings, Summary, new_run_id
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import ceil, log2
 
+from bench.contract.problem import Problem
 from bench.devices.base import Memory, Program
 from bench.devices.cuda.calls import call_table
 from bench.devices.cuda.device import CudaDevice
@@ -20,7 +21,6 @@ from bench.measure.output_check import LoadedVariant, OutputCheck
 from bench.measure.unrolling import MAX_NODES, UnrolledGraph, Unroller
 from bench.model.modes import GRAPH, STREAM
 from bench.model.plan import Array, Plan
-from bench.model.problem import Problem
 from bench.model.tolerance import Tolerance
 from bench.records.summary import Settings
 

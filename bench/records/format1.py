@@ -9,9 +9,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from bench.model.family import Role
 from bench.model.modes import GRAPH, STREAM, USUAL_MODES, Mode
 from bench.model.tasks import TaskGraph, TaskKind, Wait
+from bench.model.variant import Role
 from bench.records.fields import Count, Name
 
 TypeName = Literal["fp32", "fp16", "bf16"]

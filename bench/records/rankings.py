@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from bench.model.family import Config
+from bench.model.variant import Config
 
 WRONG_OUTPUT = "wrong output"
 OUT_OF_TIME = "not built in time"

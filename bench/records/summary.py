@@ -9,10 +9,9 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from bench.errors import UsageError
-from bench.model.family import Config, Role, Variant
 from bench.model.modes import Mode
-from bench.model.registry import is_selected
 from bench.model.tasks import TaskGraph
+from bench.model.variant import Config, Role, Variant, is_selected
 from bench.records import format1
 from bench.records.fields import Count, Name
 from bench.records.files import hash_bytes, require_readable

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bench.comparison.options import CheckOptions
 from bench.comparison.work import Function, works_of
+from bench.contract.registry import select_variants
 from bench.devices.base import Device
 from bench.devices.selection import require_real_gpu
 from bench.errors import UsageError, unknown
@@ -17,7 +18,6 @@ from bench.families.own.workload import Workload
 from bench.measure.case_run import run_case
 from bench.measure.request import Request
 from bench.measure.suite import begin_summary
-from bench.model.registry import select_variants
 from bench.records.folder import CaseResult
 from bench.records.summary import Settings, Summary
 

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from bench.contract.registry import family_of, select_variants
 from bench.devices.base import Device
 from bench.devices.selection import open_device
 from bench.errors import UnsupportedError
 from bench.measure.case_files import select_cases
 from bench.measure.planning import PlannedVariant, plan_variant, prebuild
-from bench.model.registry import family_of, select_variants
 
 
 def _planned(selectors: Sequence[str], device: Device) -> Iterator[PlannedVariant]:

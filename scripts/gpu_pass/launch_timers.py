@@ -46,11 +46,11 @@ def time_our_command(out: Path) -> tuple[Times, Environment]:
 def _time_in_this_process(library: str) -> Times:
     import numpy as np
 
+    from bench.contract.registry import named_case
     from bench.devices.selection import open_real_gpu
     from bench.families.floors import EMPTY
     from bench.measure.case_run import run_case
     from bench.model.plan import EMPTY_PLAN
-    from bench.model.registry import named_case
 
     device, case = open_real_gpu("0", "launch-cost"), named_case(_CASE)
     assert case

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from bench.model.registry import families
+from bench.contract.registry import families
 from bench.paths import RESULTS
 from bench.records import files
 from bench.records.folder import CaseResult, open_run

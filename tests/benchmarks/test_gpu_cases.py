@@ -8,11 +8,11 @@ from functools import cache
 import numpy as np
 import pytest
 
+from bench.contract.registry import select_variants
 from bench.families.softmax.cases import case_from_name
 from bench.measure.case_files import study_cases
 from bench.measure.case_run import run_case
 from bench.model.modes import MODES
-from bench.model.registry import select_variants
 from bench.publish.benchmark_feed import ReplayClock
 from bench.records.files import samples_file
 from bench.records.samples import Samples

@@ -24,7 +24,7 @@ import torch
 from bench.devices.selection import open_device
 from bench.measure.case_files import select_cases
 from bench.measure.case_run import CaseRun
-from bench.model.registry import family_of
+from bench.contract.registry import family_of
 from bench.records.summary import Settings
 
 torch.zeros(1, device="cuda")

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import bench
+from bench.contract.registry import select_variants
 from bench.families.chain.cases import chain_from_name
 from bench.measure.case_run import run_case
-from bench.model.registry import select_variants
 from bench.records.statistics import half_width
 from bench.records.summary import Settings
 

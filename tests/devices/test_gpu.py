@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import BY_NAME, matrix, packed, run
 
+from bench.contract.registry import select_variants
 from bench.devices.selection import open_device
 from bench.families.softmax import cudnn
 from bench.families.softmax.cases import Case, case_from_name
@@ -14,7 +15,6 @@ from bench.families.softmax.dataflow import PATIENCE
 from bench.families.softmax.inputs import fixture_input
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.reference import Reference
-from bench.model.registry import select_variants
 from bench.records.summary import METRICS
 
 pytestmark = pytest.mark.gpu

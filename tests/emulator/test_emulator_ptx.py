@@ -6,12 +6,12 @@ import re
 import pytest
 from helpers import H100
 
+from bench.contract.registry import family_of, named_case, select_variants
 from bench.devices.cuda.nvrtc import compile_module
 from bench.devices.emulator import ptx
 from bench.devices.emulator.linking import link
 from bench.devices.emulator.modules import plain_name, with_lines
 from bench.model.plan import Module
-from bench.model.registry import family_of, named_case, select_variants
 
 SAMPLE = """.version 8.0
 .target sm_90

@@ -8,14 +8,14 @@ import pytest
 from decode_helpers import past_of, seeded_problem
 from helpers import kept_arrays, run
 
+from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE
+from bench.contract.registry import named_case
 from bench.devices.emulator.device import Emulator
 from bench.errors import UsageError
 from bench.families.decode.problem import DecodeProblem
 from bench.families.decode.reference import forward
 from bench.families.decode.shapes import SHAPES
 from bench.measure.case_files import read_case_file, select_cases
-from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE
-from bench.model.registry import named_case
 
 
 def test_the_suite_is_three_models_at_two_positions():

@@ -7,11 +7,11 @@ import pytest
 from decode_helpers import NO_PLAN, VARIANTS, memory_after, past_of, prepared, seeded_problem
 from ml_dtypes import bfloat16
 
+from bench.contract.problem import TIMED_FIXTURE
 from bench.errors import CheckError
 from bench.families.decode.reference import Entries, forward
 from bench.families.decode.shapes import SHAPES
 from bench.model.plan import Buffer, Intermediate, Plan
-from bench.model.problem import TIMED_FIXTURE
 
 
 class Trial:

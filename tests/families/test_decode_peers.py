@@ -19,11 +19,11 @@ from decode_helpers import (
 )
 from helpers import run
 
+from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE
 from bench.errors import UnsupportedError
 from bench.families.decode.peers import step_on_buffers
 from bench.families.decode.reference import forward
 from bench.families.decode.shapes import SHAPES, by_role
-from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE
 
 torch = pytest.importorskip("torch")
 

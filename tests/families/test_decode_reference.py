@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from decode_helpers import PROMPT, REAL_MODEL, VARIANTS, model_problem, past_of, real_problem
 
+from bench.contract.problem import TIMED_FIXTURE, check_run
 from bench.devices.emulator.device import Emulator
 from bench.families.decode import reference
 from bench.families.decode.problem import DecodeProblem
-from bench.model.problem import TIMED_FIXTURE, check_run
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from helpers import run
 
+from bench.contract.problem import TIMED_FIXTURE
+from bench.contract.registry import families, named_case
 from bench.measure.output_check import write_inputs
-from bench.model.problem import TIMED_FIXTURE
-from bench.model.registry import families, named_case
 
 LOOPS = families()["loop"]
 CONTENDERS = {each.name: each for each in LOOPS.variants if each.role == "contender"}

@@ -7,13 +7,13 @@ import pytest
 from helpers import edit_json, flat, reseal, run
 from standin import INVALID_VALUE, NOT_SUPPORTED, Script, installed_driver
 
+from bench.contract.problem import TIMED_FIXTURE
+from bench.contract.registry import families, named_case
 from bench.errors import CheckError, DeviceFaultError
 from bench.families.loop.costs import fit_costs, solves_of_run, winner_of
 from bench.measure.case_run import CaseRun, run_case
 from bench.measure.output_check import write_inputs
 from bench.model.modes import STREAM
-from bench.model.problem import TIMED_FIXTURE
-from bench.model.registry import families, named_case
 from bench.publish.article.measurements import Binding, Measurements
 from bench.publish.cases.family_views import views_of
 from bench.records.summary import Settings, read_summary

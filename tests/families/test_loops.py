@@ -5,12 +5,12 @@ import pytest
 from helpers import H100, flat, kept_arrays, run
 from scipy.signal import convolve2d
 
+from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE, check_run
+from bench.contract.registry import families
 from bench.devices.emulator.device import Emulator
 from bench.families.loop import reference
 from bench.families.loop.cases import LoopCase
 from bench.measure.output_check import write_inputs
-from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE, check_run
-from bench.model.registry import families
 
 LOOPS = families()["loop"]
 CONTENDERS = {each.name: each for each in LOOPS.variants if each.role == "contender"}

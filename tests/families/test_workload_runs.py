@@ -11,7 +11,7 @@ from helpers import ROOT, edit_json
 from standin import Script, installed_driver
 
 import bench
-from bench.model.registry import families
+from bench.contract.registry import families
 from bench.records.summary import read_summary
 
 WORKLOADS = ROOT / "tests/families/workloads"

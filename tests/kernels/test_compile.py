@@ -9,6 +9,7 @@ import pytest
 from compiled import build, declared_parameters, machine_code, packed_parameters
 from helpers import BY_NAME, H100, matrix, packed
 
+from bench.contract.registry import families, select_variants
 from bench.devices.cuda.device import flush_launch
 from bench.devices.cuda.nvrtc import compile_module, cubin_path
 from bench.devices.cuda.timed_stream import GATE, gate_launch
@@ -17,7 +18,6 @@ from bench.families.chain.plans import Links
 from bench.families.softmax.device_check import check_launch
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import shipped_cases
-from bench.model.registry import families, select_variants
 from bench.paths import KERNELS
 from bench.records.format1 import ChainShape
 

@@ -7,7 +7,7 @@ import pytest
 from compiled import build, declared_parameters, machine_code, packed_parameters
 from helpers import H100
 
-from bench.model.registry import families, named_case
+from bench.contract.registry import families, named_case
 from bench.paths import KERNELS
 
 LOOPS = families()["loop"]

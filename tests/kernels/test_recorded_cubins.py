@@ -7,11 +7,11 @@ import pytest
 from compiled import build
 from helpers import H100
 
+from bench.contract.registry import select_variants
 from bench.devices.cuda.nvrtc import nvrtc_version
 from bench.errors import UnsupportedError
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import select_cases
-from bench.model.registry import select_variants
 
 # Of the kernels that results/h100 and results/h100-wide timed, as each NVRTC builds them for sm_90.
 # Change these only together with a new record.

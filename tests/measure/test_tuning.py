@@ -10,6 +10,7 @@ from fakes import toy
 from helpers import BY_NAME, H100, matrix, mentions, packed, run, scipy_softmax
 from standin import Script, installed_driver
 
+from bench.contract.registry import select_tunable
 from bench.devices.cuda.nvrtc import compile_module, cubin_path
 from bench.devices.emulator.device import Emulator
 from bench.families.softmax.problem import SoftmaxProblem
@@ -19,7 +20,6 @@ from bench.measure.planning import plan_variant
 from bench.measure.tuning import search as tuning
 from bench.model.modes import USUAL_MODES
 from bench.model.plan import Module
-from bench.model.registry import select_tunable
 from bench.paths import KERNELS, cache_folder
 from bench.records.rankings import OUT_OF_TIME
 from bench.records.summary import Validation

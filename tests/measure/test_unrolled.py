@@ -14,13 +14,13 @@ from standin import DEPENDENT, ILLEGAL_ADDRESS, NOT_SUPPORTED, Script, installed
 
 import bench
 from bench import watchdog
+from bench.contract.registry import named_case
 from bench.errors import DeviceFaultError, MachineError
 from bench.measure.buffer_copies import MAX_COPIES, BufferCopies, OneCopy, copies_needed
 from bench.measure.case_run import run_case
 from bench.measure.stopping import MIN_ROUNDS
 from bench.measure.unrolling import MAX_NODES
 from bench.model.plan import EMPTY_PLAN, Buffer, LibraryCall, Offset, Plan, pack_arguments
-from bench.model.registry import named_case
 from bench.records.samples import Samples
 from bench.records.summary import Settings, Unrolling, read_summary
 

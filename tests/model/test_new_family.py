@@ -9,13 +9,14 @@ from helpers import edit_json, reseal
 from standin import Script, installed_driver
 
 from bench import families
+from bench.contract.family import Family
+from bench.contract.problem import Checker, Problem
 from bench.errors import CheckError
 from bench.families.floors import COPY, EMPTY
-from bench.model.family import Family, Variant
 from bench.model.modes import USUAL_MODES, Mode
 from bench.model.plan import Buffer, Kernel, Launch, Module, Plan, Tasks
-from bench.model.problem import Checker, Problem
 from bench.model.tasks import TaskGraph, TaskKind, Wait
+from bench.model.variant import Variant
 from bench.records.summary import CaseRecord
 from bench.records.traces import stamp_buffer
 

@@ -14,7 +14,7 @@ from figure_helpers import assert_legible, figure_of, widths
 from helpers import H100_RUN, ROOT, edit_json, flat, mentions, recorded_copy, study_record
 from matplotlib.colors import to_hex
 
-from bench.model.registry import families
+from bench.contract.registry import families
 from bench.paths import RESULTS
 from bench.publish.figures.catalogue import Catalogue
 from bench.publish.figures.page_layout import house_style

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from bench.contract.registry import family_of, select_variants
 from bench.errors import UsageError
 from bench.measure.request import resolve_request
-from bench.model.registry import family_of, select_variants
 from bench.records.summary import EMPTY_FLOOR
 from bench.user_code import Target
 

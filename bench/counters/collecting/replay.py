@@ -14,6 +14,8 @@ import numpy as np
 
 from bench.comparison.arrays import DeviceArray
 from bench.comparison.targets import works_in_files
+from bench.contract.problem import TIMED_FIXTURE
+from bench.contract.registry import family_of
 from bench.counters.collecting.jobs import CaseJob, JobOrder, UserJob
 from bench.counters.record import FAILED, PASSED, SKIPPED, UNVERIFIED, Correctness, Replay
 from bench.devices.selection import open_real_gpu
@@ -24,8 +26,6 @@ from bench.measure.suite import new_summary, require_room
 from bench.model.modes import STREAM
 from bench.model.numerics import is_float
 from bench.model.plan import Array
-from bench.model.problem import TIMED_FIXTURE
-from bench.model.registry import family_of
 from bench.records.summary import COPY_FLOOR, Settings, Source, encode_json
 from bench.user_code import Target, running_user_code
 

@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.contract.registry import families
 from bench.errors import UsageError
 from bench.explain.results import Costs
-from bench.model.registry import families
 from bench.paths import RESULTS
 from bench.records.saved_files import REFERENCE
 from bench.records.saved_run import SavedRun

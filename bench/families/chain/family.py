@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from bench.contract.family import Family
 from bench.families.chain.cases import CHAIN_FORM, Chain, chain_from_name
 from bench.families.floors import EMPTY
-from bench.model.family import Family, Variant, lazily
+from bench.model.variant import Variant, lazily
 from bench.records.summary import Summary
 
 if TYPE_CHECKING:
-    from bench.model.problem import Problem
+    from bench.contract.problem import Problem
 
 _PLANS = "bench.families.chain.plans"
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from bench.contract.problem import Arrays, Checker, Problem
 from bench.errors import UnsupportedError
 from bench.families.chain.cases import Chain
 from bench.families.chain.lifecycle_samples import LifecycleSamples
 from bench.families.chain.plans import Links
-from bench.model.family import Variant
 from bench.model.plan import Memory, Plan
-from bench.model.problem import Arrays, Checker, Problem
+from bench.model.variant import Variant
 from bench.records.files import hash_bytes, life_file
 from bench.records.folder import CaseResult
 from bench.records.summary import CaseRecord, Settings

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from bench.contract.problem import Arrays, Checker
 from bench.errors import CheckError
 from bench.families.decode import tolerance
 from bench.families.decode.reference import Entries, Model, Step, forward
-from bench.model.family import Variant
 from bench.model.plan import Array, Buffer, Memory, Plan
-from bench.model.problem import Arrays, Checker
+from bench.model.variant import Variant
 
 
 class DecodeChecker(Checker):

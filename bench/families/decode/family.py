@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bench.contract.family import Family
 from bench.families.decode import cases
 from bench.families.decode.cases import DecodeCase
 from bench.families.decode.shapes import BF16_BYTES
-from bench.model.family import Family, Variant, lazily
+from bench.model.variant import Variant, lazily
 
 if TYPE_CHECKING:
-    from bench.model.problem import Problem
+    from bench.contract.problem import Problem
 
 _PLANS, _PEERS = "bench.families.decode.plans", "bench.families.decode.peers"
 # Both fixtures, what a check reads back, and a real model's prompt.

@@ -12,8 +12,8 @@ from bench.families.decode.kernel_geometry import (
 )
 from bench.families.decode.problem import DecodeProblem
 from bench.families.sizes import ceil_div
-from bench.model.family import Config
 from bench.model.plan import HOPPER, Capacity
+from bench.model.variant import Config
 
 _USUAL_THREADS = 256
 # One block attends to this many bytes of cache in less time than merging splits would take.

@@ -6,8 +6,8 @@ from bench.errors import UnsupportedError
 from bench.families.decode.kernel_arguments import PARTIAL_EXTRA_FLOATS
 from bench.families.decode.shapes import ModelShape
 from bench.families.sizes import ceil_div
-from bench.model.family import Config
 from bench.model.plan import HOPPER, Capacity, Kernel, Module
+from bench.model.variant import Config
 
 WARP = 32
 MOST_THREADS = 512

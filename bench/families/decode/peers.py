@@ -8,8 +8,8 @@ from bench.errors import UnsupportedError
 from bench.families import pytorch
 from bench.families.decode.problem import DecodeProblem
 from bench.families.decode.shapes import by_role
-from bench.model.family import Config
 from bench.model.plan import HOPPER, Capacity, LibraryCall, Memory, Plan
+from bench.model.variant import Config
 
 # Before this architecture, neither cuBLAS nor Triton computes in bfloat16.
 _AMPERE = 80

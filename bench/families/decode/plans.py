@@ -28,7 +28,6 @@ from bench.families.decode.operations import (
 )
 from bench.families.decode.problem import DecodeProblem
 from bench.families.decode.read_floor import check_read, read, read_configs
-from bench.model.family import Config
 from bench.model.plan import (
     HOPPER,
     Argument,
@@ -40,6 +39,7 @@ from bench.model.plan import (
     Module,
     Plan,
 )
+from bench.model.variant import Config
 
 __all__ = [
     "check_read",

@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 from ml_dtypes import bfloat16
 
+from bench.contract.problem import TIMED_FIXTURE, Arrays, Problem
 from bench.families.decode.cases import DecodeCase
 from bench.families.decode.checks import DecodeChecker
 from bench.families.decode.model_files import naming, weights_folder
@@ -16,7 +17,6 @@ from bench.families.decode.reference import Entries, Model, prefill, rope_tables
 from bench.families.decode.seeded import seeded_cache, seeded_weights
 from bench.families.decode.shapes import Weights, by_role
 from bench.model.plan import Array, Buffer, Memory, Plan
-from bench.model.problem import TIMED_FIXTURE, Arrays, Problem
 from bench.records.files import hash_bytes
 from bench.records.summary import CaseRecord
 

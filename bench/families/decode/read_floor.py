@@ -12,8 +12,8 @@ from bench.families.decode.kernel_arguments import Scratch, model_defines, step_
 from bench.families.decode.problem import DecodeProblem
 from bench.families.decode.shapes import BF16_BYTES
 from bench.families.sizes import ceil_div
-from bench.model.family import Config
 from bench.model.plan import Array, Buffer, Capacity, Kernel, Launch, Memory, Module, Plan
+from bench.model.variant import Config
 
 _VECTOR_BYTES = 16
 # Threads, and vectors a thread. Short-lived blocks balance the load among SMs by themselves.

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from bench.contract.family import Family
 from bench.families.floors import EMPTY
 from bench.families.loop import cases
 from bench.families.loop.cases import CELL_BYTES, LoopCase
-from bench.model.family import Family, Variant, lazily
+from bench.model.variant import Variant, lazily
 
 if TYPE_CHECKING:
-    from bench.model.problem import Problem
+    from bench.contract.problem import Problem
 
 _PLANS = "bench.families.loop.plans"
 # The host holds both inputs, the reference's two grids for each, and what a check reads back.

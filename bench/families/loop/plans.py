@@ -7,7 +7,6 @@ import numpy as np
 from bench.families.loop.cases import VECTOR_CELLS, LoopCase
 from bench.families.loop.problem import PROGRESS_WORDS, TIMED_OUT, LoopProblem
 from bench.families.sizes import ceil_div
-from bench.model.family import Config
 from bench.model.plan import (
     HOPPER,
     Argument,
@@ -20,6 +19,7 @@ from bench.model.plan import (
     Plan,
 )
 from bench.model.repeat import GO_ON, STOP, Repeat
+from bench.model.variant import Config
 
 _THREADS, _PERSISTENT_THREADS = 256, 1024
 _PATCH_ROWS = (1, 2, 4)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from bench.contract.problem import TIMED_FIXTURE, Arrays, Checker, Problem
 from bench.errors import CheckError
 from bench.families.loop.cases import LoopCase
 from bench.families.loop.reference import Solution, solve
-from bench.model.family import Variant
 from bench.model.plan import Array, Buffer, Memory, Plan
-from bench.model.problem import TIMED_FIXTURE, Arrays, Checker, Problem
+from bench.model.variant import Variant
 from bench.records.files import hash_bytes
 from bench.records.summary import CaseRecord
 

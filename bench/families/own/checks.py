@@ -4,17 +4,17 @@ from math import prod
 
 import numpy as np
 
+from bench.contract.problem import Arrays, Checker, Problem
 from bench.errors import CheckError
 from bench.families.own.arrays import Declared
 from bench.families.own.poisons import Poison
 from bench.families.own.reference import Reference
 from bench.families.own.task_table import require_no_strays
 from bench.families.own.workload import Workload
-from bench.model.family import Variant
 from bench.model.numerics import is_float
 from bench.model.plan import Array, Memory, Plan
-from bench.model.problem import Arrays, Checker, Problem
 from bench.model.tolerance import Judgement
+from bench.model.variant import Variant
 
 _FROM_POISON = (
     "were computed from memory that nothing had written. An array that a kernel adds to needs "

@@ -6,15 +6,16 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from bench.contract.family import Family
 from bench.errors import UsageError, unknown
 from bench.families.floors import COPY, EMPTY
-from bench.model.family import Family, Variant, lazily
+from bench.model.variant import Variant, lazily
 from bench.records.fields import as_name
 
 if TYPE_CHECKING:
+    from bench.contract.problem import Problem
     from bench.families.own.launches import Launches
     from bench.families.own.workload import Workload
-    from bench.model.problem import Problem
 
 FAMILY = "workload"
 FLOORS = (COPY, EMPTY)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE
 from bench.devices.base import POISON_BYTES
 from bench.model.modes import GRAPH, STREAM
 from bench.model.numerics import is_float, limits_of
 from bench.model.plan import Array
-from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE
 
 
 class Poison(Enum):

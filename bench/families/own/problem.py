@@ -9,6 +9,14 @@ from math import prod
 
 import numpy as np
 
+from bench.contract.problem import (
+    CHANGED_FIXTURE,
+    TIMED_FIXTURE,
+    Arrays,
+    Checker,
+    Problem,
+    check_run,
+)
 from bench.devices.base import Device, Program
 from bench.errors import CheckError, UnsupportedError, UsageError
 from bench.families.own.arrays import Declared
@@ -20,10 +28,9 @@ from bench.families.own.launch_orders import orders_of
 from bench.families.own.launches import Launches
 from bench.families.own.loops import forget_passes, passes_made, require_same_passes
 from bench.families.own.poisons import POISONS
-from bench.model.family import Variant
 from bench.model.modes import GRAPH, STREAM
 from bench.model.plan import Array, Buffer, Capacity, Launch, Memory, Plan
-from bench.model.problem import CHANGED_FIXTURE, TIMED_FIXTURE, Arrays, Checker, Problem, check_run
+from bench.model.variant import Variant
 from bench.records.files import hash_bytes
 from bench.records.summary import CaseRecord, LoopRecord, Settings
 

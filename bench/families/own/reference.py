@@ -7,12 +7,12 @@ from math import inf
 
 import numpy as np
 
+from bench.contract.problem import Arrays
 from bench.errors import UsageError, unknown
 from bench.families.own.arrays import Declared, is_numeric
 from bench.families.own.workload import Workload
 from bench.model.numerics import differences, is_float, nudged, typical_size, usual_difference
 from bench.model.plan import Array
-from bench.model.problem import Arrays
 from bench.model.tolerance import Judgement, Tolerance, default_rtol, is_narrow
 from bench.user_code import theirs
 

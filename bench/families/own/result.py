@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from bench.contract.registry import select_variants
 from bench.devices import selection
 from bench.errors import BenchError, UsageError
 from bench.families.own.family import WorkloadCase
@@ -10,7 +11,6 @@ from bench.measure.case_run import run_case
 from bench.measure.request import Request, settings_of
 from bench.measure.suite import begin_summary, require_success
 from bench.model.modes import GRAPH
-from bench.model.registry import select_variants
 from bench.publish.document import printable
 from bench.publish.result import Result
 from bench.records.folder import CaseResult

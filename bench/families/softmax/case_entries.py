@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from bench.contract.registry import name_forms
 from bench.errors import UsageError
 from bench.families.softmax.cases import Case, Family, case_from_name, split_type
-from bench.model.registry import name_forms
 from bench.records.files import lies_within
 
 _Count = Annotated[int, msgspec.Meta(ge=1)]

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bench.contract.problem import Checker
 from bench.errors import CheckError, UnsupportedError
 from bench.families.softmax.elements import Tolerance
 from bench.families.softmax.reference import Reference
-from bench.model.family import Variant
 from bench.model.plan import Array, Memory, Plan
-from bench.model.problem import Checker
+from bench.model.variant import Variant
 
 # Small enough for the float64 temporaries to stay in the CPU's cache.
 _CHUNK = 1 << 15

@@ -8,8 +8,8 @@ from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
 from bench.families.softmax.configs import team_kernel
 from bench.families.softmax.problem import SoftmaxProblem
-from bench.model.family import Config
 from bench.model.plan import HOPPER, Buffer, Capacity, Intermediate, Kernel, Launch, Plan, Start
+from bench.model.variant import Config
 from bench.records.format1 import IN_PHASES
 
 # Past this many tiles in a row, a whole block merges it.

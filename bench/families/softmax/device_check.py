@@ -9,8 +9,8 @@ from bench.errors import CheckError
 from bench.families.softmax.checks import MAY_ROUND_TWICE, check_softmax_of
 from bench.families.softmax.layout import Layout
 from bench.families.softmax.reference import Reference
-from bench.model.family import Variant
 from bench.model.plan import Array, Buffer, Kernel, Launch, Plan
+from bench.model.variant import Variant
 
 _THREADS = 256
 

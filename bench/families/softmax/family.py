@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bench.contract.family import Family, Trial
 from bench.families.floors import COPY, EMPTY
 from bench.families.softmax import cases
 from bench.families.softmax.cases import Case
-from bench.model.family import Family, Trial, Variant, lazily
+from bench.model.variant import Variant, lazily
 from bench.records.summary import CaseRecord
 
 if TYPE_CHECKING:
-    from bench.model.problem import Problem
+    from bench.contract.problem import Problem
     from bench.records.traces import Trace
 
 # The float64 reference, its temporaries and each variant's output.

@@ -5,10 +5,10 @@ from tokenize import TokenError
 
 import numpy as np
 
+from bench.contract.problem import TIMED_FIXTURE
 from bench.errors import UsageError
 from bench.families.softmax.layout import Layout
 from bench.model.plan import Array
-from bench.model.problem import TIMED_FIXTURE
 
 _CONSTANT, _OFFSET, _DOMINANT, _PLAIN = range(4)
 

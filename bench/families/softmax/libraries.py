@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from bench.errors import UnsupportedError
 from bench.families.sizes import ceil_div
 from bench.families.softmax.layout import Layout
-from bench.model.family import Config
 from bench.model.plan import BoundCall, Capacity, LibraryCall, Memory, Plan
+from bench.model.variant import Config
 
 # The most elements that one Triton program holds. It loops over a wider row, and reads it twice.
 _WIDEST_HELD = 32768

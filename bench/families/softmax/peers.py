@@ -5,8 +5,8 @@ from functools import partial
 
 from bench.families.pytorch import import_peer, skipped_if_it_raises, tensor_of, torch_on
 from bench.families.softmax.layout import Layout
-from bench.model.family import Config
 from bench.model.plan import Memory
+from bench.model.variant import Config
 
 
 def softmax_callable(

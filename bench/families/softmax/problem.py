@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bench.contract.problem import TIMED_FIXTURE, Arrays, Problem
 from bench.devices.base import Device, Program
 from bench.families.softmax.cases import Case
 from bench.families.softmax.checks import SoftmaxChecker
@@ -12,9 +13,8 @@ from bench.families.softmax.device_check import DeviceCheck
 from bench.families.softmax.inputs import fixture_input
 from bench.families.softmax.layout import Layout
 from bench.families.softmax.reference import Reference
-from bench.model.family import Variant
 from bench.model.plan import Array
-from bench.model.problem import TIMED_FIXTURE, Arrays, Problem
+from bench.model.variant import Variant
 from bench.records.summary import CaseRecord
 
 SAVED_TRACE_ROWS = 128

@@ -7,8 +7,8 @@ import numpy as np
 from bench.families.cache_hints import hint_defines
 from bench.families.sizes import ceil_div
 from bench.families.softmax.layout import Layout
-from bench.model.family import Config
 from bench.model.plan import Kernel, Launch, Plan
+from bench.model.variant import Config
 
 # At 256 threads, this also keeps a block within the 48 KiB of static shared memory.
 _MOST_VALUES_A_THREAD = 40

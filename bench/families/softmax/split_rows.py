@@ -10,8 +10,8 @@ from bench.families.softmax.cases import TILE
 from bench.families.softmax.configs import fits_in_registers
 from bench.families.softmax.dataflow import PATIENCE
 from bench.families.softmax.layout import Layout
-from bench.model.family import Config
 from bench.model.plan import Buffer, Capacity, Kernel, Launch, Plan
+from bench.model.variant import Config
 
 _SHORTEST_ROW = 8192
 # Parts start at multiples of this many elements, so that few cache lines belong to two.

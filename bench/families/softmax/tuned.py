@@ -11,8 +11,8 @@ from bench.families.softmax.dataflow import dataflow, dataflow_shapes
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.shared_rows import shared_rows, shared_shapes
 from bench.families.softmax.split_rows import split_rows, split_shapes
-from bench.model.family import Config
 from bench.model.plan import HOPPER, PORTABLE_CLUSTER, Capacity, Launch, Plan
+from bench.model.variant import Config
 
 # Half of the registers that a block can have.
 _VALUES_IN_A_BLOCK = 32768

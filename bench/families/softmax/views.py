@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from bench.contract.registry import families
 from bench.families.softmax import verify
 from bench.formatting import counted
-from bench.model.registry import families
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews
 from bench.publish.cases.tables import described_table

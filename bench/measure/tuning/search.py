@@ -11,15 +11,15 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from bench.contract.problem import TIMED_FIXTURE, Problem
 from bench.devices.base import Device, Program
 from bench.devices.cuda.calls import Instruments
 from bench.errors import UnsupportedError
 from bench.measure.output_check import write_inputs
 from bench.measure.tuning.elimination import Elimination
 from bench.measure.tuning.winners import save_winner
-from bench.model.family import Config, Variant
 from bench.model.plan import Plan
-from bench.model.problem import TIMED_FIXTURE, Problem
+from bench.model.variant import Config, Variant
 from bench.records.rankings import OUT_OF_TIME, WRONG_OUTPUT, CaseTuning, Entry, Ranking
 from bench.records.statistics import DIFFERENT_BEYOND
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import msgspec
 
+from bench.contract.problem import Problem
 from bench.devices.base import Device
 from bench.devices.build_cache import short_hash, write_to_cache
 from bench.devices.sources import sources_of
 from bench.errors import UnsupportedError
-from bench.model.family import Config, Variant
-from bench.model.problem import Problem
+from bench.model.variant import Config, Variant
 from bench.paths import cache_folder
 from bench.records.summary import ChosenConfig, Source
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from math import ceil
 
+from bench.contract.registry import families
 from bench.model.modes import COPYING, MODES, Series
-from bench.model.registry import families
 from bench.publish.decision.leads import Leads
 from bench.records.summary import EMPTY_FLOOR, FLOORS, UNROLLED, CaseRecord, Ratio, Summary
 from bench.records.ways import judged_mode

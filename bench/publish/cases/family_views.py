@@ -10,9 +10,9 @@ from math import ceil
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from bench.contract.registry import families
 from bench.errors import UsageError
 from bench.model.modes import Series
-from bench.model.registry import families
 from bench.publish.cases import tables
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.findings import findings

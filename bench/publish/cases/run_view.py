@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from bench.contract.registry import named_case
 from bench.formatting import counted, size, spelled
-from bench.model.registry import named_case
 from bench.publish.cases import tables
 from bench.publish.cases.case_view import CaseView, case_record
 from bench.publish.cases.family_views import all_views, views_of

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
+from bench.contract.problem import TIMED_FIXTURE
 from bench.errors import unknown
 from bench.formatting import listed
 from bench.model.modes import GRAPH
-from bench.model.problem import TIMED_FIXTURE
 from bench.publish.cases.side_by_side import LabelledRun
 from bench.publish.figures.chrome_trace import chrome_trace
 from bench.publish.figures.drawing import Drawing

@@ -3,7 +3,7 @@
 import zlib
 from typing import Any
 
-from bench.model.registry import families
+from bench.contract.registry import families
 from bench.records.summary import EMPTY_FLOOR, FLOORS, CaseRecord
 
 INK, FAINT, RULE, BAND = "#1a1a1a", "#595959", "#d4d4d4", "#f3f3f3"

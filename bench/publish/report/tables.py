@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from bench.contract.registry import families
 from bench.formatting import MISSING, judged, listed, microseconds
-from bench.model.registry import families
 from bench.publish.cases import run_view
 from bench.publish.cases.case_view import CaseView, case_record
 from bench.publish.cases.family_views import all_views, views_of

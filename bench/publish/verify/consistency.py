@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict, astuple
 
+from bench.contract.registry import families
 from bench.formatting import counted, listed
-from bench.model.registry import families
 from bench.publish.cases.family_views import views_of
 from bench.publish.verify.differences import RELATIVE_ERROR
 from bench.records.saved_run import SavedRun

@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from bench.contract.registry import families
 from bench.formatting import counted, listed
 from bench.model.modes import GRAPH, Series
-from bench.model.registry import families
 from bench.model.repeat import LOOP_KERNELS
 from bench.publish.cases.family_views import views_of
 from bench.publish.sweeps.lines import crossovers_of

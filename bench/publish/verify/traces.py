@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from bench.contract.registry import families
 from bench.errors import CheckError
 from bench.formatting import counted
-from bench.model.registry import families
 from bench.publish.cases.case_view import case_record
 from bench.publish.cases.family_views import views_of
 from bench.publish.verify.differences import differences

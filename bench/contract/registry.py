@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 
+from bench.contract.family import Family
 from bench.errors import UsageError, unknown
-from bench.model.family import Case, Family, Variant
+from bench.model.variant import Case, Variant, is_selected
 
 
 def families() -> Mapping[str, Family]:
@@ -44,10 +45,6 @@ def select_variants(case: Case, names: Sequence[str] = (), peers: bool = False) 
     return [
         variant for variant in variants if is_selected(variant.name, variant.role, names, peers)
     ]
-
-
-def is_selected(name: str, role: str, names: Sequence[str], peers: bool) -> bool:
-    return name in names or role == "floor" or (peers if role == "peer" else not names)
 
 
 def select_tunable(case: Case, names: Sequence[str], peers: bool) -> list[Variant]:

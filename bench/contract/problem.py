@@ -4,18 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from bench.devices.base import Device, Program
 from bench.errors import CheckError
-from bench.model.family import Case, Variant
 from bench.model.plan import Array, Buffer, Memory, Plan
-
-if TYPE_CHECKING:
-    from bench.devices.base import Device, Program
-    from bench.records.folder import CaseResult
-    from bench.records.summary import CaseRecord, Settings
+from bench.model.variant import Case, Variant
+from bench.records.folder import CaseResult
+from bench.records.summary import CaseRecord, Settings
 
 # The timed input, and the one that replaces it for the second check. They are numbered as in the
 # study, so that trace files have the same names as its.
@@ -62,7 +60,7 @@ class Problem(ABC):
         """Equal for two cases exactly when kernels see the same shapes and types."""
 
     @abstractmethod
-    def record(self) -> "CaseRecord":
+    def record(self) -> CaseRecord:
         """With what is the family's own. The runner adds the roles, modes and outcomes."""
 
     @abstractmethod
@@ -80,7 +78,7 @@ class Problem(ABC):
         """Of whatever a user gave that decides the check of these inputs."""
         return None
 
-    def require_usable(self, device: "Device", variants: Sequence[Variant]) -> None:  # noqa: B027
+    def require_usable(self, device: Device, variants: Sequence[Variant]) -> None:  # noqa: B027
         """Before a run writes anything: raises UsageError for a mistake in what a user gave."""
 
     def prepare(self, memory: Memory, plan: Plan, values: Arrays) -> None:
@@ -95,7 +93,7 @@ class Problem(ABC):
         values: Arrays,
         memory: Memory,
         variant: Variant,
-        program: "Program",
+        program: Program,
         mode: str,
     ) -> float:
         self.prepare(memory, program.plan, values)
@@ -115,11 +113,11 @@ class Problem(ABC):
         source = np.frombuffer(np.random.default_rng(0).bytes(count), np.uint8)
         return Buffer.holding(source), Buffer.empty(np.uint8, count)
 
-    def quick_check(self, device: "Device", values: Arrays) -> "Callable[[Variant, Program], bool]":
+    def quick_check(self, device: Device, values: Arrays) -> Callable[[Variant, Program], bool]:
         """For the tuner, which checks many candidates. It may raise UnsupportedError."""
         checker = self.checker(values)
 
-        def passes(variant: Variant, program: "Program") -> bool:
+        def passes(variant: Variant, program: Program) -> bool:
             try:
                 check_run(self, checker, values, device.memory, variant, program, "graph")
             except CheckError:
@@ -128,12 +126,12 @@ class Problem(ABC):
 
         return passes
 
-    def add_findings(self, record: "CaseRecord") -> None:  # noqa: B027
+    def add_findings(self, record: CaseRecord) -> None:  # noqa: B027
         """Adds what its checks learnt about the variants that passed."""
 
     def after_rounds(
-        self, variant: str, device: Any, settings: "Settings"
-    ) -> "Callable[[CaseResult], None] | None":
+        self, variant: str, device: Any, settings: Settings
+    ) -> Callable[[CaseResult], None] | None:
         """More checks or timings on a GPU. Returns what adds the timings, or raises CheckError."""
         return None
 
@@ -144,7 +142,7 @@ def check_run(
     values: Arrays,
     memory: Memory,
     variant: Variant,
-    program: "Program",
+    program: Program,
     mode: str,
 ) -> float:
     """Runs a variant once and checks it. Returns its error as a share of the tolerance."""

@@ -7,73 +7,18 @@ the rest only when it is needed.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bench.errors import UsageError
 from bench.model.modes import USUAL_MODES, Mode
+from bench.model.variant import Case, Variant
 
 if TYPE_CHECKING:
-    from bench.model.plan import Capacity, Memory, Plan
-    from bench.model.problem import Problem
+    from bench.contract.problem import Problem
     from bench.records.summary import CaseRecord, Summary
     from bench.records.traces import Trace
-
-# A contender does the work, and so does a peer, which runs only if it is asked for. A floor does
-# less than the work, and is timed in every case as a yardstick.
-Role = Literal["contender", "peer", "floor"]
-# The parameters of a tunable variant.
-Config = dict[str, int]
-Colour = Literal["orange", "sky", "green", "vermilion", "purple", "blue", "indigo"]
-
-
-class Case(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def family(self) -> str: ...
-
-    @property
-    def bytes_moved(self) -> int:
-        """The least that the work must read and write. Zero if it does no work."""
-
-
-@dataclass(frozen=True)
-class Variant:
-    name: str
-    description: str
-    # Takes a problem and a capacity; then `config` if it has configs, and `traced` if `is_traced`.
-    build: Callable[..., Plan]
-    # The configurations worth trying, the default first.
-    configs: Callable[[Any, Capacity], list[Config]] | None = None
-    role: Role = "contender"
-    is_traced: bool = False
-    # The family's claims are about it, so it is set against every other variant.
-    is_featured: bool = False
-    # Another library's code, which the tuner times beside the candidates.
-    is_library: bool = False
-    # In figures. The default goes by its place in the family.
-    colour: Colour | None = None
-    # A floor's own check, which gets the problem, the memory and a function that runs the floor.
-    check: Callable[[Any, Memory, Callable[[], None]], None] | None = None
-
-    def plan(
-        self, problem: Any, capacity: Capacity, config: Config | None = None, **options: int
-    ) -> Plan:
-        if self.configs is None:
-            return self.build(problem, capacity, **options)
-        return self.build(
-            problem, capacity, config or self.configs(problem, capacity)[0], **options
-        )
-
-
-def lazily(name: str) -> Callable[..., Any]:
-    """The function `package.module:function`, imported when it is first called."""
-    return lambda *given, **named: resolve_name(name)(*given, **named)
 
 
 class Trial(NamedTuple):

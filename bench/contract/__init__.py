@@ -1,0 +1,1 @@
+"""What a family must provide, and how the rest of the code finds the families."""
