@@ -21,14 +21,21 @@ Integer result_bits(Integer value) {
   return value;
 }
 
-// Inactive lanes are computed too, and then keep their old values.
+// A comparison may have a second result, which is the opposite of its first.
+void set_opposite(Warp& warp, const Instruction& instruction) {
+  const Operand* results = instruction.operands;
+  for (u32 lane : Lanes{warp.active}) warp.set(results[1], lane, ~warp.get(results[0], lane));
+}
+
+// Inactive lanes are computed too, and then keep their old values. The last source stands in for
+// those that an instruction lacks.
 template <class A, class B, class C, class Compute>
 void in_all_lanes(Warp& warp, const Instruction& instruction, Compute compute) {
-  const Operand* operands = instruction.operands;
-  const u32 last = instruction.count - 1;
-  u32* result = warp.low(operands[0]);
-  const u32 *a = warp.low(operands[1]), *b = warp.low(operands[smaller(2u, last)]);
-  const u32 *c = warp.low(operands[last]), *active = warp.active_bits.lanes;
+  const Operand* sources = instruction.sources();
+  const u32 last = instruction.source_count() - 1;
+  u32* result = warp.low(instruction.operands[0]);
+  const u32 *a = warp.low(sources[0]), *b = warp.low(sources[smaller(1u, last)]);
+  const u32 *c = warp.low(sources[last]), *active = warp.active_bits.lanes;
 #pragma GCC ivdep
   for (u32 lane = 0; lane < LANES; ++lane) {
     const auto bits = result_bits(
@@ -37,6 +44,7 @@ void in_all_lanes(Warp& warp, const Instruction& instruction, Compute compute) {
     if constexpr (sizeof bits == 8)
       result[LANES + lane] ^= (result[LANES + lane] ^ u32(bits >> 32)) & active[lane];
   }
+  if (instruction.results > 1) set_opposite(warp, instruction);
 }
 
 float float_extreme(float a, float b, bool wants_larger) {
@@ -68,10 +76,10 @@ const Definition COMMON_ARITHMETIC[] = {
     ALL("pack.b32", "", u32, (a & 0xffff) | b << 16),
     MIXED("selp", WORD_TYPES "b16 u16 s16 f32 ", u32, u32, u32, FROM_CHOSEN, c ? a : b),
     MIXED("selp", LONG_TYPES "f64 ", u64, u64, u32, FROM_CHOSEN, c ? a : b),
-    ANY("add", WORD_TYPES "u16 s16 ", u32, a + b),
-    ANY("sub", WORD_TYPES "u16 s16 ", u32, a - b),
-    ALL("mul.lo", WORD_TYPES, u32, a* b),
-    ALL("mad.lo", WORD_TYPES, u32, a* b + c),
+    ANY("add", " s16 u16 s32 u32 ", u32, a + b),
+    ANY("sub", " s16 u16 s32 u32 ", u32, a - b),
+    ALL("mul.lo", " s32 u32 ", u32, a* b),
+    ALL("mad.lo", " s32 u32 ", u32, a* b + c),
     ALL("mul.hi.s32", "", i32, i32(i64(a) * b >> 32)),
     ALL("mul.hi.u32", "", u32, u32(u64(a) * b >> 32)),
     ALL("mul.wide.s32", "", i32, i64(a) * b),
@@ -87,8 +95,8 @@ const Definition COMMON_ARITHMETIC[] = {
     ALL("shl.b32", "", u32, a << b % 32 & -u32(b < 32)),
     ALL("shr", " b32 u32 ", u32, a >> b % 32 & -u32(b < 32)),
     MIXED("shr.s32", "", i32, u32, u32, FROM_ALL, a >> smaller(b, 31u)),
-    ANY("add", LONG_TYPES, u64, a + b),
-    ALL("mul.lo", LONG_TYPES, u64, a* b),
+    ANY("add", " s64 u64 ", u64, a + b),
+    ALL("mul.lo", " s64 u64 ", u64, a* b),
     MIXED("shl.b64", "", u64, u32, u32, FROM_ALL, a << b % 64 & -u64(b < 64)),
     ANY("cvt.s64.s32", "", i32, i64(a)),
     ANY("cvt.u64.u32", "", u32, u64(a)),
@@ -108,6 +116,6 @@ const Definition COMMON_ARITHMETIC[] = {
     ANY("ex2.approx.ftz.f32", "", float, a < -126 ? 0 : __builtin_exp2f(a)),
     ANY("neg.f32", "", float, -a),
     ANY("abs.f32", "", float, __builtin_fabsf(a)),
-    ANY("min.f32", "", float, float_extreme(a, b, false)),
-    ANY("max.f32", "", float, float_extreme(a, b, true)),
+    ANY("min.f32", "", float, float_extreme(float_extreme(a, b, false), c, false)),
+    ANY("max.f32", "", float, float_extreme(float_extreme(a, b, true), c, true)),
     {}};

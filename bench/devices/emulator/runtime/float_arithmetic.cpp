@@ -15,8 +15,9 @@ double decode_float(const Type& type, u64 bits) {
   const u32 exponent = magnitude >> type.fraction_bits;
   const u32 fraction = magnitude & low_bits(type.fraction_bits);
   const double sign = bits >> (type.bits - 1) & 1 ? -1 : 1;
-  if (magnitude == low_bits(type.bits - 1)) return NAN;
-  if (exponent == 2 * bias + 1 && has_infinity(type)) return fraction ? NAN : sign * INFINITY;
+  if (magnitude == low_bits(type.bits - 1)) return copysign(NAN, sign);
+  if (exponent == 2 * bias + 1 && has_infinity(type))
+    return copysign(fraction ? NAN : INFINITY, sign);
   const u64 unit = u64(larger(exponent, 1u) + 1023 - bias - type.fraction_bits) << 52;
   return sign * (fraction | u32(exponent > 0) << type.fraction_bits) * bits_as<double>(unit);
 }
@@ -76,8 +77,10 @@ __attribute__((noinline)) u64 on_elements(RealFormula formula, const Form& form,
   const Type& type = form.type();
   u64 result = 0;
   for (u32 shift = 0; shift < type.bits * type.count; shift += type.bits) {
-    const auto source = [&](int at) { return in[at] ? operand(form, type, in[at] >> shift) : 0; };
-    result |= rounded(form, formula(form, source(0), source(1), source(2))) << shift;
+    const double a = operand(form, type, in[0] >> shift);
+    const double b = in[1] == in[0] ? a : operand(form, type, in[1] >> shift);
+    const double c = in[2] == in[1] ? b : operand(form, type, in[2] >> shift);
+    result |= rounded(form, formula(form, a, b, c)) << shift;
   }
   return result;
 }
@@ -102,13 +105,16 @@ double fused_multiply_add(const Form& form, double a, double b, double c) {
   return nextafter(sum, error > 0 ? INFINITY : -INFINITY);
 }
 
-double extreme(const Form& form, double a, double b, bool wants_larger) {
-  const bool signs_differ = signbit(a) != signbit(b);
-  if (form.has("xorsign")) a = fabs(a), b = fabs(b);
-  if (form.has("NaN") && (isnan(a) || isnan(b))) return NAN;
-  const bool is_less = a < b || (a == b && signbit(a));
-  const double chosen = isnan(a) ? b : isnan(b) || is_less != wants_larger ? a : b;
-  return form.has("xorsign") && signs_differ ? -chosen : chosen;
+// Only sm_100 and later have a third source.
+double extreme(const Form& form, double a, double b, double c, bool wants_larger) {
+  if (form.has("NaN") && (isnan(a) || isnan(b) || isnan(c))) return NAN;
+  const auto choose = [&](double left, double right) {
+    if (form.has("abs")) left = fabs(left), right = fabs(right);
+    const bool is_less = left < right || (left == right && signbit(left));
+    return isnan(left) ? right : isnan(right) || is_less != wants_larger ? left : right;
+  };
+  const double chosen = choose(choose(a, b), c);
+  return form.has("xorsign") && signbit(a) != signbit(b) ? -chosen : chosen;
 }
 
 double quotient(const Form& form, double a, double b) {
@@ -117,10 +123,18 @@ double quotient(const Form& form, double a, double b) {
   return a / b;
 }
 
-// The approximate forms for doubles give only the upper word.
-double coarse(const Form& form, double value) {
-  if (form.type().bits < 64 || !form.has("ftz")) return value;
-  return bits_as<double>(bits_as<u64>(value) >> 32 << 32);
+// With .ftz, the approximate forms for doubles read and give only the upper word.
+template <bool TAKES_ROOT>
+u64 coarse_reciprocal(const Form& form, const u64* in) {
+  const double given = operand(form, form.type(), in[0] >> 32 << 32);
+  const double value = 1 / (TAKES_ROOT ? sqrt(given) : given);
+  return (isnan(value) ? low_bits(63) : rounded(form, value)) >> 32 << 32;
+}
+
+// It keeps the other bits even of a NaN.
+u64 copy_sign(const Form& form, const u64* in) {
+  const u64 magnitude = low_bits(form.type().bits - 1);
+  return (in[0] & ~magnitude) | (in[1] & magnitude);
 }
 
 u64 test_class(const Form& form, const u64* in) {
@@ -134,12 +148,6 @@ u64 test_class(const Form& form, const u64* in) {
   // PTX counts zero as normal.
   if (form.has("normal")) return -u64(isfinite(value) && !is_subnormal);
   return -u64(is_subnormal);
-}
-
-u64 clamped_integer(const Type& type, __int128 value) {
-  const __int128 most = low_bits(type.bits - (type.kind == Type::SIGNED));
-  const __int128 least = type.kind == Type::SIGNED ? -most - 1 : 0;
-  return larger(least, smaller(value, most));
 }
 
 u64 convert_integer(const Form& form, u64 bits) {
@@ -172,6 +180,12 @@ u64 convert(const Form& form, const u64* in) {
   return convert_float(form, high) << to.bits | convert_float(form, low);
 }
 
+u64 clamp_and_pack(const Form& form, const u64* in) {
+  const Type& to = form.type();
+  const auto clamped = [&](i32 value) { return clamped_integer(to, value) & low_bits(to.bits); };
+  return (in[2] << to.bits | clamped(in[0])) << to.bits | clamped(in[1]);
+}
+
 }  // namespace
 
 Outcome compare_floats(const Form& form, const Type& type, u64 a, u64 b) {
@@ -180,45 +194,54 @@ Outcome compare_floats(const Form& form, const Type& type, u64 a, u64 b) {
 }
 
 u64 combine_floats(const Form& form, u64 old, u64 value) {
-  const u64 in[] = {old, value, 0};
+  const u64 in[] = {old, value, value};
   const auto formula = [](const Form& form, double a, double b, double) {
-    return form.has("add") ? a + b : extreme(form, a, b, form.has("max"));
+    return form.has("add") ? a + b : extreme(form, a, b, b, form.has("max"));
   };
-  return on_elements(formula, form, in);
+  // Global memory adds f32 as if with .ftz.
+  Form effective = form;
+  if (form.type().bits == 32 && form.space != Space::SHARED)
+    effective.words |= u64(1) << Word("ftz").number;
+  return on_elements(formula, effective, in);
 }
 
 #define ROUNDINGS " rn rz rm rp ftz "
 #define CONVERTED " s8 u8 tf32 e4m3x2 e5m2x2 " INTEGERS FLOATS
-#define REAL(name, modifiers, expression)                                                     \
-  {name, modifiers FLOATS, apply_with_rounding, Spread::FROM_ANY,                             \
-   [](const Form& form, const u64* in) {                                                      \
-     return on_elements(                                                                      \
-         [](const Form& form, double a, double b, double c) -> double { return expression; }, \
-         form, in);                                                                           \
+#define REAL(name, modifiers, expression)                                                        \
+  {name, modifiers, apply_with_rounding, Spread::FROM_ANY, [](const Form& form, const u64* in) { \
+     return on_elements(                                                                         \
+         [](const Form& form, double a, double b, double c) -> double { return expression; },    \
+         form, in);                                                                              \
    }}
 
 const Definition FLOAT_ARITHMETIC[] = {
-    REAL("add", ROUNDINGS "sat", a + b),
-    REAL("sub", ROUNDINGS "sat", a - b),
-    REAL("mul", ROUNDINGS "sat", a* b),
-    REAL("fma", ROUNDINGS "sat relu", fused_multiply_add(form, a, b, c)),
-    REAL("mad", ROUNDINGS "sat", fused_multiply_add(form, a, b, c)),
-    REAL("div", ROUNDINGS "approx full", quotient(form, a, b)),
-    REAL("rcp", ROUNDINGS "approx", coarse(form, 1 / a)),
-    REAL("sqrt", ROUNDINGS "approx", sqrt(a)),
-    REAL("rsqrt", " approx ftz", coarse(form, 1 / sqrt(a))),
-    REAL("ex2", " approx ftz", exp2(a)),
-    REAL("lg2", " approx ftz", log2(a)),
-    REAL("sin", " approx ftz", sin(a)),
-    REAL("cos", " approx ftz", cos(a)),
-    REAL("tanh", " approx", tanh(a)),
-    REAL("abs", " ftz", fabs(a)),
-    REAL("neg", " ftz", -a),
-    REAL("copysign", "", copysign(b, a)),
-    REAL("min", " ftz NaN xorsign abs", extreme(form, a, b, false)),
-    REAL("max", " ftz NaN xorsign abs", extreme(form, a, b, true)),
+    REAL("add", ROUNDINGS "sat" FLOATS, a + b),
+    REAL("sub", ROUNDINGS "sat" FLOATS, a - b),
+    REAL("mul", ROUNDINGS "sat" FLOATS, a* b),
+    REAL("fma", ROUNDINGS "sat relu" FLOATS, fused_multiply_add(form, a, b, c)),
+    REAL("mad", ROUNDINGS "sat f32 f64 ", fused_multiply_add(form, a, b, c)),
+    REAL("div", ROUNDINGS "approx full f32 f64 ", quotient(form, a, b)),
+    REAL("rcp", ROUNDINGS "f32 f64 ", 1 / a),
+    REAL("rcp", " approx ftz f32 ", 1 / a),
+    REAL("sqrt", ROUNDINGS "approx f32 f64 ", sqrt(a)),
+    REAL("rsqrt", " approx ftz f32 ", 1 / sqrt(a)),
+    REAL("rsqrt", " approx f64 ", 1 / sqrt(a)),
+    {"rcp", " approx ftz f64 ", apply_formula, Spread::FROM_ANY, coarse_reciprocal<false>},
+    {"rsqrt", " approx ftz f64 ", apply_formula, Spread::FROM_ANY, coarse_reciprocal<true>},
+    REAL("ex2", " approx ftz f32" HALVES, exp2(a)),
+    REAL("lg2", " approx ftz f32 ", log2(a)),
+    REAL("sin", " approx ftz f32 ", sin(a)),
+    REAL("cos", " approx ftz f32 ", cos(a)),
+    REAL("tanh", " approx f32" HALVES, tanh(a)),
+    REAL("abs", " ftz" FLOATS, fabs(a)),
+    REAL("neg", " ftz" FLOATS, -a),
+    REAL("min", " ftz NaN xorsign abs" FLOATS, extreme(form, a, b, c, false)),
+    REAL("max", " ftz NaN xorsign abs" FLOATS, extreme(form, a, b, c, true)),
+    {"copysign", " f32 f64 ", apply_formula, Spread::FROM_ANY, copy_sign},
     {"testp", " finite infinite number notanumber normal subnormal f32 f64 ", apply_formula,
      Spread::FROM_ANY, test_class},
     {"cvt", ROUNDINGS "rna rni rzi rmi rpi sat satfinite relu" CONVERTED, apply_with_rounding,
-     Spread::FROM_ALL, convert},
+     Spread::FROM_ALL, convert, true},
+    {"cvt.pack.sat", " s2 u2 s4 u4 s8 u8 s16 u16 s32 b32 ", apply_formula, Spread::FROM_ALL,
+     clamp_and_pack, true},
     {}};

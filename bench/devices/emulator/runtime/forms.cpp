@@ -98,7 +98,10 @@ bool all_modifiers(const char* text, Visit visit) {
 bool matches(const Definition& definition, const char* opcode) {
   const size_t length = strlen(definition.name);
   if (strncmp(definition.name, opcode, length)) return false;
+  u32 types = 0;
   return all_modifiers(opcode + length, [&](const char* word) {
+    Type type;
+    if (read_type(word, type) && ++types > 1 && !definition.mixes_types) return false;
     char spaced[68];
     snprintf(spaced, sizeof spaced, " %s ", word);
     return strstr(definition.modifiers, spaced) != nullptr;

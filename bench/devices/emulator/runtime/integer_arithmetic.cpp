@@ -2,12 +2,14 @@
 #include "floats.h"
 #include "warp.h"
 
+// The last source stands in for those that an instruction lacks.
 void apply_formula(Warp& warp, const Instruction& instruction) {
   const Form& form = *instruction.form;
-  const u32 count = smaller(instruction.source_count(), 4u);
+  const u32 count = instruction.source_count();
   for (u32 lane : Lanes{warp.active}) {
-    u64 in[4] = {};
-    for (u32 at = 0; at < count; ++at) in[at] = warp.get(instruction.sources()[at], lane);
+    u64 in[4];
+    for (u32 at = 0; at < 4; ++at)
+      in[at] = at && at >= count ? in[at - 1] : warp.get(instruction.sources()[at], lane);
     warp.set(instruction.operands[0], lane, form.definition->formula(form, in));
   }
 }
@@ -26,8 +28,8 @@ __attribute__((noinline)) u64 on_integers(IntegerFormula formula, const Form& fo
   const Type& type = form.type();
   const auto element = [&](u32 shift) {
     Exact value = formula(form, exact(type, in[0] >> shift), exact(type, in[1] >> shift), in);
-    if (form.has("sat")) value = larger<Exact>(INT32_MIN, smaller<Exact>(value, INT32_MAX));
-    return u64(form.has("relu") && value < 0 ? 0 : value);
+    if (form.has("relu") && value < 0) value = 0;
+    return form.has("sat") ? clamped_integer(type, value) : u64(value);
   };
   return type.count == 1 ? element(0) : element(16) << 16 | u16(element(0));
 }
@@ -100,6 +102,11 @@ u32 permute_bytes(u32 low, u32 high, u32 selectors) {
   return result;
 }
 
+// A mode of prmt is a table of four sets of selectors, with the first set at the right.
+u32 permute_in_mode(const u64* in, u64 table) {
+  return permute_bytes(in[0], in[1], table >> in[2] % 4 * 16);
+}
+
 u32 look_up_bits(u32 a, u32 b, u32 c, u32 table) {
   u32 result = 0;
   for (u32 row = 0; row < 8; ++row)
@@ -114,6 +121,23 @@ u32 dot_product(const Form& form, const u64* in, u8 terms) {
   for (u32 at = 0; at < terms; ++at)
     sum += left.extend(in[0] >> at * left.bits) * right.extend(bytes >> at * 8);
   return sum;
+}
+
+// The video instructions work on the halves or the bytes of a word. Their last two types are those
+// of the sources, and with .add they sum their results.
+template <u8 BITS_EACH>
+u64 on_parts(IntegerFormula formula, const Form& form, const u64* in) {
+  const Type to{form.type().kind, BITS_EACH}, right{form.last_type().kind, BITS_EACH};
+  const Type left{form.types[form.type_count - 2].kind, BITS_EACH};
+  u32 sum = in[2], packed = 0;
+  for (u32 shift = 0; shift < 32; shift += BITS_EACH) {
+    const Exact value =
+        formula(form, exact(left, in[0] >> shift), exact(right, in[1] >> shift), in);
+    const u64 bits = form.has("sat") ? clamped_integer(to, value) : value;
+    sum += bits;
+    packed |= (bits & low_bits(BITS_EACH)) << shift;
+  }
+  return form.has("add") ? sum : packed;
 }
 
 // A division by zero does not stop a GPU. Its result is only unspecified.
@@ -148,17 +172,29 @@ void add_with_carry(Warp& warp, const Instruction& instruction) {
   }
 }
 
+Outcome compare_integers(Exact a, Exact b) { return a < b ? LESS : a > b ? GREATER : EQUAL; }
+
 bool holds(const Form& form, u64 a, u64 b) {
   const Type& type = form.last_type();
   if (type.kind == Type::FLOAT) return compare_floats(form, type, a, b) & form.true_outcomes;
-  const Exact left = exact(type, a), right = exact(type, b);
-  return (left < right ? LESS : left > right ? GREATER : EQUAL) & form.true_outcomes;
+  return compare_integers(exact(type, a), exact(type, b)) & form.true_outcomes;
 }
 
 bool with_predicate(const Form& form, bool outcome, bool predicate) {
   if (form.has("and")) return outcome && predicate;
   if (form.has("or")) return outcome || predicate;
   return form.has("xor") ? outcome != predicate : outcome;
+}
+
+// The second result of lop3 says whether any bit of the first is set.
+void look_up_and_test(Warp& warp, const Instruction& instruction) {
+  apply_formula(warp, instruction);
+  for (u32 lane : Lanes{warp.active}) {
+    const bool is_set = u32(warp.get(instruction.operands[0], lane));
+    const bool predicate = warp.get(instruction.sources()[4], lane);
+    warp.set(instruction.operands[1], lane,
+             -u64(with_predicate(*instruction.form, is_set, predicate)));
+  }
 }
 
 // The second result is the opposite of the first or, for a packed type, that of the high halves.
@@ -225,59 +261,84 @@ u64 combine(const Form& form, u64 old, u64 value, u64 replacement) {
   return value;
 }
 
-#define INTEGER_FORMULA(expression)                                                            \
+#define FORMULA(on_operands, expression)                                                       \
   [](const Form& form, const u64* in) {                                                        \
-    return on_integers(                                                                        \
+    return on_operands(                                                                        \
         [](const Form& form, Exact a, Exact b, const u64* in) -> Exact { return expression; }, \
         form, in);                                                                             \
   }
 #define INTEGER(name, modifiers, spread, expression) \
-  {name, modifiers INTEGERS BITS, apply_formula, Spread::spread, INTEGER_FORMULA(expression)}
+  {name, modifiers, apply_formula, Spread::spread, FORMULA(on_integers, expression)}
+#define MIXING(name, modifiers, spread, formula) \
+  {name, modifiers, apply_formula, Spread::spread, formula, true}
+#define VIDEO(name, modifiers, expression)                                                  \
+  MIXING(name "2", modifiers " add s32 u32 ", FROM_ALL, FORMULA(on_parts<16>, expression)), \
+      MIXING(name "4", modifiers " add s32 u32 ", FROM_ALL, FORMULA(on_parts<8>, expression))
+#define PERMUTATION(mode, table) INTEGER("prmt.b32." mode, "", FROM_ALL, permute_in_mode(in, table))
+#define LOOKED_UP FORMULA(on_integers, look_up_bits(a, b, in[2], in[3]))
+#define LARGE " s32 u32 s64 u64 "
 #define COMPARED " eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor ftz "
 
 const Definition INTEGER_ARITHMETIC[] = {
-    INTEGER("add", " sat s16x2 u16x2", FROM_ANY, a + b),
-    INTEGER("sub", " sat", FROM_ANY, a - b),
-    INTEGER("mul", " lo hi wide", FROM_ALL, product(form, a, b)),
-    INTEGER("mad", " lo hi wide sat", FROM_ALL, product(form, a, b) + addend(form, in[2])),
-    INTEGER("mul24", " lo hi", FROM_ALL, product_of_24_bits(form, a, b)),
-    INTEGER("mad24", " lo hi sat", FROM_ALL, product_of_24_bits(form, a, b) + addend(form, in[2])),
-    INTEGER("sad", "", FROM_ANY, larger(a, b) - smaller(a, b) + in[2]),
-    INTEGER("abs", "", FROM_ANY, larger(a, -a)),
-    INTEGER("neg", "", FROM_ANY, -a),
-    INTEGER("min", " relu s16x2 u16x2", FROM_ANY, smaller(a, b)),
-    INTEGER("max", " relu s16x2 u16x2", FROM_ANY, larger(a, b)),
-    INTEGER("and", "", FROM_ALL, a& b),
-    INTEGER("or", "", FROM_ALL, a | b),
-    INTEGER("xor", "", FROM_ALL, a ^ b),
-    INTEGER("not", "", FROM_ANY, ~a),
-    INTEGER("cnot", "", FROM_ANY, !a),
-    INTEGER("shl", "", FROM_ALL, u32(in[1]) < 64 ? u64(a) << u32(in[1]) : 0),
-    INTEGER("shr", "", FROM_ALL, a >> smaller<u32>(in[1], 64)),
-    INTEGER("shf", " l r wrap clamp", FROM_ALL, funnel_shift(form, a, b, in[2])),
-    INTEGER("popc", "", FROM_ANY, __builtin_popcountll(a)),
-    INTEGER("clz", "", FROM_ANY, form.type().bits - bit_length(a)),
-    INTEGER("brev", "", FROM_ANY, reversed(form, a)),
-    INTEGER("bfind", " shiftamt", FROM_ANY, find_top_bit(form, a)),
-    INTEGER("fns", "", FROM_ANY, find_nth_bit(a, b, in[2])),
-    INTEGER("bfe", "", FROM_ALL, extract_field(form, a, in[1], in[2])),
-    INTEGER("bfi", "", FROM_ALL, insert_field(a, b, in[2], in[3])),
-    INTEGER("bmsk", " wrap clamp", FROM_ANY, low_bits(bit_count(form, b)) << bit_count(form, a)),
-    INTEGER("szext", " wrap clamp", FROM_ALL, extract_field(form, a, 0, bit_count(form, in[1]))),
-    INTEGER("prmt", "", FROM_ALL, permute_bytes(a, b, in[2])),
-    INTEGER("lop3", "", FROM_ALL, look_up_bits(a, b, in[2], in[3])),
-    INTEGER("dp4a", "", FROM_ALL, dot_product(form, in, 4)),
-    INTEGER("dp2a", " lo hi", FROM_ALL, dot_product(form, in, 2)),
-    {"div", INTEGERS, divide, Spread::FROM_ANY, INTEGER_FORMULA(b ? a / b : -1)},
-    {"rem", INTEGERS, divide, Spread::FROM_ANY, INTEGER_FORMULA(b ? a % b : -1)},
-    {"add.cc", INTEGERS, add_with_carry<false, 1>, Spread::FROM_ANY},
-    {"sub.cc", INTEGERS, add_with_carry<false, -1>, Spread::FROM_ANY},
-    {"mad", " lo hi cc" INTEGERS, add_with_carry<false, 1>, Spread::FROM_ALL},
-    {"addc", " cc" INTEGERS, add_with_carry<true, 1>, Spread::FROM_ANY},
-    {"subc", " cc" INTEGERS, add_with_carry<true, -1>, Spread::FROM_ANY},
-    {"madc", " lo hi cc" INTEGERS, add_with_carry<true, 1>, Spread::FROM_ALL},
+    INTEGER("add", " sat s16x2 u16x2" INTEGERS, FROM_ANY, a + b),
+    INTEGER("sub", " sat" INTEGERS, FROM_ANY, a - b),
+    INTEGER("mul", " lo hi wide" INTEGERS, FROM_ALL, product(form, a, b)),
+    INTEGER("mad", " lo hi wide sat" INTEGERS, FROM_ALL, product(form, a, b) + addend(form, in[2])),
+    INTEGER("mul24", " lo hi s32 u32 ", FROM_ALL, product_of_24_bits(form, a, b)),
+    INTEGER("mad24", " lo hi sat s32 u32 ", FROM_ALL,
+            product_of_24_bits(form, a, b) + addend(form, in[2])),
+    INTEGER("sad", INTEGERS, FROM_ANY, larger(a, b) - smaller(a, b) + in[2]),
+    INTEGER("abs", " s16 s32 s64 ", FROM_ANY, larger(a, -a)),
+    INTEGER("neg", " s16 s32 s64 ", FROM_ANY, -a),
+    INTEGER("min", " relu s16x2 u16x2" INTEGERS, FROM_ANY, smaller(a, b)),
+    INTEGER("max", " relu s16x2 u16x2" INTEGERS, FROM_ANY, larger(a, b)),
+    INTEGER("and", BITS, FROM_ALL, a& b),
+    INTEGER("or", BITS, FROM_ALL, a | b),
+    INTEGER("xor", BITS, FROM_ALL, a ^ b),
+    INTEGER("not", BITS, FROM_ANY, ~a),
+    INTEGER("cnot", BITS, FROM_ANY, !a),
+    INTEGER("shl", BITS, FROM_ALL, u32(in[1]) < 64 ? u64(a) << u32(in[1]) : 0),
+    INTEGER("shr", BITS INTEGERS, FROM_ALL, a >> smaller<u32>(in[1], 64)),
+    INTEGER("shf", " l r wrap clamp b32 ", FROM_ALL, funnel_shift(form, a, b, in[2])),
+    INTEGER("popc", " b32 b64 ", FROM_ANY, __builtin_popcountll(a)),
+    INTEGER("clz", " b32 b64 ", FROM_ANY, form.type().bits - bit_length(a)),
+    INTEGER("brev", " b32 b64 ", FROM_ANY, reversed(form, a)),
+    INTEGER("bfind", " shiftamt" LARGE, FROM_ANY, find_top_bit(form, a)),
+    INTEGER("fns.b32", "", FROM_ANY, find_nth_bit(a, b, in[2])),
+    INTEGER("bfe", LARGE, FROM_ALL, extract_field(form, a, in[1], in[2])),
+    INTEGER("bfi", " b32 b64 ", FROM_ALL, insert_field(a, b, in[2], in[3])),
+    INTEGER("bmsk", " wrap clamp b32 ", FROM_ANY,
+            low_bits(bit_count(form, b)) << bit_count(form, a)),
+    INTEGER("szext", " wrap clamp s32 u32 ", FROM_ALL,
+            extract_field(form, a, 0, bit_count(form, in[1]))),
+    INTEGER("prmt.b32", "", FROM_ALL, permute_bytes(a, b, in[2])),
+    PERMUTATION("f4e", 0x6543'5432'4321'3210),
+    PERMUTATION("b4e", 0x0123'7012'6701'5670),
+    PERMUTATION("rc8", 0x3333'2222'1111'0000),
+    PERMUTATION("ecl", 0x3333'3222'3211'3210),
+    PERMUTATION("ecr", 0x3210'2210'1110'0000),
+    PERMUTATION("rc16", 0x3232'1010'3232'1010),
+    {"lop3.b32", "", apply_formula, Spread::FROM_ALL, LOOKED_UP},
+    {"lop3", " and or b32 ", look_up_and_test, Spread::FROM_ALL, LOOKED_UP},
+    MIXING("dp4a", " s32 u32 ", FROM_ALL, FORMULA(on_integers, dot_product(form, in, 4))),
+    MIXING("dp2a", " lo hi s32 u32 ", FROM_ALL, FORMULA(on_integers, dot_product(form, in, 2))),
+    VIDEO("vadd", " sat", a + b),
+    VIDEO("vsub", " sat", a - b),
+    VIDEO("vavrg", " sat", (a + b + (a + b >= 0)) >> 1),
+    VIDEO("vabsdiff", " sat", larger(a, b) - smaller(a, b)),
+    VIDEO("vmin", " sat", smaller(a, b)),
+    VIDEO("vmax", " sat", larger(a, b)),
+    VIDEO("vset", " eq ne lt le gt ge", (compare_integers(a, b) & form.true_outcomes) != 0),
+    {"div", INTEGERS, divide, Spread::FROM_ANY, FORMULA(on_integers, b ? a / b : -1)},
+    {"rem", INTEGERS, divide, Spread::FROM_ANY, FORMULA(on_integers, b ? a % b : -1)},
+    {"add.cc", LARGE, add_with_carry<false, 1>, Spread::FROM_ANY},
+    {"sub.cc", LARGE, add_with_carry<false, -1>, Spread::FROM_ANY},
+    {"mad", " lo hi cc" LARGE, add_with_carry<false, 1>, Spread::FROM_ALL},
+    {"addc", " cc" LARGE, add_with_carry<true, 1>, Spread::FROM_ANY},
+    {"subc", " cc" LARGE, add_with_carry<true, -1>, Spread::FROM_ANY},
+    {"madc", " lo hi cc" LARGE, add_with_carry<true, 1>, Spread::FROM_ALL},
     {"setp", COMPARED INTEGERS BITS FLOATS, set_predicates, Spread::FROM_ANY},
-    {"set", COMPARED INTEGERS BITS FLOATS, apply_formula, Spread::FROM_ANY, set_number},
-    {"slct", " ftz" INTEGERS BITS FLOATS, apply_formula, Spread::FROM_ALL, select_by_sign},
-    {"mov", INTEGERS BITS FLOATS, move, Spread::FROM_ALL},
+    MIXING("set", COMPARED INTEGERS BITS FLOATS, FROM_ANY, set_number),
+    MIXING("slct", " ftz f32 f64" INTEGERS BITS, FROM_ALL, select_by_sign),
+    {"mov", " f32 f64" INTEGERS BITS, move, Spread::FROM_ALL},
     {}};

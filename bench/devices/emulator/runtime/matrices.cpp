@@ -1,4 +1,4 @@
-// Tensor-core instructions: ldmatrix, stmatrix, mma.sync and wmma.
+// Tensor-core instructions: ldmatrix, stmatrix, movmatrix, mma.sync and wmma.
 //
 // PTX leaves the layout of a wmma fragment open. Here it is that of mma.sync, tiled.
 // Products are summed as doubles and rounded once, where a GPU may truncate each partial sum.
@@ -43,7 +43,7 @@ struct Fragment {
   }
 };
 
-using Matrix = double[32][32];
+using Matrix = double[64][64];
 
 void read_matrix(Matrix& matrix, const Warp& warp, const Operand* operands,
                  const Fragment& fragment) {
@@ -87,12 +87,11 @@ void multiply(Warp& warp, const Instruction& instruction) {
       for (u32 column = 0; column < b.columns; ++column)
         sum[row][column] = fma(left[row][step], right[step][column], sum[row][column]);
   d.for_elements(instruction.results, [&](u32 lane, u32 at, u32 shift, u32 row, u32 column) {
-    double value = sum[row][column];
-    const bool is_float = d.type.kind == Type::FLOAT;
-    if (!is_float && form.has("satfinite"))
-      value = larger<double>(INT32_MIN, smaller<double>(value, INT32_MAX));
-    write_element(warp, instruction.operands[at], lane, shift,
-                  is_float ? encode_float(d.type, value) : i64(value));
+    const double value = sum[row][column];
+    const u64 bits = d.type.kind == Type::FLOAT ? encode_float(d.type, value)
+                     : form.has("satfinite")    ? clamped_integer(d.type, i64(value))
+                                                : i64(value);
+    write_element(warp, instruction.operands[at], lane, shift, bits);
   });
 }
 
@@ -157,18 +156,33 @@ void move_tiles(Warp& warp, const Instruction& instruction) {
   meet(warp, ALL_LANES);
 }
 
+void transpose_tile(Warp& warp, const Instruction& instruction) {
+  if (!begin_matrix_instruction(warp, instruction)) return;
+  u16 tile[8][8];
+  memcpy(tile, warp.low(instruction.operands[1]), sizeof tile);
+  for (u32 lane = 0; lane < LANES; ++lane) {
+    const u32 row = lane / 4, column = lane % 4 * 2;
+    warp.set(instruction.operands[0], lane, tile[column][row] | u32(tile[column + 1][row]) << 16);
+  }
+}
+
 }  // namespace
 
-#define MULTIPLIED " sync aligned row col satfinite rn f16 bf16 tf32 f32 f64 s8 u8 s32 "
-#define FRAGMENTS " m16n16k16 m8n32k16 m32n8k16 m16n16k8 m8n8k4 global" SHARED_SPACES MULTIPLIED
+#define MATRIX " sync aligned row col f16 bf16 tf32 f32 f64 s8 u8 s32 "
+#define FRAGMENTS " m16n16k16 m8n32k16 m32n8k16 m16n16k8 m8n8k4" MATRIX
 #define TILES " sync aligned m8n8 x1 x2 x4 trans b16" SHARED_SPACES
+#define PRODUCT(name, modifiers) {name, modifiers, multiply, Spread::NEVER, nullptr, true}
 
 const Definition MATRICES[] = {
-    {"mma", " m16n8k4 m16n8k8 m16n8k16 m16n8k32 m8n8k16 e4m3 e5m2" MULTIPLIED, multiply},
-    {"mma", " sync aligned row col rn m8n8k4 f64 ", multiply},
-    {"wmma.mma", FRAGMENTS, multiply},
-    {"wmma.load", " a b c" FRAGMENTS, move_fragment<false>},
-    {"wmma.store.d", FRAGMENTS, move_fragment<true>},
+    PRODUCT("mma",
+            " m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64 m8n8k16 m8n8k32 satfinite rn e4m3 e5m2 s4 "
+            "u4" MATRIX),
+    // With halves, this shape is four products in another layout.
+    PRODUCT("mma", " sync aligned row col rn m8n8k4 f64 "),
+    PRODUCT("wmma.mma", " satfinite rn" FRAGMENTS),
+    {"wmma.load", " a b c global" SHARED_SPACES FRAGMENTS, move_fragment<false>},
+    {"wmma.store.d", " global" SHARED_SPACES FRAGMENTS, move_fragment<true>},
     {"ldmatrix", TILES, move_tiles<false>},
     {"stmatrix", TILES, move_tiles<true>},
+    {"movmatrix", " sync aligned m8n8 trans b16 ", transpose_tile},
     {}};

@@ -48,7 +48,7 @@ enum Scope : u8 { NO_SCOPE, BLOCK, CLUSTER, GPU, SCOPE_COUNT };
 // The modifiers that some instruction asks about.
 // clang-format off
 constexpr const char* WORDS[] = {
-    "ftz", "sat", "satfinite", "relu", "NaN", "xorsign", "approx", "hi", "lo", "wide", "cc", "and",
+    "ftz", "sat", "satfinite", "relu", "NaN", "xorsign", "abs", "approx", "hi", "lo", "wide", "cc", "and",
     "or", "xor", "add", "inc", "dec", "min", "max", "exch", "cas", "popc", "l", "wrap", "clamp",
     "shiftamt", "y", "z", "up", "down", "bfly", "all", "any", "ballot", "finite", "infinite",
     "number", "notanumber", "normal", "relaxed", "release", "acq_rel", "parity", "expect_tx",
@@ -81,6 +81,8 @@ struct Definition {
   Handler handler;
   Spread spread = Spread::NEVER;
   Formula formula = nullptr;
+  // Otherwise a second type, as in add.f32.f16, makes it another instruction.
+  bool mixes_types = false;
 };
 
 // The outcomes of a comparison.
