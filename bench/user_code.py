@@ -1,7 +1,6 @@
 """Loads and calls a user's Python, so that its exceptions can be told from ours."""
 
 import importlib.util
-import linecache
 import sys
 import sysconfig
 import traceback
@@ -78,18 +77,6 @@ def is_library_file(file: str) -> bool:
     is_compiled = path.suffix in (".pyx", ".pxi") or file.startswith("<frozen ")
     is_installed = not _LIBRARY_FOLDERS.isdisjoint(path.parts)
     return is_compiled or is_installed or any(map(path.is_relative_to, homes))
-
-
-def last_user_line(error: BaseException) -> tuple[str, str, list[str]]:
-    """Where it is, what it says, and the library functions that were running below it."""
-    frames = traceback.extract_tb(_after_entry(error.__traceback__)[1])
-    own = [at for at, frame in enumerate(frames) if not is_library_file(frame.filename)]
-    if not own:
-        return "", "", [frame.name for frame in frames]
-    frame = frames[own[-1]]
-    line = linecache.getline(frame.filename, frame.lineno or 0).strip()
-    below = [each.name for each in frames[own[-1] + 1 :]]
-    return f"{Path(frame.filename).name}, line {frame.lineno}", line, below
 
 
 def _after_entry(frames: TracebackType | None) -> tuple[bool, TracebackType | None]:

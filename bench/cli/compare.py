@@ -7,6 +7,7 @@ from bench.cli.hanging import never_hanging
 from bench.cli.options import (
     AxisOption,
     ColdOption,
+    DetailsOption,
     GpuOption,
     JsonOption,
     OutputsOption,
@@ -37,6 +38,12 @@ def compare(
         ),
     ] = None,
     outputs: OutputsOption = None,
+    scratch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:NAME", help="Arrays that the functions write but need not agree on."
+        ),
+    ] = None,
     reset: ResetOption = None,
     allow_changes: Annotated[
         bool, typer.Option("--allow-changes", help="Run it even if some state cannot be restored.")
@@ -73,14 +80,16 @@ def compare(
         typer.Option("--resume", help="Finish the sweep in --out, or the last unfinished one."),
     ] = False,
     out: RunFolderOption = None,
+    details: DetailsOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Time your own GPU work as stream launches and as a graph."""
     from bench.user_code import Target, running_user_code
 
     functions = list(dict.fromkeys(map(Target.parse, targets)))
-    inputs_at, outputs_at, reset_at, reference_at = (
-        Target.parse(each) if each else None for each in (inputs, outputs, reset, reference)
+    inputs_at, outputs_at, scratch_at, reset_at, reference_at = (
+        Target.parse(each) if each else None
+        for each in (inputs, outputs, scratch, reset, reference)
     )
 
     from bench.comparison.options import CheckOptions
@@ -98,8 +107,13 @@ def compare(
         from bench.cli.sweeping import SweepCommand
 
         given = {"cold": cold or None, "rounds": rounds, "batch": batch}
-        named = {"inputs": inputs_at, "outputs": outputs_at, "reset": reset_at}
-        command = SweepCommand(targets, axis, given, out, resume, as_json)
+        named = {
+            "inputs": inputs_at,
+            "outputs": outputs_at,
+            "scratch": scratch_at,
+            "reset": reset_at,
+        }
+        command = SweepCommand(targets, axis, given, out, resume, as_json, details)
         command.compare_callables(device, vars(options) | named)
         return
     if resume:
@@ -110,13 +124,13 @@ def compare(
     open_real_gpu(device, "compare")
     with running_user_code(), never_hanging(what="Your code, or one of its kernels,"):
         works = works_in_files(functions, outputs_at, reset_at)
-        loaded = {"reference": reference_at, "inputs": inputs_at}
+        loaded = {"reference": reference_at, "inputs": inputs_at, "scratch": scratch_at}
         found = {key: loaded_value(key, target) for key, target in loaded.items() if target}
         result = compare_works(works, settings, replace(options, **found))
     if as_json:
         print_json(result.summary)
     else:
-        print_all([*result.blocks(), ""])
+        print_all([*result.blocks(details), ""])
     print_message(f"Saved in {result.save(out)}")
     if result.mismatches:
         raise CheckError(mismatch_message(result))

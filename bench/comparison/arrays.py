@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import ml_dtypes
 import numpy as np
 
+from bench.model.numerics import same_bits
 from bench.model.plan import Array
 
 if TYPE_CHECKING:
@@ -23,10 +24,6 @@ if TYPE_CHECKING:
 PIECE_BYTES = 8 * 2**20
 # Up to this size, a copy costs less than the call to the driver that makes it.
 _MOST_STAGED_BYTES = 32 * 2**10
-# NumPy's comparison would make an array of its answers, and not stop at the first difference.
-_memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
-    ("memcmp", ctypes.CDLL(None))
-)
 
 
 @dataclass(frozen=True)
@@ -172,11 +169,32 @@ class Spans:
         earlier = bisect_left(self._starts, array.span.stop)
         return earlier > 0 and self._furthest[earlier - 1] > array.span.start
 
+    def contain(self, addresses: Array) -> bool:
+        earlier = np.searchsorted(self._starts, addresses, side="right")
+        return bool((np.array([0, *self._furthest])[earlier] > addresses).all())
+
 
 @lru_cache(maxsize=4096)
 def _furthest_offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     steps = [(count - 1) * step for count, step in zip(shape, strides, strict=True)]
     return sum(min(0, step) for step in steps), sum(max(0, step) for step in steps)
+
+
+def overlapping(arrays: Iterable[DeviceArray]) -> set[DeviceArray]:
+    """Those whose span meets another's."""
+    found, furthest = set(), None
+    for array in sorted(arrays, key=lambda array: array.span.start):
+        if furthest and array.span.start < furthest.span.stop:
+            found |= {array, furthest}
+        if not furthest or array.span.stop > furthest.span.stop:
+            furthest = array
+    return found
+
+
+def smallest(arrays: Iterable[DeviceArray], most_bytes: float) -> list[DeviceArray]:
+    """As many as fit in so many bytes."""
+    by_size = sorted(arrays, key=lambda array: array.nbytes)
+    return by_size[: bisect_right(list(accumulate(each.nbytes for each in by_size)), most_bytes)]
 
 
 def is_array(candidate: object) -> bool:
@@ -202,15 +220,6 @@ def located(array: Any) -> DeviceArray | None:
             axes = zip(found.shape, found.strides, strict=True)
             return replace(found, shape=tuple(count if step else 1 for count, step in axes))
     return None
-
-
-def same_bits(first: Array, second: Array) -> bool:
-    if (first.shape, first.dtype) != (second.shape, second.dtype):
-        return False
-    if first is second or first.nbytes <= 2**16:
-        return first is second or first.tobytes() == second.tobytes()
-    one, other = np.ravel(first), np.ravel(second)
-    return not _memcmp(one.ctypes.data, other.ctypes.data, one.nbytes)
 
 
 @lru_cache(maxsize=4096)

@@ -1,22 +1,21 @@
 """Calls a user's work again and again from the same state, to learn what its graph must give."""
 
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
-from typing import Any
 
 import numpy as np
 
 from bench.comparison.agreement import Expectation
-from bench.comparison.arrays import DeviceArray, Spans
+from bench.comparison.arrays import DeviceArray, Spans, smallest
 from bench.comparison.find_arrays import Reach
-from bench.comparison.host_state import HostState
+from bench.comparison.host_state import HostState, shared_generators
 from bench.comparison.journal import Snapshot
 from bench.comparison.plain_call import PlainCall, as_if_captured, watched
 from bench.comparison.state import UserState
 from bench.comparison.work import Work
 from bench.devices.cuda.calls import now_ns
 from bench.devices.cuda.timed_stream import no_collection
+from bench.model.numerics import is_float
 from bench.model.plan import Array
 from bench.records.summary import Agreement
 
@@ -33,6 +32,8 @@ LONG_RUN, _LONG_RUN_NS = 32, 1_000_000_000
 _LONGER_RUN, _LONGER_RUN_NS = 1024, 2_000_000_000
 # To copy whole outputs after each of so many calls could take minutes.
 _SAMPLED_OUTPUTS, _SAMPLED_ELEMENTS = 8, 256
+# To copy all the weights of a large model before each of hundreds of turns could take hours.
+_SET_BACK_BYTES = 4 * 2**20
 
 
 def warmed_up(works: Sequence[Work], state: UserState) -> "list[Caller]":
@@ -42,9 +43,9 @@ def warmed_up(works: Sequence[Work], state: UserState) -> "list[Caller]":
         caller.warm_up()
         state.journal.restore()
     with no_collection():
-        reaches = [Reach(work.roots()) for work in works]
+        reaches = [state.followed.reach(work) for work in works]
         objects = {id(value): (name, value) for each in reaches for name, value in each.objects}
-        start = HostState(objects.values())
+        start = HostState([*objects.values(), *shared_generators()])
     for caller, reach in zip(callers, reaches, strict=True):
         caller.start_from(start, reach)
     return callers
@@ -61,10 +62,11 @@ class Caller:
         # How the operations of a capture agree with those of a plain call, where they differ.
         self.captured_agreement: Agreement | None = None
         self.outputs: dict[str, DeviceArray] = {}
-        # Outputs that are the same arrays in every call, wherever the callable keeps them.
-        self._lasting: dict[str, DeviceArray] = {}
         self._also_written: list[str] = []
         self._stale: list[DeviceArray] = []
+        # What calls write in place, and those of them that may run out of bounds as an index.
+        self.advancing: list[DeviceArray] = []
+        self.counters: list[DeviceArray] = []
 
     def call(self) -> object:
         """With the operations that a capture records, which are what a graph is held to."""
@@ -75,10 +77,8 @@ class Caller:
         """The GPU arrays, by the names that they are bound to now."""
         return self.reach().arrays
 
-    # A search makes so many short-lived objects that it would set off full collections.
-    @no_collection()
     def reach(self) -> Reach:
-        return self._with_lasting(Reach(self.work.roots(), only_arrays=True))
+        return self.state.followed.reach(self.work, only_arrays=True)
 
     def warm_up(self) -> None:
         for _ in range(_WARM_UPS):
@@ -86,29 +86,25 @@ class Caller:
             before = self.outputs
             self.call_once()
             self._stream.adopt_torch()
-        self._lasting = {
-            name: each for name, each in self.outputs.items() if before.get(name) == each
-        }
+        lasting = {name: one for name, one in self.outputs.items() if before.get(name) == one}
         self.outputs = before = {}
         if self._stream.uses_torch:
             self.plain = watched(self.plain_call, self.reset, self.state.tensors)
             self._stream.wait()
-        if self.plain.replays_a_graph:
-            # `torch.compile` takes the memory of its outputs away from them at the next call.
-            self._lasting = {}
+        # `torch.compile` takes the memory of its outputs away from them at the next call.
+        self.state.followed.add_writes(self.work, {} if self.plain.replays_a_graph else lasting)
 
     def start_from(self, start: HostState, reach: Reach) -> None:
         """`reach` is what its own work reaches at that start."""
-        known = Spans([*reach.arrays.values(), *self.state.arrays])
         self._start, self._host_arrays = start, reach.host_arrays
-        self.generators = _instances(reach, "torch", "Generator")
-        schedulers = _instances(reach, "torch.optim.lr_scheduler", "LRScheduler")
+        self.generators = reach.instances("torch", "Generator")
+        schedulers = reach.instances("torch.optim.lr_scheduler", "LRScheduler")
         self._schedulers = [(name, each, _epoch(each)) for name, each in schedulers.items()]
-        self.arrays_at_start = self._with_lasting(reach).arrays
-        self._reached = {*self.arrays_at_start.values(), *reach.host_arrays.values()}
+        self.dynamic_layers = list(reach.instances("transformers.cache_utils", "DynamicLayer"))
+        self.arrays_at_start = reach.arrays
+        self._reached = {*reach.arrays.values(), *reach.host_arrays.values()}
+        self._reached |= self.state.other_inputs.keys()
         self.journal.remember(self._reached)
-        # The first call has overwritten these before anything could show where they are.
-        self.out_of_reach = [name for name, one in self._lasting.items() if not known.overlap(one)]
         self._changing = self._reached
 
     def rewind(self, *, fully: bool = True, for_timing: bool = False) -> None:
@@ -121,9 +117,17 @@ class Caller:
         self.reset()
         self._stream.wait()
 
+    def set_back(self) -> None:
+        """Quickly undoes what calls advance, so that each turn of them is like the first."""
+        if self.host_changes:
+            self._start.restore()
+        self.journal.restore(self.advancing)
+
     def snapshot(self) -> Snapshot:
         """Just after a rewind, which has set every name back unless a `reset` rebinds it."""
-        return Snapshot(self.journal, self.arrays() if self.work.reset else self.arrays_at_start)
+        if self.work.reset:
+            return Snapshot(self.journal, self.arrays())
+        return Snapshot(self.journal, self.arrays_at_start, is_restored=not self._stale)
 
     def expectations(self) -> dict[str, Expectation]:
         """For each output that a call writes, and each other array that calls change."""
@@ -131,7 +135,7 @@ class Caller:
         changing = self.journal.changed(self._reached)
         unwritten = self._overwrite_stale(stale)
         self._changing = changing
-        self._look_at_many_calls(LONG_RUN, _LONG_RUN_NS)
+        self.look_at_calls(LONG_RUN)
         now, outputs = self.arrays(), set(self.outputs.values())
         written = [*self.changed_by_calls, *self.rebound]
         named = {now[name]: name for name in reversed(written) if name in now}
@@ -151,11 +155,26 @@ class Caller:
         unwritten &= self.outputs.keys()
         return {name: each for name, each in expected.items() if name not in unwritten}
 
+    def look_at_calls(self, count: int, most_ns: int = _LONG_RUN_NS) -> None:
+        """Learns what so many calls in a row change, on the GPU and on the host."""
+        self.long_run, self.changed_by_calls = self.changed_by(self.call, count, most_ns)
+        changed = self.journal.changed(self._reached)
+        self._changing = self._changing | changed
+        self.counters = [each for each in changed if _may_be_an_index(each)]
+        self.advancing = [*self.counters, *smallest(changed, _SET_BACK_BYTES)]
+        # A generator on the GPU keeps its offset on the host, but PyTorch's replay advances that.
+        on_gpu = {name for name, each in self.generators.items() if each.device.type == "cuda"}
+        self.host_changes = [name for name in self._start.changed_values() if name not in on_gpu]
+        self.host_changes += [n for n, each in self._host_arrays.items() if each in changed]
+        self.stepped_schedulers = [
+            name for name, each, epoch in self._schedulers if _epoch(each) != epoch
+        ]
+
     def lengthen_the_long_run(self) -> bool:
         """False if calls change nothing on the host, or are too slow for many more."""
         if not self.host_changes or self.long_run < LONG_RUN:
             return False
-        self._look_at_many_calls(_LONGER_RUN, _LONGER_RUN_NS)
+        self.look_at_calls(_LONGER_RUN, _LONGER_RUN_NS)
         return True
 
     def changed_by(
@@ -177,9 +196,10 @@ class Caller:
         call: Callable[[], Mapping[str, DeviceArray]],
         expected: Mapping[str, Expectation],
         scrambled: Iterable[DeviceArray] = (),
+        fully: bool = False,
     ) -> dict[str, list[Array]]:
         """What each name holds after each of the calls in a row. Values as expected are shared."""
-        self.rewind(fully=False)
+        self.rewind(fully=fully)
         with self.journal.staging():
             for array in scrambled:
                 self.journal.scramble(array, surely=True)
@@ -233,26 +253,11 @@ class Caller:
             samples[name].append(self.journal.copy_of(outputs[name].first_row(_SAMPLED_ELEMENTS)))
 
     def _reset_if_due(self, calls_made: int) -> None:
-        """Work that needs a `reset` may not survive more calls in a row than a long run has."""
-        if self.work.reset and calls_made and calls_made % LONG_RUN == 0:
+        """Work that counts or needs a `reset` may not survive more calls in a row than that."""
+        if calls_made and calls_made % LONG_RUN == 0:
+            self.journal.restore(self.counters)
             self.reset()
             self._stream.wait()
-
-    def _look_at_many_calls(self, count: int, most_ns: int) -> None:
-        self.long_run, self.changed_by_calls = self.changed_by(self.call, count, most_ns)
-        self._changing = self._changing | self.journal.changed(self._reached)
-        # A generator on the GPU keeps its offset on the host, but PyTorch's replay advances that.
-        on_gpu = {name for name, each in self.generators.items() if each.device.type == "cuda"}
-        self.host_changes = [name for name in self._start.changed_values() if name not in on_gpu]
-        self.host_changes += [n for n, each in self._host_arrays.items() if each in self._changing]
-        self.stepped_schedulers = [
-            name for name, each, epoch in self._schedulers if _epoch(each) != epoch
-        ]
-
-    def _with_lasting(self, reach: Reach) -> Reach:
-        known = set(reach.arrays.values())
-        reach.arrays |= {name: each for name, each in self._lasting.items() if each not in known}
-        return reach
 
     def _overwrite_stale(self, stale: dict[str, DeviceArray]) -> set[str]:
         """An array that still holds an earlier call's answer would pass whatever the graph does.
@@ -281,11 +286,10 @@ class Caller:
         return rebound, {name: each for name, each in written.items() if unchanged.overlap(each)}
 
 
+def _may_be_an_index(array: DeviceArray) -> bool:
+    return not is_float(array.dtype) or array.nbytes == array.dtype.itemsize
+
+
 def _epoch(scheduler: object) -> object:
     """One that only chains others has none."""
     return getattr(scheduler, "last_epoch", None)
-
-
-def _instances(reach: Reach, module: str, name: str) -> dict[str, Any]:
-    kind = getattr(sys.modules.get(module), name, ())
-    return {name: value for name, value in reach.objects if issubclass(type(value), kind)}

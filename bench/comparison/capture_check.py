@@ -2,27 +2,36 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
-from functools import lru_cache
-from typing import Any
+from functools import partial
 
 import numpy as np
 from cuda.bindings import driver as cu
 
-from bench.comparison.agreement import TIMES_THE_NOISE, Expectation, checksum, distance
-from bench.comparison.arrays import DeviceArray, Spans, same_bits
+from bench.comparison.agreement import Expectation, checksum
+from bench.comparison.arrays import DeviceArray, Spans
 from bench.comparison.autograd_graphs import gradients_in_the_capture
 from bench.comparison.caller import Caller
 from bench.comparison.check_report import not_restored, report_of
 from bench.comparison.graph_memory import bytes_in_nodes, bytes_in_pools
 from bench.comparison.out_of_memory import in_pool_of, is_out_of_memory
-from bench.comparison.refusals import capture_fault, escape_fault, launches_a_graph, likely_cause
+from bench.comparison.refusals import (
+    capture_fault,
+    escape_fault,
+    growing_cache,
+    launches_a_graph,
+    likely_cause,
+    refusal,
+    stepped_scheduler,
+)
 from bench.comparison.user_stream import UserStream
-from bench.devices.base import POISON_BYTE, Program
+from bench.devices.base import Program
 from bench.devices.cuda.calls import call_table
 from bench.devices.cuda.graphs import Graph
-from bench.errors import CheckError, UnsupportedError
+from bench.errors import UnsupportedError
 from bench.formatting import listed
+from bench.model.numerics import has_fractions, same_bits
 from bench.model.plan import Array, Plan
+from bench.model.tolerance import TIMES_THE_NOISE, distance
 from bench.records.summary import CheckReport
 
 _AUTO_FREE = int(cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)
@@ -47,31 +56,33 @@ class ProvenGraph:
         self._is_first_replay_exact = True
         # The names in which many replays drift away from as many calls, for no known cause.
         self._drifting: list[str] = []
+        self._ignores_inputs = False
         self._expected = caller.expectations()
         try:
             self.program = self._capture()
-            self.check(self.program.calls["graph"], _REPEATS)
+            repeats = _REPEATS if any(map(self._must_vary, self._expected)) else 1
+            self.check(self.program.calls["graph"], repeats)
             self.memory_bytes = self._held_bytes()
+            self._require_same_on_other_inputs()
             self._require_all_the_work()
             self._require_no_frozen_value()
             if caller.lengthen_the_long_run():
                 self._require_all_the_work()
                 self._require_no_frozen_value()
-        except BaseException as refusal:
+        except BaseException as error:
             with suppress(Exception):  # which would hide the refusal
                 if changed := not_restored(caller):
-                    refusal.add_note(f"Left as the calls made them: {listed(changed, 3)}.")
+                    error.add_note(f"Left as the calls made them: {listed(changed, 3)}.")
             raise
 
     def check(self, calls: Array, repeats: int = 1) -> None:
         """Of calls that replay the graph, or its kernels."""
-        self.caller.rewind()
         checksums: dict[str, set[tuple[int, ...]]] = {name: set() for name in self._expected}
-        for _ in range(repeats):
-            replayed = self._replay(calls)
+        for repeat in range(repeats):
+            replayed = self._replay(calls, fully=not repeat)
             for name, expected in self._expected.items():
                 if name not in replayed:
-                    raise self._refusal(f"while it is captured, {name} is missing")
+                    raise refusal(self.caller, f"while it is captured, {name} is missing")
                 values = replayed.pop(name)
                 if expected.is_comparable:
                     self._require_agreement(name, expected, values)
@@ -79,10 +90,11 @@ class ProvenGraph:
                     checksums[name].add(tuple(map(checksum, values)))
         for name, seen in checksums.items():
             if repeats > 1 and len(seen) == 1:
-                raise self._refusal(
+                raise refusal(
+                    self.caller,
                     f"{name} changes from call to call, but every replay gives the same. It "
                     "rebinds or frees an array, or passes a value from the host, such as a "
-                    "counter or a seed, which the graph froze. Keep that value in a GPU array"
+                    "counter or a seed, which the graph froze. Keep that value in a GPU array",
                 )
 
     def check_unrolled(self, launch: Array, calls: int) -> None:
@@ -102,7 +114,13 @@ class ProvenGraph:
         self.checks += sum(each.is_comparable for each in self._expected.values())
 
     def report(self) -> CheckReport:
-        return report_of(self.caller, self._expected, not self._worst_distance, self._drifting)
+        return report_of(
+            self.caller,
+            self._expected,
+            not self._worst_distance,
+            self._drifting,
+            self._ignores_inputs,
+        )
 
     def _held_bytes(self) -> int | None:
         if not self.graph.allocates:
@@ -123,12 +141,8 @@ class ProvenGraph:
         caller.rewind()
         # A right capture runs nothing, so it cannot see the scrambled values. Work that escapes
         # does run: it overwrites them, or leaves results that no real input gives.
-        journal, before = caller.journal, caller.arrays()
-        arrays = dict.fromkeys(before.values())
-        with journal.staging():
-            for seed, array in enumerate(arrays):
-                journal.scramble(array, seed)
-            scrambled = {array: journal.checksum(array) for array in arrays}
+        before = caller.arrays()
+        written_since = caller.journal.scramble_all(list(dict.fromkeys(before.values())))
         stale = caller.plain.stale_parameters
         caller.outputs = {}  # the last call's, whose memory the capture may need
         with gradients_in_the_capture() if stale else nullcontext():
@@ -141,19 +155,11 @@ class ProvenGraph:
                 raise capture.error
             if launches_a_graph(capture):
                 raise OwnGraphError
-            with journal.staging():
-                changed = {
-                    one for one in arrays if not same_bits(journal.checksum(one), scrambled[one])
-                }
+            changed = written_since()
             escaped = [name for name, array in before.items() if array in changed]
-            if fault := capture_fault(capture, stale) or escape_fault(escaped):
-                raise self._refusal(fault) from capture.error
-            if stepped := caller.stepped_schedulers:
-                raise self._refusal(
-                    f"it steps {listed(stepped, 3)}, which a replay never does, so the graph would "
-                    "keep the learning rate of its capture. Step the scheduler outside the "
-                    "callable, and give the optimizer its `lr` as a GPU tensor"
-                )
+            fault = capture_fault(capture, stale) or escape_fault(escaped)
+            if fault := fault or stepped_scheduler(caller) or growing_cache(caller):
+                raise refusal(caller, fault) from capture.error
             self._written = caller.written_after(capture.returned)
             # A loss would keep its autograd graph alive, and with that our stream in use.
             capture.returned = None
@@ -191,6 +197,37 @@ class ProvenGraph:
         self._stream.wait()
         caller.rewind(fully=False)
 
+    def _require_same_on_other_inputs(self) -> None:
+        caller, other_inputs = self.caller, self.caller.state.other_inputs
+        if not other_inputs:
+            return
+
+        def values_after(call: Callable[[], Mapping[str, DeviceArray]]) -> dict[str, Array]:
+            caller.rewind(fully=False)
+            for array, values in other_inputs.items():
+                caller.journal.write(array, values)
+            return caller.read(call())
+
+        replay = partial(self._replay_afresh, self.program.calls["graph"])
+        called, replayed = partial(values_after, caller.call_once), values_after(replay)
+        if differing := self._beyond_noise(called, lambda: replayed):
+            raise refusal(
+                caller,
+                f"with other values in `inputs`, a replay leaves other values in "
+                f"{listed(differing, 3)} than a call does. The graph holds something that was "
+                "computed from the inputs of its capture",
+            )
+        caller.journal.restore(other_inputs)
+        reached = Spans(caller.arrays_at_start.values())
+        is_varied = any(
+            reached.overlap(array) and not same_bits(values, caller.journal.read(array))
+            for array, values in other_inputs.items()
+        )
+        usual = {name: each.values[0] for name, each in self._expected.items()}
+        # Whole numbers, such as the index of a maximum, may well stay as they were.
+        is_telling = is_varied and any(map(has_fractions, usual.values()))
+        self._ignores_inputs = is_telling and not any(_distances(usual, replayed).values())
+
     def _require_all_the_work(self) -> None:
         caller = self.caller
         _, changed = caller.changed_by(
@@ -203,9 +240,10 @@ class ProvenGraph:
             _, moved = caller.changed_by(caller.call, caller.long_run, beyond=_LAST_BITS)
             missed = [name for name in moved if name not in excused]
         if missed:
-            raise self._refusal(
+            raise refusal(
+                self.caller,
                 f"{caller.long_run} calls change {listed(missed, 3)}, and as many replays do not. "
-                "Its work differs from call to call, and a graph repeats that of one"
+                "Its work differs from call to call, and a graph repeats that of one",
             )
 
     def _require_no_frozen_value(self) -> None:
@@ -226,9 +264,10 @@ class ProvenGraph:
             # than the calls, and that alone may grow without bound in a long run.
             self._drifting = apart or self._drifting
         elif apart:
-            raise self._refusal(
+            raise refusal(
+                self.caller,
                 f"{caller.long_run} replays leave other values in {listed(apart, 3)} than as "
-                f"many calls do. {self._frozen_values()}"
+                f"many calls do. {self._frozen_values()}",
             )
 
     def _beyond_noise(self, right: _LongRun, tried: _LongRun) -> list[str]:
@@ -250,21 +289,21 @@ class ProvenGraph:
             "froze. Keep such a value in a GPU array, or change it outside the callable"
         )
 
-    def _replay(self, calls: Array) -> dict[str, list[Array]]:
+    def _replay(self, calls: Array, fully: bool) -> dict[str, list[Array]]:
         # What escaped work left in the graph's own memory must not pass for the graph's work.
         for block in self._captured.cupy_blocks:
             self._memory.fill(block.ptr, block.size, 0)
 
         # In real use, the arrays that a call lets go of are freed. No replay may read those.
         return self.caller.values_after(
-            lambda: self._replay_afresh(calls), self._expected, scrambled=self._let_go
+            lambda: self._replay_afresh(calls), self._expected, self._let_go, fully
         )
 
     def _replay_afresh(self, calls: Array) -> Mapping[str, DeviceArray]:
         """The arrays that the graph makes are poisoned first, so that stale ones cannot pass."""
         with self.caller.journal.staging():
             for array in self._fresh:
-                self.caller.journal.write(array, _poison(array.dtype, array.shape))
+                self.caller.journal.poison(array)
         self._launch(calls)
         return self._written
 
@@ -277,9 +316,10 @@ class ProvenGraph:
             apart = distance(*pair)
             if apart > expected.tolerance:
                 amount = f" by a relative {apart:.2g}" if apart < np.inf else ""
-                raise self._refusal(
+                raise refusal(
+                    self.caller,
                     f"after the {('first', 'second')[number]} replay, {output} differs from a "
-                    f"call's{amount}. {self._likely_cause(number, pair[1])}"
+                    f"call's{amount}. {self._likely_cause(number, pair[1])}",
                 )
             self._is_first_replay_exact &= not (apart and number == 0)
             self._worst_distance = max(self._worst_distance, apart)
@@ -291,15 +331,6 @@ class ProvenGraph:
             return self._frozen_values()
         draws = bool(len(self.seeding))
         return likely_cause(self._rebound, found, is_first=not replays_that_agreed, draws=draws)
-
-    def _refusal(self, cause: str) -> CheckError:
-        return CheckError(f"{self.name} cannot be replayed as a graph: {cause}.")
-
-
-@lru_cache(maxsize=4096)
-def _poison(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-    element = np.full(dtype.itemsize, POISON_BYTE, np.uint8).view(dtype).reshape(())
-    return np.broadcast_to(element, shape)
 
 
 def _apart_from(

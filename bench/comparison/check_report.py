@@ -11,18 +11,31 @@ from bench.records.summary import CheckReport
 
 
 def report_of(
-    caller: Caller, expected: Mapping[str, Expectation], is_exact: bool, drifting: Sequence[str]
+    caller: Caller,
+    expected: Mapping[str, Expectation],
+    is_exact: bool,
+    drifting: Sequence[str],
+    ignores_inputs: bool,
 ) -> CheckReport:
-    """Many replays leave other values in the `drifting` names than as many calls do."""
+    """Many replays leave other values in the `drifting` names than as many calls do.
+
+    If the work is unverified, the first thing that was not checked is the reason.
+    """
     compared = {name: each for name, each in expected.items() if each.is_comparable}
     too_large = _too_large(caller)
     is_large_unchecked = any(name in expected and name not in compared for name in too_large)
     may_differ = bool(caller.captured_agreement and caller.captured_agreement.outcome == "unknown")
     has_no_output = compared.keys().isdisjoint(caller.outputs)
+    doubts = [*slowed_calls(caller), *_drift(caller, drifting)]
+    if ignores_inputs:
+        doubts.append(
+            "Whether it computes its outputs: they stay the same with other values in `inputs`, "
+            "as a cached answer would."
+        )
     return CheckReport(
-        verified=not (has_no_output or is_large_unchecked or may_differ or drifting),
+        verified=not (has_no_output or is_large_unchecked or may_differ or doubts),
         checked=list(_checked(caller, compared, is_exact)),
-        not_checked=[*_drift(caller, drifting), *_not_checked(caller, expected, too_large)],
+        not_checked=[*doubts, *_not_checked(caller, expected, too_large)],
         not_restored=not_restored(caller)[:100],
         cautions=[*cautions_of(caller), *(() if drifting else _host_changes(caller))],
     )
@@ -39,10 +52,13 @@ def cautions_of(caller: Caller) -> Iterator[str]:
             f"{name} asks whether it is being captured, and its graph holds other operations than "
             f"a plain call: {plain.other_operations}. The verdict includes that difference."
         )
-    if stale := plain.stale_parameters:
+
+
+def slowed_calls(caller: Caller) -> Iterator[str]:
+    if stale := caller.plain.stale_parameters:
         yield (
-            f"{stale_graph(stale)}. That slows the plain calls here, so the gain is too high. "
-            f"{DROP_THE_GRAPH}."
+            f"The true time of a plain call. {stale_graph(stale)}. That slows the plain calls "
+            f"here, so any gain would be too high. {DROP_THE_GRAPH}."
         )
 
 
@@ -52,8 +68,10 @@ def not_restored(caller: Caller) -> list[str]:
     if caller.work.reset:
         return []
     changed = state.journal.changed(state.journal.too_large)
-    too_large = [name for name, array in state.too_large.items() if array in changed]
-    return [*too_large, *state.irreversible, *caller.out_of_reach]
+    return [
+        *(name for array, name in state.followed.names.items() if array in changed),
+        *state.irreversible,
+    ]
 
 
 def _host_changes(caller: Caller) -> Iterator[str]:
@@ -93,6 +111,8 @@ def _checked(caller: Caller, compared: Mapping[str, Expectation], is_exact: bool
             f"{CALLS_IN_A_ROW} replays in a row give {listed(compared, 3)} as {calls} do, {how}, "
             "before the timing and after it."
         )
+        if caller.state.other_inputs:
+            yield "A replay also gives what a call does with other values in `inputs`."
     if (captured := caller.captured_agreement) and captured.outcome == "same":
         yield f"Its captured operations give the outputs of a plain call. {captured.detail}"
     if count := len(set(caller.arrays_at_start.values()) - caller.journal.too_large):
@@ -120,4 +140,4 @@ def _not_checked(
         )
     if caller.state.is_cut_short:
         yield f"Arrays beyond the nearest {MAX_OBJECTS:,} objects that it reaches."
-    yield "Work that changes no output and no array that it is seen to reach."
+    yield "Work that changes no output and no array that Python holds."

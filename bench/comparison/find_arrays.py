@@ -91,6 +91,16 @@ class Reach:
             waiting.extend([(path, part, restored) for path, part in parts])
         self.is_cut_short = bool(waiting)
 
+    def instances(self, module: str, name: str) -> dict[str, Any]:
+        """Of a class whose library may not be loaded."""
+        kind = getattr(sys.modules.get(module), name, ())
+        return {name: value for name, value in self.objects if issubclass(type(value), kind)}
+
+    def parameters(self) -> set[DeviceArray]:
+        """The tensors that get gradients."""
+        tensors = self.instances("torch", "Tensor").items()
+        return {self.arrays[n] for n, each in tensors if each.requires_grad and n in self.arrays}
+
     def _add_array(self, name: str, array: DeviceArray | None) -> None:
         if array:
             arrays = self.host_arrays if array.on_host else self.arrays

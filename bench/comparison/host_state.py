@@ -40,9 +40,9 @@ class HostState:
         self._empty: list[tuple[str, Any]] = []
         self._saved: list[tuple[str, object, _Access, _Values]] = []
         self._tensors: list[_SavedTensor] = []
-        for name, value in (*objects, *_shared_generators()):
+        for name, value in objects:
             if is_tensor(value):
-                self._tensors.append(_SavedTensor(value))
+                self._tensors.append(_SavedTensor(name, value))
             # Most containers of a model are empty, and these need no more than a look.
             if type(value) in reach.PLAIN_CONTAINERS and not value:
                 self._empty.append((name, value))
@@ -68,6 +68,14 @@ class HostState:
                 errors.append(error)
         if errors:
             raise errors[0]
+
+    def changed_objects(self) -> list[Named]:
+        changed = [(name, container) for name, container in self._empty if container]
+        changed += [(each.name, each.tensor) for each in self._tensors if each.is_changed()]
+        for name, holder, access, values in self._saved:
+            if not _are_same(values, access.read(holder)):
+                changed.append((name, holder))
+        return changed
 
     def changed_values(self) -> list[str]:
         """The numbers, strings and random generators that differ now, and what has filled up."""
@@ -195,13 +203,17 @@ def _read_module(module: ModuleType) -> _Values:
 class _SavedTensor:
     """Which memory and which gradient a tensor has. The journal has what they hold."""
 
-    def __init__(self, tensor: Any) -> None:
-        self._tensor, self._data = tensor, tensor.data
+    def __init__(self, name: str, tensor: Any) -> None:
+        self.name, self.tensor, self._data = name, tensor, tensor.data
         self._gradient, self._requires_grad = reach.gradient_of(tensor), tensor.requires_grad
         self._place = _place(self._data)
 
+    def is_changed(self) -> bool:
+        has_its_gradient = reach.gradient_of(self.tensor) is self._gradient
+        return not has_its_gradient or _place(self.tensor) != self._place
+
     def restore(self) -> None:
-        tensor = self._tensor
+        tensor = self.tensor
         if tensor.is_sparse or _place(tensor) != self._place:
             # Layouts that cannot be given other data have not been given any by the calls either.
             with suppress(RuntimeError):
@@ -240,7 +252,7 @@ def _generator_access(value: object) -> _Access | None:
     return _TORCH_GENERATOR if is_torchs else None
 
 
-def _shared_generators() -> Iterator[Named]:
+def shared_generators() -> Iterator[Named]:
     """Every callable reaches these. PyTorch's generator on the GPU goes with the stream."""
     yield "Python's random state", random.getstate.__self__  # type: ignore[attr-defined]
     yield "NumPy's random state", np.random.get_state.__self__  # type: ignore[attr-defined]

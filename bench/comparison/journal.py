@@ -1,22 +1,24 @@
 """The first contents of a user's arrays, kept in host memory so that every write can be undone."""
 
 import re
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import filterfalse
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.comparison.agreement import checksum, distance
-from bench.comparison.arrays import PIECE_BYTES, DeviceArray, same_bits
+from bench.comparison.agreement import checksum
+from bench.comparison.arrays import PIECE_BYTES, DeviceArray, overlapping
 from bench.comparison.staged_memory import StagedMemory
-from bench.devices.base import Memory
+from bench.devices.base import POISON_BYTE, Memory
 from bench.errors import MachineError
 from bench.formatting import size
-from bench.model.numerics import is_float
+from bench.model.numerics import is_float, same_bits
 from bench.model.plan import Array
+from bench.model.tolerance import distance
 
 # Each seed starts that step further into one pattern, so that no small shift makes two alike.
 _PATTERN_LENGTH, _PATTERN_STEP = 1021, 389
@@ -35,6 +37,8 @@ class Journal:
         self._first_contents: dict[DeviceArray, Array] = {}
         # These are never written, and a checksum stands for their contents.
         self.too_large: set[DeviceArray] = set()
+        # No callable is known to write these, so `restore` leaves them out unless they are named.
+        self.set_aside: set[DeviceArray] = set()
         self._read_since_look = 0
 
     def read(self, array: DeviceArray, likely: Array | None = None) -> Array:
@@ -98,19 +102,53 @@ class Journal:
         if array not in self.too_large:
             array.write(self._memory, values)
 
+    def poison(self, array: DeviceArray) -> None:
+        """For an array that a graph makes, which has no contents to lose."""
+        array.write(self._memory, _poison(array.dtype, array.shape))
+
     def scramble(self, array: DeviceArray, seed: int = 0, surely: bool = False) -> None:
         """Random integers are the old ones half of the time, unless `surely`."""
-        if array in self.too_large:
-            return
         if surely and not is_float(array.dtype):
             self.write(array, scrambled(self.read(array)))
-        elif is_float(array.dtype) or array.dtype.kind in "biu":
+        elif self._can_be_scrambled(array):
             self.remember([array])
             for _, piece in array.pieces():
                 piece.write(self._memory, _pattern(piece.shape, piece.dtype, seed))
 
+    def _can_be_scrambled(self, array: DeviceArray) -> bool:
+        return array not in self.too_large and (is_float(array.dtype) or array.dtype.kind in "biu")
+
+    def scramble_all(self, arrays: Sequence[DeviceArray]) -> Callable[[], set[DeviceArray]]:
+        """Returns a function that tells which of them have been written since."""
+        seeds = {array: seed for seed, array in enumerate(arrays)}
+        with self.staging():
+            for array, seed in seeds.items():
+                self.scramble(array, seed)
+            # A view of the same memory may have overwritten the pattern.
+            others = [*overlapping(arrays), *filterfalse(self._can_be_scrambled, arrays)]
+            sums = {array: self.checksum(array) for array in others}
+
+        def is_as_left(array: DeviceArray) -> bool:
+            if array in sums:
+                return same_bits(sums[array], self.checksum(array))
+            pieces = (piece for _, piece in array.pieces())
+            seed = seeds[array]
+            return all(
+                one.holds(self._memory, _pattern(one.shape, one.dtype, seed)) for one in pieces
+            )
+
+        def written() -> set[DeviceArray]:
+            with self.staging():
+                return set(filterfalse(is_as_left, arrays))
+
+        return written
+
+    def first_contents(self, array: DeviceArray) -> Array:
+        return self._first_contents[array]
+
     def restore(self, only: Iterable[DeviceArray] | None = None) -> None:
-        wanted = set(self._first_contents if only is None else only) - self.too_large
+        usual = self._first_contents.keys() - self.set_aside if only is None else only
+        wanted = set(usual) - self.too_large
         # Where views overlap, the one that was saved first holds the oldest values.
         with self.staging():
             for array, values in reversed(self._first_contents.items()):
@@ -121,9 +159,16 @@ class Journal:
 class Snapshot:
     """What some names hold now."""
 
-    def __init__(self, journal: Journal, arrays: Mapping[str, DeviceArray]) -> None:
+    def __init__(
+        self, journal: Journal, arrays: Mapping[str, DeviceArray], is_restored: bool = False
+    ) -> None:
+        """Arrays that have just been restored need not be read."""
         self._journal, self.arrays = journal, arrays
-        self.contents = journal.read_all(arrays.values())
+        known = (each for each in arrays.values() if is_restored and each not in journal.too_large)
+        self.contents = {array: journal.first_contents(array) for array in known}
+        self.contents |= journal.read_all(
+            one for one in arrays.values() if one not in self.contents
+        )
 
     def changed(self, bound_now: Mapping[str, DeviceArray], beyond: float = 0) -> list[str]:
         """The names that hold other bits than they did, or values further than that `distance`."""
@@ -147,16 +192,24 @@ def scrambled(values: Array) -> Array:
 
 def _pattern(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int) -> Array:
     start, count = seed * _PATTERN_STEP % _PATTERN_LENGTH, prod(shape)
-    once = _drawn(dtype)[start : start + min(count, _PATTERN_LENGTH)]
-    return (once if len(once) == count else np.resize(once, count)).reshape(shape)
+    drawn = _drawn(dtype)[start : start + count]
+    return (drawn if len(drawn) == count else np.resize(drawn, count)).reshape(shape)
 
 
 @cache
 def _drawn(dtype: np.dtype[Any]) -> Array:
-    drawn = np.random.default_rng(0).uniform(1, 2, 2 * _PATTERN_LENGTH)
-    values = (drawn if is_float(dtype) else drawn > 1.5).astype(dtype)
+    """Long enough for most arrays, so that those need no copy of it."""
+    drawn = np.random.default_rng(0).uniform(1, 2, _PATTERN_LENGTH)
+    values = np.tile((drawn if is_float(dtype) else drawn > 1.5).astype(dtype), 2**9)
     values.flags.writeable = False
     return values
+
+
+@lru_cache(maxsize=16)
+def _poison(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    element = np.full(dtype.itemsize, POISON_BYTE, np.uint8).view(dtype).reshape(())
+    values = np.broadcast_to(element, shape)
+    return values.copy() if values.nbytes <= PIECE_BYTES else values
 
 
 def room_on_host() -> int:

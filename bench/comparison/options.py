@@ -21,6 +21,8 @@ class CheckOptions:
     allow_changes: bool = False
     # The arrays that get new values for each call, or a function that returns them.
     inputs: object = None
+    # What holds the arrays that need not agree between callables, or a function that returns it.
+    scratch: object = None
 
     def __post_init__(self) -> None:
         Tolerance(self.rtol, self.atol)  # refuses what is no tolerance

@@ -1,7 +1,7 @@
 """Work that launches a graph of its own. No capture can hold that, so it is timed as it is."""
 
-from bench.comparison.caller import Caller
-from bench.comparison.check_report import cautions_of, not_restored
+from bench.comparison.caller import CALLS_IN_A_ROW, Caller
+from bench.comparison.check_report import cautions_of, not_restored, slowed_calls
 from bench.devices.base import Program
 from bench.devices.cuda.calls import call_table
 from bench.model.modes import GRAPH, STREAM
@@ -16,6 +16,7 @@ class OwnGraph:
 
     def __init__(self, caller: Caller) -> None:
         self.caller, self.name = caller, caller.work.name
+        caller.look_at_calls(CALLS_IN_A_ROW)
         device = caller.state.stream.device
         calls = call_table([device.row_calling(caller.plain_call)])
 
@@ -26,10 +27,14 @@ class OwnGraph:
         self.program = Program(Plan(()), run, 0, "digraph dot {\n}\n", calls=modes)
 
     def report(self) -> CheckReport:
+        doubts = list(slowed_calls(self.caller))
         return CheckReport(
-            verified=True,
+            verified=not doubts,
             checked=["What is timed is the call itself."],
-            not_checked=["What its own graph computes, unless another callable is compared."],
+            not_checked=[
+                *doubts,
+                "What its own graph computes, unless another callable is compared.",
+            ],
             not_restored=not_restored(self.caller)[:100],
             cautions=list(cautions_of(self.caller)),
             is_graph_already=True,

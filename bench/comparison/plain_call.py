@@ -10,12 +10,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bench.comparison.autograd_graphs import gradients_on_other_streams
 from bench.comparison.find_arrays import Named
+from bench.comparison.sites import Site, site_of_caller
 from bench.devices.cuda.calls import GATE_PATIENCE_NS
 from bench.devices.cuda.device import CudaDevice
 from bench.devices.cuda.driver import native_calls
@@ -38,6 +39,9 @@ class PlainCall:
     # PyTorch's operations that run more often in a plain call, and in a capture.
     only_plain: list[str] = field(default_factory=list)
     only_captured: list[str] = field(default_factory=list)
+    # Each place at which it would wait under capture too, and the optimizers that it steps.
+    waits_in_capture: list[Site] = field(default_factory=list)
+    optimizers: list[Any] = field(default_factory=list)
 
     @property
     def waits(self) -> bool:
@@ -55,6 +59,8 @@ class PlainCall:
 
 def watched(call: _Call, reset: _Call, tensors: Iterable[Named]) -> PlainCall:
     """For work that uses PyTorch, once it is warmed up."""
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
+
     cuda, seen, questions = sys.modules["torch"].cuda, PlainCall(), list[None]()
     stream, is_capturing = cuda.current_stream(), getattr(cuda.graphs, _QUESTION)
 
@@ -72,13 +78,18 @@ def watched(call: _Call, reset: _Call, tensors: Iterable[Named]) -> PlainCall:
         _replaced(cuda.graphs, _QUESTION, answer),
         _replaced(cuda.CUDAGraph, "replay", replay),
         gradients_on_other_streams(tensors) as seen.stale_parameters,
-        _noting_a_wait(seen),
+        register_optimizer_step_pre_hook(lambda each, *_: seen.optimizers.append(each)),
+        _noting_waits() as waits,
     ):
         call()
+    seen.waits_at, seen.waits_in_capture = waits[0].place if waits else None, waits
     if questions and not seen.replays_a_graph:
         # Work that raises when it believes in a capture is refused by the real one, with the cause.
         with suppress(Exception):
-            plain, captured = (_operations(each, reset) for each in (call, as_if_captured(call)))
+            plain = _operations(call, reset)
+            with _noting_waits() as captured_waits:
+                captured = _operations(as_if_captured(call), reset)
+            seen.waits_in_capture = captured_waits
             seen.only_plain, seen.only_captured = _more(plain, captured), _more(captured, plain)
     return seen
 
@@ -106,18 +117,21 @@ def waits_behind_the_gate(device: CudaDevice, calls: Array) -> bool:
 
 
 @contextmanager
-def _noting_a_wait(seen: PlainCall) -> Iterator[None]:
-    cuda = sys.modules["torch"].cuda
+def _noting_waits() -> Iterator[list[Site]]:
+    cuda, waits = sys.modules["torch"].cuda, list[Site]()
     usual = cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(record=True, action="always") as caught:
+
+    def note(message: object, *_: object, **__: object) -> None:
+        if "called a synchronizing" in str(message):
+            waits.append(site_of_caller(sys._getframe()))
+
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = note
         cuda.set_sync_debug_mode("warn")
         try:
-            yield
+            yield waits
         finally:
             cuda.set_sync_debug_mode(usual)
-    waits = (each for each in caught or () if "called a synchronizing" in str(each.message))
-    if first := next(waits, None):
-        seen.waits_at = f"{Path(first.filename).name}, line {first.lineno}"
 
 
 def _operations(call: _Call, reset: _Call) -> Counter[str]:

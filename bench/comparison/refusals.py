@@ -1,16 +1,19 @@
 """Why a capture gave no graph worth timing, in the terms of the user's code."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from bench.comparison.caller import Caller
+from bench.comparison.sites import Site, site_of_error
 from bench.comparison.user_stream import Capture
 from bench.devices.base import POISON_BYTE
 from bench.devices.cuda.graphs import Graph
-from bench.formatting import listed
+from bench.errors import CheckError
+from bench.formatting import counted, listed
 from bench.model.plan import Array
-from bench.user_code import last_user_line
 
 _USE_THE_STREAM = (
     "Launch on the current CuPy or PyTorch stream, or take a `stream` argument and launch on that"
@@ -37,6 +40,15 @@ _BY_STATUS = {
     ),
     "IMPLICIT": ("it uses the legacy default stream", _USE_THE_STREAM),
 }
+_NOT_CAPTURABLE = (
+    "its optimizer counts its steps on the host",
+    "Create the optimizer with capturable=True. Adam is fastest with fused=True as well",
+)
+_FORBIDDEN = (
+    "it does something that a capture forbids, such as waiting for a value from the GPU or "
+    "allocating outside a memory pool"
+)
+_MOST_CAUSES = 8
 # A pattern for the error's message or the functions that raised it, the cause, and the cure.
 _WITH_OWN_CURE = [
     (
@@ -45,15 +57,28 @@ _WITH_OWN_CURE = [
         "Use PyTorch or a kernel of your own for that step",
     ),
     (r"\.launch_host_func\b", _PYTHON_CALLBACK, _MOVE_OUT),
+    ("capturable is False", *_NOT_CAPTURABLE),
     (
-        "capturable is False",
-        "its optimizer counts its steps on the host",
-        "Create the optimizer with capturable=True",
+        r"\._detect_is_causal_mask\b",
+        "PyTorch looks at a mask's values, to see whether it is causal",
+        "Say so with tgt_is_causal=True for nn.Transformer and its decoder, or with is_causal=True "
+        "for its encoder. For another mask, give False",
+    ),
+    (
+        r"\.(Distribution\.__init__|_validate_sample)\b",
+        "a distribution checks the values of its arguments",
+        "Create it with validate_args=False",
+    ),
+    (
+        r"\.GenerationMixin\.generate\b",
+        "`generate` waits for the GPU after each token",
+        "Compare one step, as in model(token, past_key_values=cache) with a StaticCache",
     ),
     (
         r"\._maybe_opt_step\b",
         "its GradScaler waits for the GPU, to decide whether to skip the step",
-        "Create the optimizer with fused=True, which decides on the GPU",
+        "Create the optimizer with fused=True, which decides on the GPU, and Adam with "
+        "capturable=True as well",
     ),
     (
         "generator not in capture mode",
@@ -68,7 +93,61 @@ _WITH_OWN_CURE = [
 ]
 
 
-def capture_fault(capture: Capture, stale_parameters: Collection[str]) -> str | None:
+class Cause(NamedTuple):
+    what: str
+    cure: str = ""
+    site: Site | None = None
+    error: str = ""
+
+    def __str__(self) -> str:
+        lines = [*(self.site.shown if self.site else ()), self.error]
+        between = "".join(f"\n  {line}" for line in lines if line)
+        gap = "\n" if between else " "
+        return f"{self.what}.{between}{gap}{self.cure}." if self.cure else f"{self.what}."
+
+
+def refusal(caller: Caller, first: Cause | str) -> CheckError:
+    """A capture stops at its first fault, so those that the plain calls have shown follow it."""
+    causes: dict[tuple[str, str], Cause] = {}
+    for each in (Cause(first) if isinstance(first, str) else first, *_known_causes(caller)):
+        # One option cures every place that it is for.
+        place = each.site.place if each.site and each.cure == _MOVE_OUT else ""
+        causes.setdefault((each.cure, place), each)
+    said = "\nAlso, ".join(map(str, list(causes.values())[:_MOST_CAUSES]))
+    if (more := len(causes) - _MOST_CAUSES) > 0:
+        said += f"\nThat leaves out {counted(more, 'further cause')}."
+    return CheckError(f"{caller.work.name} cannot be replayed as a graph: {said}")
+
+
+def _known_causes(caller: Caller) -> Iterator[Cause]:
+    for site in caller.plain.waits_in_capture:
+        yield Cause(*_cause_and_cure("", site, usual="it waits for the GPU"), site)
+    groups = (group for each in caller.plain.optimizers for group in each.param_groups)
+    if not all(group.get("capturable", True) for group in groups):
+        yield Cause(*_NOT_CAPTURABLE)
+    yield from filter(None, [stepped_scheduler(caller), growing_cache(caller)])
+
+
+def stepped_scheduler(caller: Caller) -> Cause | None:
+    if not (stepped := caller.stepped_schedulers):
+        return None
+    return Cause(
+        f"it steps {listed(stepped, 3)}, which a replay never does, so the graph would keep the "
+        "learning rate of its capture",
+        "Step the scheduler outside the callable, and give the optimizer its `lr` as a GPU tensor",
+    )
+
+
+def growing_cache(caller: Caller) -> Cause | None:
+    if not any(f"{layer}.keys" in caller.rebound for layer in caller.dynamic_layers):
+        return None
+    return Cause(
+        "its DynamicCache makes longer arrays in each call, but a graph keeps the old ones",
+        "Give the model a StaticCache as `past_key_values`",
+    )
+
+
+def capture_fault(capture: Capture, stale_parameters: Collection[str]) -> Cause | str | None:
     if capture.error:
         return _raised(capture.error, stale_parameters)
     if capture.status:
@@ -137,25 +216,24 @@ def launches_a_graph(capture: Capture) -> bool:
     """CuPy's launch cannot be watched for, but it shows in the error of a capture."""
     if not capture.error or "captureunsupported" not in _bare(str(capture.error)):
         return False
-    return any(name.endswith("Graph.launch") for name in last_user_line(capture.error)[2])
+    return any(name.endswith("Graph.launch") for name in site_of_error(capture.error).below)
 
 
-def _raised(error: Exception, stale_parameters: Collection[str]) -> str:
+def _raised(error: Exception, stale_parameters: Collection[str]) -> Cause:
     """The same call has just worked outside a capture."""
-    place, line, below = last_user_line(error)
-    calls = " ".join([line, *(f".{name.rpartition('.')[2]}" for name in below)])
-    cause, cure = _cause_and_cure(str(error), calls)
+    site = site_of_error(error)
+    cause, cure = _cause_and_cure(str(error), site, usual=_FORBIDDEN)
     # The user's line is no sign of this, since it may also hold the optimizer's step.
-    if stale_parameters and any(name.endswith("_engine_run_backward") for name in below):
+    if stale_parameters and "_engine_run_backward" in site.below:
         said = stale_graph(stale_parameters)
         cause, cure = said[0].lower() + said[1:], DROP_THE_GRAPH
-    where = f"\n  {place}: {line}" if place else ""
     message = str(error).strip().partition("\n")[0]
-    return f"{cause}.{where}\n  {type(error).__name__}: {message}\n{cure}"
+    return Cause(cause, cure, site, f"{type(error).__name__}: {message}")
 
 
-def _cause_and_cure(message: str, calls: str) -> tuple[str, str]:
-    """`calls` is the user's line, and the functions that were running below it."""
+def _cause_and_cure(message: str, site: Site, usual: str) -> tuple[str, str]:
+    lines = (line.text for line in (site.user, site.library) if line)
+    calls = " ".join([*lines, *(f".{name}" for name in site.below)])
     for sign, cause, cure in _WITH_OWN_CURE:
         if re.search(sign, f"{message} {calls}"):
             return cause, cure
@@ -169,10 +247,7 @@ def _cause_and_cure(message: str, calls: str) -> tuple[str, str]:
     for status, cause_and_cure in _BY_STATUS.items():
         if f"capture{status.lower()}" in _bare(message):
             return cause_and_cure
-    return (
-        "it does something that a capture forbids, such as waiting for a value from the GPU or "
-        "allocating outside a memory pool"
-    ), _MOVE_OUT
+    return usual, _MOVE_OUT
 
 
 def _bare(message: str) -> str:

@@ -10,6 +10,7 @@ from bench.devices.selection import open_real_gpu
 from bench.measure.request import settings_of
 from bench.measure.suite import new_summary
 from bench.publish.document import printable
+from bench.publish.render.terminal import to_text
 from bench.publish.result import Result
 from bench.records.files import hash_bytes
 from bench.records.summary import Settings
@@ -28,6 +29,11 @@ class Comparison(Result):
         return self._view.graph_memory_bytes(self.name)
 
     @property
+    def details(self) -> str:
+        """The printed result with all that was checked, as `--details` gives it."""
+        return to_text(self.blocks(details=True))
+
+    @property
     def mismatches(self) -> dict[str, str]:
         """Of all the callables: each that is not shown to give the right outputs, and why."""
         return {name: self._view.agreements[name].detail for name in self._view.unmatched}
@@ -38,6 +44,7 @@ def compare(
     *,
     inputs: object = None,
     outputs: object = None,
+    scratch: object = None,
     reset: Function | None = None,
     allow_changes: bool = False,
     reference: object = None,
@@ -55,6 +62,7 @@ def compare(
     inputs: the arrays that get new values for each call. A graph needs those copied into its fixed
         buffers, so the copies are timed too, and the verdict counts them.
     outputs: the arrays to check, or a function that returns them. By default, what `fn` returns.
+    scratch: arrays that the callables write but need not agree on, or what holds or returns them.
     reset: restores state that cannot be saved and put back otherwise. It is never timed.
     allow_changes: calls `fn` even if it reaches such state, and there is no `reset`.
     reference: the right outputs, or a function that returns them. By default, several callables
@@ -71,7 +79,7 @@ def compare(
         works_of(fn, outputs, reset),
         settings_of(cold=cold, rounds=rounds, batch=batch),
     )
-    options = CheckOptions(reference, rtol, atol, outputs_differ, allow_changes, inputs=inputs)
+    options = CheckOptions(reference, rtol, atol, outputs_differ, allow_changes, inputs, scratch)
     return compare_works(works, settings, options)
 
 

@@ -46,7 +46,7 @@ def run_comparison(
     with ExitStack() as cleanup:
         stream = UserStream(device, cleanup)
         cleanup.callback(device.release)
-        state = UserState([*works, standard], stream, cleanup, options.allow_changes)
+        state = UserState([*works, standard], stream, cleanup, options.allow_changes, inputs)
         drop_replaced_graphs(works, state)
         result.record.agreements = agreements(works, standard, state, options)
         callers = warmed_up(works, state)
@@ -63,8 +63,9 @@ def run_comparison(
             if isinstance(graph, ProvenGraph):
                 nbytes = sum(array.nbytes for array in copied)
                 record.graph_costs[graph.name] = GraphCost(graph.memory_bytes, len(copied), nbytes)
-        resetting = [device.row_calling(callers[0].reset), device.stream.sync]
-        before_turn = resetting if works[0].reset else ()
+        steps = [each.set_back for each in callers if each.advancing or each.host_changes]
+        resetting = [*steps, callers[0].reset] if works[0].reset else steps
+        before_turn = [*map(device.row_calling, resetting), device.stream.sync] if resetting else []
         rounds = Rounds(device, submitters, settings, record, FULLEST_BATCH, before_turn)
         stream.wait()
         for graph in graphs:

@@ -2,33 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
 
-import numpy as np
-
-from bench.comparison.arrays import DeviceArray, Spans, same_bits
-from bench.comparison.caller import CALLS_IN_A_ROW, TRIED_SINGLY, Caller
-from bench.comparison.journal import scrambled
-from bench.comparison.options import REFERENCE, CheckOptions
+from bench.comparison.caller import CALLS_IN_A_ROW, Caller
+from bench.comparison.options import CheckOptions
+from bench.comparison.pairing import Changes, paired
 from bench.comparison.plain_call import as_if_captured
-from bench.comparison.rounding_noise import RoundingNoise
+from bench.comparison.rounding_noise import Differences, Pair
+from bench.comparison.stale_outputs import without_stale_answers
 from bench.comparison.state import UserState
-from bench.comparison.trials import Outcome, Overrides, Trial
+from bench.comparison.trials import Outcome, Overrides, Place, Trial
 from bench.comparison.work import Work
 from bench.errors import CheckError
 from bench.formatting import listed
-from bench.model.plan import Array
-from bench.model.tolerance import Tolerance, default_rtol, has_numbers
+from bench.model.numerics import same_bits
+from bench.model.tolerance import Tolerance, has_numbers
 from bench.records.summary import Agreement
 
-
-class _Pair(NamedTuple):
-    """One array, as the standard and another callable left it."""
-
-    name: str
-    expected: Array
-    found: Array
+_Run = Sequence[Outcome]
+# The number of the call, and the path of an output or the standard's place.
+_Key = tuple[int, str | Place]
 
 
 def agreements(
@@ -39,10 +32,21 @@ def agreements(
     if options.outputs_differ or not others:
         said = "They are meant to differ."
         return {work.name: Agreement("waived", standard.name, said) for work in others}
-    trials = [Trial(work, state) for work in (standard, *others)]
-    overrides = _without_stale_answers([each for each in trials if each.work.name != REFERENCE])
-    check = _Check(trials[0], overrides, Tolerance(options.rtol, options.atol))
-    found = {trial.work.name: check.agreement(trial) for trial in trials[1:]}
+    trials = [Trial(work, state, options.scratch) for work in (standard, *others)]
+    # The reference may be the very answer that a buffer holds, so it is not scrambled.
+    stale = without_stale_answers([each for each in trials if not each.is_reference])
+    tolerance, first = Tolerance(options.rtol, options.atol), _Side(trials[0], stale)
+    found, first_right = {}, None
+    for trial in trials[1:]:
+        side = _Side(trial, stale)
+        agreement = _Check(first, side, tolerance, state).agreement()
+        # A reference says nothing of what else the callables change, and a ratio needs that too.
+        if first.trial.is_reference and agreement.outcome == "same":
+            if first_right:
+                among = _Check(first_right, side, tolerance, state, outputs=False).agreement()
+                agreement = agreement if among.outcome == "same" else among
+            first_right = first_right or side
+        found[trial.work.name] = agreement
     state.restore()
     return found
 
@@ -65,196 +69,178 @@ def require_same_when_captured(caller: Caller, options: CheckOptions) -> None:
     caller.captured_agreement = agreement
 
 
-def _without_stale_answers(trials: Sequence[Trial]) -> Overrides:
-    """An output buffer that holds the answer already would pass a callable that never writes it.
+class _Side:
+    """One callable, with what it gives from the user's state."""
 
-    So each element that some callable can bring back from a scrambled value starts scrambled.
-    """
-    idle: dict[DeviceArray, Array] = {}
-    for trial in trials:
-        (outcome,) = trial.run()
-        outputs = Spans(outcome.output_arrays)
-        for array, values in trial.contents.items():
-            if outputs.overlap(array) and array not in outcome.changed:
-                idle[array] = values
-    overrides: dict[DeviceArray, Array] = {}
-    # One at a time, since a scrambled input would spoil the answers in the others.
-    for group in [[array] for array in idle] if len(idle) <= TRIED_SINGLY else [list(idle)]:
-        noise = {array: scrambled(idle[array]) for array in group}
-        for trial in trials:
-            (outcome,) = trial.run(overrides=noise)
-            for array in noise.keys() & outcome.changed.keys():
-                is_answer = outcome.changed[array] == idle[array]
-                so_far = overrides.get(array, idle[array])
-                overrides[array] = np.where(is_answer, noise[array], so_far)
-    return overrides
+    def __init__(self, trial: Trial, stale: Overrides) -> None:
+        self.trial, self.name = trial, trial.work.name
+        self.stale = {} if trial.is_reference else stale
+        self.usual = trial.run(overrides=self.stale)
+        self.changes = Changes(trial, self.usual)
+
+    def run_from(self, overrides: Overrides) -> _Run:
+        """Empty if the work refuses those values."""
+        return self.trial.try_from({**overrides, **self.stale}) if overrides else self.usual
 
 
 class _Check:
-    def __init__(self, standard: Trial, overrides: Overrides, tolerance: Tolerance) -> None:
-        self._standard, self._overrides, self._tolerance = standard, overrides, tolerance
-        self._name = standard.work.name
-        self._expected = self._run(standard, CALLS_IN_A_ROW)
-        self._noise = self._noise_of(standard)
-        # With `outputs`, the user has said which arrays count.
-        self._compares_state = standard.work.outputs is None
+    def __init__(
+        self,
+        first: _Side,
+        second: _Side,
+        tolerance: Tolerance,
+        state: UserState,
+        outputs: bool = True,
+    ) -> None:
+        self._first, self._second, self._tolerance, self._state = first, second, tolerance, state
+        self._compares_outputs = outputs
+        self._said = partial(Agreement, against=first.name)
+        self._places = paired(first.changes, second.changes)
+        self._not_compared: list[str] = []
+        self._noisy: list[str] = []
 
-    def agreement(self, trial: Trial) -> Agreement:
-        found = self._run(trial, CALLS_IN_A_ROW)
-        expected, said = self._expected, partial(Agreement, against=self._name)
-        if why := _other_structure(expected[0], found[0]) or self._dropped_update(trial, found[0]):
-            return said("different", detail=why)
-        if too_large := self._too_large_to_compare(trial, found[0]):
-            why = (
-                f"They leave other bits in {too_large}, and host memory has no room to compare it."
+    def agreement(self) -> Agreement:
+        first, second = self._first, self._second
+        if self._compares_outputs and (why := _other_structure(first.usual[0], second.usual[0])):
+            return self._said("different", detail=why)
+        faults = [self._difference({}, first.usual, second.usual), *self._unpaired()]
+        if found := [each for each in faults if each]:
+            return min(found, key=lambda each: each.outcome != "different")
+        if other_inputs := self._state.other_inputs:
+            expected, given = first.run_from(other_inputs), second.run_from(other_inputs)
+            if not (expected and given):
+                return self._said("unknown", detail="Other values in `inputs` raise an exception.")
+            if first.trial.is_reference and _are_same(first.usual[0], expected[0]):
+                self._not_compared.append("other inputs, which the reference does not follow")
+            elif fault := self._difference(other_inputs, expected, given):
+                return fault
+        return self._without_difference()
+
+    def _difference(self, start: Overrides, expected: _Run, found: _Run) -> Agreement | None:
+        first, second = self._first, self._second
+        differences = Differences(self._pairs(expected, found), self._tolerance)
+        if not (apart := differences.pairs):
+            return None
+        too_large = self._state.journal.too_large
+        for (_, where), pair in apart.items():
+            if isinstance(where, Place) and first.changes.places[where].array in too_large:
+                why = f"They leave other bits in {pair.name}, which is too large to compare."
+                return self._said("unknown", detail=why)
+
+        def rerun(moved: Overrides) -> dict[_Key, Pair]:
+            return self._pairs(
+                first.run_from({**start, **moved}), second.run_from({**start, **moved})
             )
-            return said("unknown", detail=why)
-        # A reference may not depend on the inputs at all, so the callable's own noise counts.
-        noise = self._noise_of(trial) if self._name == REFERENCE else self._noise
-        for call in range(self._calls_to_compare(found)):
-            for pair in self._pairs(expected[call], found[call]):
-                if not (why := self._mismatch(pair, call, noise)):
-                    continue
-                if varying := self._varying(trial, found, call, pair.name):
-                    return said("unknown", detail=varying)
-                when = "After a second call" if call else "After one call"
-                return said("different", detail=f"{when}, {pair.name} {why}.")
-        return self._without_difference(trial, found[0])
 
-    def _without_difference(self, trial: Trial, found: Outcome) -> Agreement:
-        pairs = list(self._pairs(self._expected[0], found))
-        if not (names := [pair.name for pair in pairs if has_numbers(pair.expected)]):
+        contents = {**first.trial.contents, **second.trial.contents, **start}
+        if not (real := differences.first_real(contents, rerun)):
+            self._noisy += [pair.name for pair in apart.values()]
+            return None
+        (call, where), why = real
+        name = apart[call, where].name
+        for side, run in ((first, expected), (second, found)):
+            again = side.trial.run(call + 1, {**start, **side.stale})
+            if any(each.mismatch(self._tolerance) for _, each in _outputs(run[call], again[call])):
+                why = (
+                    f"They disagree on {name}, but so do two calls of {side.name} from the same "
+                    "state. Give a `reset` that restores its state and its random numbers."
+                )
+                return self._said("unknown", detail=why)
+        when = "After a second call" if call else "After one call"
+        when += " with other values in `inputs`" if start else ""
+        return self._said("different", detail=f"{when}, {name} {why}.")
+
+    def _unpaired(self) -> Iterator[Agreement]:
+        sides = (self._first, self._second, self._places.keys())
+        others = (self._second, self._first, self._places.values())
+        for own, other, with_pair in (sides, others):
+            missed, alone, has_pair = [], [], set(with_pair)
+            for place in own.changes.uncompared(has_pair):
+                name = own.changes.places[place].name
+                # An optimizer has used that gradient up, and its update is compared.
+                if place.is_gradient and Place(place.origin) in has_pair:
+                    continue
+                # A reference may compute in any way, and need not keep any state.
+                if other.trial.is_reference or (own.trial.is_reference and not place.is_gradient):
+                    continue
+                if own.changes.is_set_up_once(place):
+                    self._not_compared.append(name)
+                elif place.is_gradient or other.changes.reaches(place):
+                    missed.append(name)
+                else:
+                    alone.append(name)
+            if missed:
+                why = f"{own.name} updates {listed(missed, 3)}, and {other.name} does not."
+                yield self._said("different", detail=why)
+            if alone:
+                why = (
+                    f"{own.name} writes {listed(alone, 3)}, and {other.name} writes no array that "
+                    "goes with it by its name and shape."
+                )
+                yield self._said("unknown", detail=why)
+
+    def _without_difference(self) -> Agreement:
+        pairs = list(self._pairs(self._first.usual[:1], self._second.usual[:1]).values())
+        names = [pair.name for pair in pairs if has_numbers(pair.expected)]
+        if self._compares_outputs and not names:
             cause = "Both give nothing but NaN."
             if not pairs:
                 cause = "They have no output in common. Return the outputs, or give `outputs`."
-            return Agreement("unknown", self._name, cause)
-        types = [values.dtype for _, *both in pairs if not same_bits(*both) for values in both]
+            return self._said("unknown", detail=cause)
+        apart = (pair for pair in pairs if not same_bits(pair.expected, pair.found))
+        types = [values.dtype for pair in apart for values in (pair.expected, pair.found)]
         how = f"within {self._tolerance.described(*types)}" if types else "bit for bit"
-        detail = f"They agree on {listed(names, 3)}, {how}."
-        if one_sided := self._one_sided_names(trial, found):
-            detail += f" Only one of them writes {listed(one_sided, 3)}, which is not compared."
-        return Agreement("same", self._name, detail)
+        if noisy := listed(dict.fromkeys(self._noisy), 3):
+            how += f", but for the rounding noise that was measured in {noisy}"
+        detail = f"They agree on {listed(dict.fromkeys(names), 3)}, {how}."
+        if self._not_compared:
+            detail += f" Not compared: {listed(self._not_compared, 3)}."
+        return self._said("same", detail=detail)
 
-    def _run(self, trial: Trial, calls: int, more: Overrides | None = None) -> list[Outcome]:
-        """The reference may be the very answer that a buffer holds, so it is not scrambled."""
-        usual = {} if trial.work.name == REFERENCE else self._overrides
-        return trial.run(calls, {**usual, **(more or {})})
-
-    def _too_large_to_compare(self, trial: Trial, found: Outcome) -> str:
-        """Of such an array there is only a checksum, to which no tolerance applies."""
-        expected = self._expected[0].changed
-        shared = (expected.keys() & found.changed.keys()) - trial.contents.keys()
-        differing = (one for one in shared if not same_bits(expected[one], found.changed[one]))
-        names = sorted(trial.names[one] for one in differing)
-        return listed(names, 3) if self._compares_state else ""
-
-    def _calls_to_compare(self, found: Sequence[Outcome]) -> int:
+    @cached_property
+    def _calls(self) -> int:
         """A second call shows what the first one left behind, if both are meant to leave it."""
-        first, last = self._expected[0], self._expected[-1]
-        is_constant = all(same_bits(pair.expected, pair.found) for pair in _outputs(first, last))
-        if self._name == REFERENCE and is_constant:
+        expected, found = self._first.usual, self._second.usual
+        if self._first.trial.is_reference and _are_same(expected[0], expected[-1]):
             return 1
-        return CALLS_IN_A_ROW if first.works_in_place == found[0].works_in_place else 1
+        return CALLS_IN_A_ROW if expected[0].works_in_place == found[0].works_in_place else 1
 
-    def _pairs(self, expected: Outcome, found: Outcome) -> Iterator[_Pair]:
-        yield from _outputs(expected, found)
-        if not self._compares_state:
-            return
-        names = self._standard.names
-        for array, values in expected.gradients.items():
-            if array in found.gradients:
-                yield _Pair(f"{names[array]}.grad", values, found.gradients[array])
-        returned = set(expected.output_arrays) & set(found.output_arrays)
-        for array, values in expected.changed.items():
-            is_gradient = names[array].endswith(".grad")
-            if array in found.changed and not (array in returned or is_gradient):
-                yield _Pair(names[array], values, found.changed[array])
+    def _pairs(self, expected: _Run, found: _Run) -> dict[_Key, Pair]:
+        pairs: dict[_Key, Pair] = {}
+        for call, right, got in zip(range(self._calls), expected, found, strict=False):
+            if self._compares_outputs:
+                pairs |= {(call, path): pair for path, pair in _outputs(right, got)}
+            pairs |= {(call, place): pair for place, pair in self._state_pairs(right, got)}
+        return pairs
 
-    def _noise_of(self, trial: Trial) -> RoundingNoise[list[Outcome]]:
-        inputs = {one: each for one, each in trial.contents.items() if one not in self._overrides}
-        return RoundingNoise(inputs, partial(self._run, trial, CALLS_IN_A_ROW))
-
-    def _mismatch(self, pair: _Pair, call: int, noise: RoundingNoise[list[Outcome]]) -> str | None:
-        if same_bits(pair.expected, pair.found):
-            return None
-        tolerance = self._tolerance
-        why = tolerance.mismatch(pair.expected, pair.found)
-        rtol = default_rtol(pair.expected.dtype, pair.found.dtype)
-        is_strict = tolerance.rtol is not None and tolerance.rtol < rtol
-        if not why or not rtol or is_strict or tolerance.atol is not None:
-            return why
-
-        def same_array(run: list[Outcome]) -> Iterator[Array]:
-            pairs = self._pairs(self._expected[call], run[call])
-            return (each.found for each in pairs if each.expected is pair.expected)
-
-        unmoved = pair.found if self._name == REFERENCE else pair.expected
-        allowance = noise.allowance(unmoved, rtol, same_array)
-        return tolerance.mismatch(pair.expected, pair.found, allowance) if allowance else why
-
-    def _varying(self, trial: Trial, found: Sequence[Outcome], call: int, name: str) -> str | None:
-        """A difference shows nothing if one of the two differs from itself too."""
-        for each, before in ((self._standard, self._expected), (trial, found)):
-            again = self._run(each, call + 1)
-            if any(
-                self._tolerance.mismatch(*pair[1:]) for pair in _outputs(before[call], again[call])
-            ):
-                return (
-                    f"They disagree on {name}, but so do two calls of {each.work.name} from the "
-                    "same state. Give a `reset` that restores its state and its random numbers."
-                )
-        return None
-
-    def _dropped_update(self, trial: Trial, found: Outcome) -> str | None:
-        """State that both reach, where one updates it and the other has nothing in its place."""
-        if not self._compares_state or self._name == REFERENCE:
-            return None
-        sides = (self._standard, self._expected[0]), (trial, found)
-        for (doer, done), (other, omitted) in (sides, sides[::-1]):
-            arrays = [array for array in _one_sided(done, omitted) if array in other.names]
-            has_own_state = omitted.keeps_new_arrays or _one_sided(omitted, done)
-            names = [] if has_own_state else self._updated(doer, done, arrays)
-            names += [
-                f"{doer.names[array]}.grad"
-                for array in done.gradients
-                if array in other.names
-                and not (has_own_state or omitted.gradients or array in omitted.changed)
-            ]
-            if names:
-                return (
-                    f"{doer.work.name} updates {listed(names, 3)}, and {other.work.name} does not."
-                )
-        return None
-
-    def _updated(self, trial: Trial, done: Outcome, arrays: list[DeviceArray]) -> list[str]:
-        """Those that are no scratch space, since what a call writes depends on what they held."""
-        before = trial.contents
-        noise = {array: scrambled(before[array]) for array in arrays if array in before}
-        if not noise:
-            return []
-        (again,) = self._run(trial, 1, noise)
-        names = []
-        for array in noise:
-            written = done.changed[array] != before[array]
-            values = done.changed[array][written], again.changed.get(array, noise[array])[written]
-            if written.any() and Tolerance().mismatch(*values):
-                names.append(trial.names[array])
-        return names
-
-    def _one_sided_names(self, trial: Trial, found: Outcome) -> list[str]:
-        if not self._compares_state or self._name == REFERENCE:
-            return []
-        expected = self._expected[0]
-        names = [self._standard.names[array] for array in _one_sided(expected, found)]
-        return [*names, *(trial.names[array] for array in _one_sided(found, expected))]
+    def _state_pairs(self, expected: Outcome, found: Outcome) -> Iterator[tuple[Place, Pair]]:
+        first, second = self._first.changes, self._second.changes
+        returned = set(expected.output_arrays), set(found.output_arrays)
+        for place, other in self._places.items():
+            right, got = expected.state.get(place), found.state.get(other)
+            if not (right and got):
+                continue
+            is_used_up = place.is_gradient and Place(place.origin) in self._places
+            if is_used_up and (first.is_cleared(place) or second.is_cleared(other)):
+                continue
+            start = None
+            if not place.is_gradient and place.origin in first.trial.parameters:
+                start = expected.before[place].values
+            elif right.array in returned[0] and got.array in returned[1]:
+                continue
+            yield place, Pair(got.name, right.values, got.values, start)
 
 
-def _outputs(expected: Outcome, found: Outcome) -> Iterator[_Pair]:
+def _outputs(expected: Outcome, found: Outcome) -> Iterator[tuple[str, Pair]]:
     """By their paths. A lone output may be wrapped in anything."""
     is_lone = len(expected.outputs) == len(found.outputs) == 1
     for path, right in expected.outputs.items():
         if got := next(iter(found.outputs.values())) if is_lone else found.outputs.get(path):
-            yield _Pair(got.name, right.values, got.values)
+            yield path, Pair(got.name, right.values, got.values)
+
+
+def _are_same(first: Outcome, second: Outcome) -> bool:
+    return all(same_bits(pair.expected, pair.found) for _, pair in _outputs(first, second))
 
 
 def _other_structure(expected: Outcome, found: Outcome) -> str | None:
@@ -263,9 +249,3 @@ def _other_structure(expected: Outcome, found: Outcome) -> str | None:
         return None
     got, right = ([output.name for output in one.outputs.values()] for one in (found, expected))
     return f"It gives {listed(got, 3)} instead of {listed(right, 3)}."
-
-
-def _one_sided(own: Outcome, other: Outcome) -> list[DeviceArray]:
-    """The arrays that only the first changes, apart from its outputs."""
-    elsewhere = Spans([*own.output_arrays, *other.changed])
-    return [array for array in own.changed if not elsewhere.overlap(array)]

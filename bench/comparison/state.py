@@ -1,16 +1,19 @@
-"""Saves all that a user's callables reach before their first call, and puts it back at the end."""
+"""Saves all that a user's callables can change before their first call, and puts it back."""
 
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from bench.comparison.arrays import DeviceArray, is_tensor
+from bench.comparison.alive import alive_objects, named_apart_from
+from bench.comparison.arrays import DeviceArray, smallest
 from bench.comparison.find_arrays import MAX_OBJECTS, Named, Reach
-from bench.comparison.host_state import HostState
+from bench.comparison.followed import Followed, nearest_names
+from bench.comparison.host_state import HostState, shared_generators
 from bench.comparison.journal import Journal, room_on_host
+from bench.comparison.other_inputs import other_values
 from bench.comparison.ownership import has_state_dict
 from bench.comparison.user_stream import UserStream
 from bench.comparison.work import Work
@@ -29,24 +32,25 @@ class UserState:
     # Saving makes so many objects that it would set off full collections.
     @no_collection()
     def __init__(
-        self, works: Sequence[Work], stream: UserStream, cleanup: ExitStack, allow_changes: bool
+        self,
+        works: Sequence[Work],
+        stream: UserStream,
+        cleanup: ExitStack,
+        allow_changes: bool,
+        inputs: Sequence[DeviceArray] = (),
     ) -> None:
         self.stream, self.journal = stream, Journal(stream.device.memory)
         self._reset = works[0].reset_on(stream.object)
+        alive = alive_objects()
         roots = [root for work in works for root in work.roots()]
         given = [("outputs", work.outputs_before_any_call()) for work in works]
         reach = Reach([*roots, *given])
-        self.tensors: list[tuple[str, Any]] = [each for each in reach.objects if is_tensor(each[1])]
         self._state_dicts = list(_state_dicts(reach.objects))
         saved = Reach((f"{name}.state_dict()", each) for name, _, each in self._state_dicts)
-        named = [
-            pair for each in (reach, saved) for pair in (each.arrays | each.host_arrays).items()
-        ]
-        self.arrays = dict.fromkeys(array for _, array in named)
-        self.journal.too_large = _too_large(self.arrays)
-        self.too_large = {name: each for name, each in named if each in self.journal.too_large}
+        reached = dict.fromkeys(inputs, "inputs") | nearest_names([reach, saved])
+        self.journal.too_large = _too_large(reached, room_on_host())
         self.irreversible, self.is_cut_short = reach.irreversible, reach.is_cut_short
-        self._obstacles = list(self._why_not_restorable())
+        self._obstacles = list(self._why_not_restorable(reached))
         if self._obstacles and not (allow_changes or works[0].reset):
             raise CheckError(
                 f"Nothing was called, since not all could be restored. {' '.join(self._obstacles)} "
@@ -54,13 +58,27 @@ class UserState:
                 "there, or if changes are fine, give allow_changes=True (--allow-changes)."
             )
         stream.wait()  # a state_dict may hold copies that are still being made
-        self.journal.remember(self.arrays)
-        self._objects = HostState([*reach.objects, *saved.objects])
+        self.journal.remember(reached)
+        self._objects = HostState([*reach.objects, *saved.objects, *shared_generators()])
+
+        known_ids = {id(value) for _, value in reach.objects}
+        unreached = Reach(named_apart_from(alive, known_ids))
+        others = self.journal.set_aside = nearest_names([unreached]).keys() - reached.keys()
+        self.journal.too_large |= _too_large(others, room_on_host() * _SHARE_OF_ROOM)
+        self.journal.remember(others)
+        self._unreached = HostState(one for one in unreached.objects if id(one[1]) not in known_ids)
         cleanup.push(self._restore_at_the_end)
+
+        self.followed = Followed(self.journal, [reach, saved, unreached], self._unreached)
+        self.tensors = [*reach.instances("torch", "Tensor").items()]
+        self.tensors += unreached.instances("torch", "Tensor").items()
+        known = (array for array in inputs if array not in self.journal.too_large)
+        self.other_inputs = {array: other_values(self.journal.read(array)) for array in known}
 
     def restore(self) -> None:
         """To what was found before the first call."""
         try:
+            self._unreached.restore()
             self._objects.restore()
         finally:
             self.stream.wait()
@@ -77,35 +95,38 @@ class UserState:
         with _ctrl_c_deferred(), ExitStack() as steps:
             if error:
                 steps.enter_context(_noting_failure(error))
+            steps.callback(self._restore_those_set_aside)
             steps.callback(self.restore)
             if error:
                 self.stream.end_any_capture()
             if self._obstacles:
                 self._reset()
 
-    def _why_not_restorable(self) -> Iterator[str]:
-        if self.too_large:
-            needed = size(sum(array.nbytes for array in self.arrays))
+    def _restore_those_set_aside(self) -> None:
+        """A later call may have written what the first ones did not."""
+        self.journal.restore(self.journal.changed(self.journal.set_aside - self.journal.too_large))
+
+    def _why_not_restorable(self, names: Mapping[DeviceArray, str]) -> Iterator[str]:
+        if too_large := [name for one, name in names.items() if one in self.journal.too_large]:
+            needed = size(sum(array.nbytes for array in names))
             yield (
                 f"The work reaches {needed} of arrays, and {size(room_on_host())} of free host "
-                f"memory is too little to save and check {listed(self.too_large, 3)}."
+                f"memory is too little to save and check {listed(too_large, 3)}."
             )
-        if names := listed((f"`{name}`" for name in self.irreversible), 3):
+        if irreversible := listed((f"`{name}`" for name in self.irreversible), 3):
             yield (
-                f"The work reaches {names}, and an iterator, a queue or a "
+                f"The work reaches {irreversible}, and an iterator, a queue or a "
                 "CuPy generator cannot be set back once it has been used."
             )
         if self.is_cut_short:
             yield f"The work reaches over {MAX_OBJECTS:,} objects, which are too many to save."
 
 
-def _too_large(arrays: Iterable[DeviceArray]) -> set[DeviceArray]:
+def _too_large(arrays: Collection[DeviceArray], room: float) -> set[DeviceArray]:
     """None of them if all fit, and otherwise the largest ones."""
-    by_size, room = sorted(arrays, key=lambda array: array.nbytes), room_on_host()
-    if sum(array.nbytes for array in by_size) <= room:
+    if sum(array.nbytes for array in arrays) <= room:
         return set()
-    left = room * _SHARE_OF_ROOM
-    return {array for array in by_size if (left := left - array.nbytes) < 0}
+    return set(arrays).difference(smallest(arrays, room * _SHARE_OF_ROOM))
 
 
 def _state_dicts(objects: Iterable[Named]) -> Iterator[tuple[str, Any, object]]:

@@ -69,8 +69,9 @@ def _unrolled(graph: ProvenGraph, device: CudaDevice, settings: Settings) -> Unr
     """It repeats the proven graph. Capturing the callable again could give other work."""
     if settings.cold:
         raise UnsupportedError("`compare` cannot move a callable to copies of its arrays")
-    # Work that needs a `reset` may not survive more calls in a row than a turn of batches makes.
-    most_calls = (settings.batch or FULLEST_BATCH) if graph.caller.work.reset else MAX_NODES
+    # Work that counts or needs a `reset` may not survive more calls in a row than a turn makes.
+    is_limited = graph.caller.work.reset or graph.caller.counters
+    most_calls = (settings.batch or FULLEST_BATCH) if is_limited else MAX_NODES
     graph.caller.rewind(for_timing=True)
     unroller = Unroller(device, graph.program, settings.batch, most_calls)
     native = graph.program.calls.get(NATIVE)

@@ -1,7 +1,6 @@
 """What a graph buys a user's own callables, in a table and in words."""
 
 from collections.abc import Iterator
-from typing import Final
 
 from bench.comparison.cost_sentences import cost_sentences
 from bench.formatting import counted, duration, factor, judged, listed, microseconds
@@ -16,8 +15,9 @@ from bench.records.summary import CaseRecord, Ratio
 _HEADERS = ["<median µs a call", "  call and\nsync", "  host time\nto enqueue", "  in a\nbatch"]
 _HEADERS += ["  between\nevents", "  GPU time\n(gated)", "  in one\ngraph"]
 _IF_THEY_DIFFER = (
-    "If a difference of that size is fine, give `rtol` or `atol`. If only some arrays count, give "
-    "`outputs`. If the callables are meant to differ, give outputs_differ=True (--outputs-differ)."
+    "If a difference of that size is fine, give `rtol` or `atol`. If an array is only scratch "
+    "space, name it in `scratch`. If the callables are meant to differ, give outputs_differ=True "
+    "(--outputs-differ)."
 )
 
 
@@ -33,35 +33,71 @@ class ComparisonViews(FamilyViews):
 
     def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
         assert view.record  # it names the family
-        return _blocks(view, view.record)
+        return _blocks(view, view.record, details)
 
 
-def _blocks(view: CaseView, record: CaseRecord) -> Iterator[Block]:
+def _blocks(view: CaseView, record: CaseRecord, details: bool) -> Iterator[Block]:
+    """The answer comes first, then any warning, then the checks."""
+    variants = view.timings.variants
+    yield from (Note(_agreement(view, variant), "fault") for variant in view.unmatched)
+    yield from (Note(each, "strong") for each in _rivalries(view))
+    for variant in variants:
+        is_doubted = variant in record.unverified
+        yield Note(_graph_verdict(view, variant), "warning" if is_doubted else "strong")
+    for assurance in record.assurances.values():
+        yield from (Note(each, "warning") for each in assurance.cautions)
+        if left := listed(assurance.not_restored, 3):
+            yield Note(f"Left as the calls made them: {left}.", "warning")
     if view.unmatched:
-        said = f"The outputs of {listed(view.unmatched)} are not shown to match: see below."
-        yield from (Note(said, "fault"), "")
-    yield _timing_table(view)
-    for variant in view.timings.variants:
-        yield ""
-        yield from _outcome(view, record, variant)
-        if assurance := record.assurances.get(variant):
-            yield from (Note(each, "warning") for each in assurance.cautions)
-            lines = [f"Checked: {line}" for line in assurance.checked]
-            lines += [f"Not checked: {line}" for line in assurance.not_checked]
-            if assurance.not_restored:
-                lines.append(f"Left as the calls made them: {listed(assurance.not_restored, 3)}.")
-            yield Items(lines)
-    if len(view.timings.variants) > 1:
-        yield from ("", _rival_table(view))
-        if not view.agreements:
-            yield "Whether they compute the same was not checked."
-    elif view.agreements:
-        yield ""
-    for variant in sorted(view.agreements, key=view.unmatched.__contains__):
-        said = _agreement(view, variant)
-        yield Note(said, "fault") if variant in view.unmatched else said
-    if any(each.outcome == "different" for each in view.agreements.values()):
         yield Note(_IF_THEY_DIFFER, "aside")
+    yield _checks_in_a_line(view, record)
+    yield from ("", _timing_table(view))
+    if len(variants) > 1:
+        yield from ("", _rival_table(view))
+    for variant in variants:
+        costs = [*_setup(view, variant), *cost_sentences(view, variant)]
+        if said := " ".join([*costs, _shares(view, record, variant)]).strip():
+            yield from ("", said)
+        if details:
+            yield Items(list(_checks(view, record, variant)))
+
+
+def _rivalries(view: CaseView) -> Iterator[str]:
+    for variant in view.timings.variants:
+        pairs = (f"{view.baseline}_{mode}/{variant}_{mode}" for mode in ("stream", "graph"))
+        stream, graph = map(view.timings.paired_completion_ratios.get, pairs)
+        if stream and stream.verdict and graph and graph.verdict:
+            yield (
+                f"Against {view.baseline}, {variant} is {_in_words(stream)} in plain calls, and "
+                f"{_in_words(graph)} as a graph."
+            )
+
+
+def _in_words(ratio: Ratio) -> str:
+    if ratio.verdict in ("faster", "slower"):
+        return judged(ratio).strip()
+    return "no different" if ratio.verdict == "same" else "not clearly different"
+
+
+def _checks_in_a_line(view: CaseView, record: CaseRecord) -> str:
+    reports, outcomes = record.assurances.values(), [a.outcome for a in view.agreements.values()]
+    passed = []
+    if graphs := sum(each.verified and not each.is_graph_already for each in reports):
+        passed.append(f"{counted(graphs, 'graph')} against plain calls")
+    if same := outcomes.count("same"):
+        passed.append(f"the results of {counted(same, 'callable')}")
+    said = f"Passed: {' and '.join(passed) or 'no check'}. See --details."
+    if "waived" in outcomes or (len(view.timings.variants) > 1 and not outcomes):
+        return f"{said} Whether they compute the same was not checked."
+    return said
+
+
+def _checks(view: CaseView, record: CaseRecord, variant: str) -> Iterator[str]:
+    if variant in view.agreements and variant not in view.unmatched:
+        yield _agreement(view, variant)
+    if assurance := record.assurances.get(variant):
+        yield from (f"Checked: {line}" for line in assurance.checked)
+        yield from (f"Not checked: {line}" for line in assurance.not_checked)
 
 
 def headline(view: CaseView, variant: str) -> str:
@@ -93,8 +129,12 @@ def _graph_verdict(view: CaseView, variant: str) -> str:
     if gain is None:
         return ""
     if gain.verdict is None:
-        doubt = "it may be wrong" if variant in view.unmatched else "its graph may not do the work"
-        return f"{variant} is UNVERIFIED, so there is no verdict: {doubt}."
+        said = f"{variant} is UNVERIFIED, so there is no verdict"
+        if variant in view.unmatched:
+            return f"{said}: it may be wrong."
+        report = view.record.assurances.get(variant) if view.record else None
+        reasons = report.not_checked if report else []
+        return f"{said}. Not checked: {reasons[0]}" if reasons else f"{said}."
     power = -1 if gain.verdict == "slower" else 1
     ends = sorted(end**power for end in (gain.low, gain.high) if end)
     interval = f" (95% interval {ends[0]:.3g} to {ends[-1]:.3g})" if ends else ""
@@ -120,20 +160,15 @@ def _timing_table(view: CaseView) -> Table:
     return table(_HEADERS[: 1 + len(metrics)], rows)
 
 
-def _outcome(view: CaseView, record: CaseRecord, variant: str) -> Iterator[Block]:
-    tone: Final = "warning" if variant in record.unverified else "strong"
-    yield Note(_graph_verdict(view, variant), tone)
-    yield from cost_sentences(view, variant)
-    if shares := _shares(view, record, variant):
-        yield shares
+def _setup(view: CaseView, variant: str) -> Iterator[str]:
     if setup := view.timings.setup.get(variant):
         parts = setup.capture_us, setup.instantiate_us, setup.first_launch_us
         costs = "{} to capture, {} to instantiate and {} to launch first".format(
             *(duration(1000 * each) for each in parts)
         )
-        replays = view.payback_replays(variant)
+        replays, nodes = view.payback_replays(variant), counted(view.nodes.get(variant, 0), "node")
         payback = f" It has paid for itself after {counted(replays, 'replay')}." if replays else ""
-        yield f"Its graph of {counted(view.nodes.get(variant, 0), 'node')} took {costs}.{payback}"
+        yield f"For {variant}, a graph of {nodes} took {costs}.{payback}"
 
 
 def _shares(view: CaseView, record: CaseRecord, variant: str) -> str:

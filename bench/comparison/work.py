@@ -18,7 +18,7 @@ MAX_CALLABLES = 32
 Function = Callable[..., object]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Work:
     name: str
     function: Function

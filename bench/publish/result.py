@@ -39,8 +39,8 @@ class UnsavedRun:
             run.add(*self._cases)
         return path
 
-    def blocks(self) -> list[Block]:
-        return [heading(self.summary), *body(self.summary)]
+    def blocks(self, details: bool = False) -> list[Block]:
+        return [heading(self.summary), *body(self.summary, details)]
 
     def to_markdown(self) -> str:
         """What `show --markdown` prints of the saved run."""

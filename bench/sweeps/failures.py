@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from bench.comparison.out_of_memory import first_sentences, is_out_of_memory
+from bench.comparison.sites import site_of_error
 from bench.errors import BenchError, CheckError, MachineError, UsageError
 from bench.records.summary import Summary
 from bench.records.sweep_record import PointFailure, spelled_point
 from bench.redaction import without_this_machine
-from bench.user_code import last_user_line
 
 _LONGEST_REASON = 1000
 # In the order in which they decide the exit code.
@@ -29,7 +29,8 @@ def failure_of(error: BaseException) -> PointFailure:
         if isinstance(error, UsageError | MachineError):
             return PointFailure("error" if isinstance(error, UsageError) else "machine", reason)
         return PointFailure("check", reason)
-    place, _, _ = last_user_line(error)
+    line = site_of_error(error).user
+    place = line.place if line else ""
     where = f" at {place}" if place else ""
     return PointFailure("error", _stored(f"It raised {type(error).__name__}{where}: {error}"))
 

@@ -287,8 +287,8 @@ def test_the_command(toy, cli, program, tmp_path):
     assert outcome.code == 0, outcome.err
     assert list(json.loads(outcome.out)["cases"]["step"]["passed"]) == ["step", "other"]
     assert outcome.err.startswith("loading\nSaved in results/")
-    outcome = cli("compare", f"{file}:both", "--cold", "--out", "cold")
-    assert outcome.code == 1
+    outcome = cli("compare", f"{file}:both", "--cold", "--out", "cold", "--details")
+    assert "They agree on y, bit for bit." in flat(outcome.out)
     assert "cold L2" in outcome.out
     assert "one is UNVERIFIED" in outcome.out
     assert cli("verify", "cold").code == 1

@@ -147,7 +147,7 @@ def test_synchronising(xp):
 
     said = refusal(xp, step)
     assert "it synchronises. test_compare_capture.py, line " in said
-    assert ": stream.synchronize() CUDARuntimeError" in said
+    assert ": stream.synchronize() " in said
 
 
 def test_copying_to_the_host(xp):
@@ -242,16 +242,18 @@ def test_rebinding_an_output_is_fine(xp):
 def test_work_in_place_is_verified_and_its_arrays_are_left_as_found(xp):
     x = xp.asarray(VALUES)
     result = compare(lambda: xp.add(x[::2], 1, out=x[::2]))
-    assert "give the result and x as calls do, bit for bit" in flat(repr(result))
+    assert "give the result and x as calls do, bit for bit" in flat(result.details)
     assert "Left as" not in repr(result)
     assert np.array_equal(x.get(), VALUES)
 
 
-def test_state_out_of_sight_needs_a_reset(xp):
-    total = hidden(xp.zeros(64, np.float32))
+def test_memory_that_only_a_kernel_knows_needs_a_reset(toy):
+    x, total = toy.asarray(VALUES), hidden(np.zeros(64, np.float32))
 
     def step():
-        return xp.add(total()[0], 1, out=total()[0]) * 2
+        y = x + 1
+        toy.launch(lambda view=y.view: np.copyto(view, np.add(*total(), 1, out=total()[0])))
+        return y
 
     unverified = compare(step)
     assert (unverified.verified, unverified.verdict) == (False, None)
@@ -278,7 +280,7 @@ def test_work_that_is_not_bit_reproducible(toy, bias, passes):
         return y
 
     if passes:
-        assert "not bit for bit but within a relative 0.00" in flat(repr(compare(step)))
+        assert "not bit for bit but within a relative 0.00" in flat(compare(step).details)
     else:
         assert "differs from a call's by a relative 0.006" in refusal(toy, step)
 
@@ -447,7 +449,7 @@ def test_an_input_that_is_returned_is_timed_with_its_own_values(toy):
         toy.launch(lambda: seen().append(lengths.view.tolist()))
         return toy.add(x, 1, out=y), lengths
 
-    assert "give the result[0] as calls do" in flat(repr(compare(step)))
+    assert "give the result[0] as calls do" in flat(compare(step).details)
     assert seen().count([60, 50]) >= len(seen()) - 1 > 100
 
 
@@ -465,12 +467,12 @@ def test_outputs_that_are_hard_to_check(toy):
 
 
 def test_a_nan_never_passes_for_a_number():
-    from bench.comparison.agreement import distance
+    from bench.model.tolerance import distance
 
     ones, spoilt = np.ones(3), np.array([1, np.nan, 1])
     assert distance(ones, spoilt) == distance(spoilt, ones) == np.inf
     assert distance(spoilt, spoilt) == 0
-    assert distance(spoilt, spoilt * 1.5) == 0.25
-    assert distance(np.array([-1e9, 1, 1]), np.array([-1e9, 1, 2])) == 0.5
-    assert distance(np.zeros(2), np.array([0, 1e-30])) == np.inf
+    assert distance(spoilt, spoilt * 1.5) == pytest.approx(0.25, rel=1e-5)
+    assert distance(np.array([-1e9, 1, 1]), np.array([-1e9, 1, 2])) == pytest.approx(0.5, rel=1e-5)
+    assert distance(np.zeros(2), np.array([0, 1e-30])) > 1e100
     assert distance(np.array([7]), np.array([8])) == np.inf

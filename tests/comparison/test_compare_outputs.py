@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -105,7 +104,8 @@ def test_a_shared_buffer_out_of_sight(xp):
         return lambda: (xp.add(x[:count], 1, out=out()[0][:count]), out()[0])[1]
 
     assert "32 of 64" in mismatch(writing(64), writing(32))
-    assert "Left as the calls made them: the result." in repr(compare(writing(64)))
+    assert compare(writing(64)).verified
+    assert not out()[0].get().any()
 
 
 def test_an_input_that_is_returned_keeps_its_values(xp):
@@ -141,25 +141,6 @@ def test_state_that_shows_only_in_the_second_call(xp):
 
     assert mismatch(stepper(0.9), stepper(0.9)) is None
     assert mismatch(stepper(0.9), stepper(0)).startswith("After a second call")
-
-
-def test_state_that_is_not_returned(xp):
-    x, mean, scratch = (xp.asarray(VALUES) for _ in range(3))
-    state = SimpleNamespace(mean=mean, other=x + 0, scratch=scratch)
-
-    def updating(name, amount):
-        def step():
-            if amount:
-                xp.add(getattr(state, name), amount, out=getattr(state, name))
-            return x + 1
-
-        return step
-
-    assert "state.mean differs" in mismatch(updating("mean", 1), updating("mean", 2))
-    assert "a updates state.mean, and b" in mismatch(updating("mean", 1), updating("mean", 0))
-    assert "b updates state.mean, and a" in mismatch(updating("mean", 0), updating("mean", 1))
-    assert mismatch(updating("mean", 1), updating("other", 1)) is None
-    assert mismatch(lambda: xp.add(x, 0.5, out=state.scratch) + 0.5, updating("mean", 0)) is None
 
 
 def test_structures_and_shapes(toy):

@@ -140,7 +140,7 @@ def test_an_array_of_260_mib_is_checked_and_restored(xp):
         return x + 1
 
     result = compare(step)
-    assert "give the result and large as calls do" in flat(repr(result))
+    assert "give the result and large as calls do" in flat(result.details)
     assert large[-1:].get() == 0
 
 
@@ -288,7 +288,7 @@ def test_arrays_that_host_memory_cannot_hold(toy, little_memory):
     assert not large.get().any()
 
     result = compare(writes, reset=lambda: large.fill(0))
-    assert "give the result and large as calls do" in flat(repr(result))
+    assert "give the result and large as calls do" in flat(result.details)
     assert (result.verified, large.get().any()) == (True, False)
 
     result = compare(writes, allow_changes=True)

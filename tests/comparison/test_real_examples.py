@@ -1,5 +1,6 @@
 """The examples, CuPy and Numba: on a GPU or, with --stand-in, on the stand-in driver."""
 
+import re
 import runpy
 from functools import partial
 
@@ -40,6 +41,25 @@ def test_the_examples(example, needs, names, monkeypatch):
     (result,) = results
     assert [each for each in result.names if result[each].verified] == names, result
     assert not result.mismatches
+
+
+def test_the_decode_example_stays_within_its_cache():
+    pytest.importorskip("transformers")
+    example = runpy.run_path(str(ROOT / "examples/with_transformers.py"))
+    first = int(example["cache"].get_seq_length())
+    # Three turns of full batches would run past the 64 free slots, and fault.
+    result = bench.compare(example["decode"], inputs=example["token"], rounds=1, batch=16)
+    assert (result.verified, int(example["cache"].get_seq_length())) == (True, first), result
+
+
+def test_the_manuals_way_to_apply_the_graph():
+    torch = pytest.importorskip("torch")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/compare.md").read_text(), re.DOTALL)
+    exec(blocks[0] + blocks[-1], names := {"__name__": "model"})
+    batches = torch.randn(2, 8, 512).cuda()
+    found = [names["graphed_step"](batch) for batch in batches]
+    for batch, output in zip(batches, found, strict=True):
+        assert torch.allclose(output.cpu(), names["model"](batch).relu().cpu(), atol=1e-5)
 
 
 def test_the_sweep_example():

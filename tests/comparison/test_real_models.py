@@ -45,6 +45,15 @@ def test_a_model_without_a_mask_does_the_same_in_a_capture(tokens):
     assert (report.verified, report.cautions) == (True, []), result
 
 
+def test_a_dynamic_cache_is_refused_with_its_cure(tokens):
+    model = small_model("llama")
+    with torch.no_grad():
+        cache = model(tokens).past_key_values
+        with pytest.raises(bench.CheckError, match="StaticCache"):
+            compare(lambda: model(tokens[:, :1], past_key_values=cache)[0])
+    assert cache.get_seq_length() == 16
+
+
 def test_compiled_work_against_eager():
     x = torch.randn(4, 64).cuda()
 

@@ -64,8 +64,8 @@ def test_an_earlier_autograd_graph_that_is_still_alive(earlier):
     alive = trainer.step() if earlier == "loss" else trainer.model(trainer.x)
     if CAN_MOVE_GRADIENTS:
         result = compare(trainer.step)
-        assert result.verified, result
-        assert "del loss" in cautions(result)
+        assert (result.verified, result.verdict) == (False, None), result
+        assert "del loss" in flat(repr(result))
         assert "waits for the GPU" not in cautions(result)
         assert not torch._C._override_stale_capture_stream()
     else:
@@ -114,7 +114,7 @@ def test_no_autograd_graph_of_ours_outlives_the_comparison(step):
 
 
 def test_adam_needs_to_be_capturable():
-    assert refusal(Trainer(torch.optim.AdamW).step).endswith("with capturable=True.")
+    assert refusal(Trainer(torch.optim.AdamW).step).count("with capturable=True.") == 1
     for fused in (False, True):
         result = compare(Trainer(torch.optim.AdamW, capturable=True, fused=fused).step)
         assert (result.verified, cautions(result)) == (True, ""), result
@@ -160,7 +160,7 @@ def test_random_numbers_replay_bit_for_bit_and_end_where_they_began(capfd):
     x, own = torch.ones(64).cuda(), torch.Generator("cuda").manual_seed(3)
     before = torch.cuda.get_rng_state().tolist(), own.get_state().tolist()
     result = compare(lambda: (functional.dropout(x), torch.rand(9, device="cuda", generator=own)))
-    assert "the result[0] and the result[1] as calls do, bit for bit" in flat(repr(result))
+    assert "the result[0] and the result[1] as calls do, bit for bit" in flat(result.details)
     assert (torch.cuda.get_rng_state().tolist(), own.get_state().tolist()) == before
     assert (cautions(result), capfd.readouterr().err) == ("", "")
 

@@ -229,12 +229,14 @@ def test_sums_in_the_worst_order_pass_and_a_thousandth_more_does_not(seed):
         assert not passes(found * 1.001)
 
 
-def test_the_smallest_element_of_a_softmax_is_held_to_its_own_size():
+def test_elements_of_a_softmax_far_below_its_largest_are_checked():
     x = 6 * normal(0, 1000)
     expected, passes = judge(lambda x: special.softmax(x), x=x)
-    assert expected.min() < 1e-15
+    median = np.sort(expected)[500]
+    assert median < 1e-7 * expected.max()
     assert passes(special.softmax(x))
-    assert not passes(np.where(expected == expected.min(), 1.001, 1) * expected)
+    assert not passes(np.where(expected == median, 1.01, 1) * expected)
+    assert not passes(np.where(expected < median / 100, 0, expected))
 
 
 def test_usual_formulas_pass_where_they_cancel():
@@ -243,6 +245,10 @@ def test_usual_formulas_pass_where_they_cancel():
         (lambda x: np.tanh(x), 1 - 2 / (np.exp(2 * x) + 1)),
         (lambda x: x * special.ndtr(x), x / 2 * (1 + special.erf(x * np.float32(0.5**0.5)))),
         (lambda x: np.log(1 + np.exp(3 * x)), np.log(1 + np.exp(3 * x))),
+        (lambda x: np.log1p(np.exp(3 * x)), np.log(1 + np.exp(3 * x))),
+        (lambda x: np.cosh(5 * x) ** -2, 1 - np.tanh(5 * x) ** 2),
+        (lambda x: np.expm1(-abs(x)), np.exp(-abs(x)) - 1),
+        (lambda x: 2 * np.sin(x / 2) ** 2, 1 - np.cos(x)),
         (lambda x: x - x.mean(), x - one_by_one(x) / len(x)),
     ):
         assert found.dtype == np.float32

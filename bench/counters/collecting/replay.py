@@ -26,6 +26,7 @@ from bench.measure.suite import new_summary, require_room
 from bench.model.modes import STREAM
 from bench.model.numerics import is_float
 from bench.model.plan import Array
+from bench.model.tolerance import distance
 from bench.records.summary import COPY_FLOOR, Settings, Source, encode_json
 from bench.user_code import Target, running_user_code
 
@@ -104,7 +105,6 @@ def _compilers_math(sources: Sequence[Source]) -> dict[str, object]:
 
 
 def _replay_callable(job: UserJob, gpu: "CudaDevice", found: Replay, cleanup: ExitStack) -> None:
-    from bench.comparison.agreement import distance
     from bench.comparison.caller import warmed_up
     from bench.comparison.state import UserState
     from bench.comparison.user_stream import UserStream

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
-from math import inf
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -11,29 +11,22 @@ from bench.contract.problem import Arrays
 from bench.errors import UsageError, unknown
 from bench.families.own.arrays import Declared, is_numeric
 from bench.families.own.workload import Workload
-from bench.model.numerics import differences, is_float, nudged, typical_size, usual_difference
+from bench.model.noise import Noise, Nudge, size_of_inputs
+from bench.model.numerics import differences, is_float, rounding_step
 from bench.model.plan import Array
-from bench.model.tolerance import Judgement, Tolerance, default_rtol, is_narrow
+from bench.model.tolerance import Judgement
 from bench.user_code import theirs
 
 _NUDGES = 2
-# An error of less than this share of the closest tolerance needs no estimate of the noise.
-_CLEAR_PASS = 0.1
 # A sum that is taken one term after another errs by many times what one rounding of its inputs
-# moves it. The larger factor applies only while it stays within a few rtol of the larger elements.
-_TIMES_THE_MOVEMENT, _TIMES_FOR_LONG_SUMS, _MOST_RTOLS = 8, 128, 3
-# An output has no cancellation if no rounding moves any element by more than this share of rtol.
-_STEADY = 0.1
-# Below this size, an intermediate value in fp32 may have been flushed to zero.
-_UNDERFLOW = 1e-30
-# Near a change of sign, usual formulas for tanh, sin or erf have a small absolute error. This
-# share of the usual atol is some thirty roundings of a typical element in fp32.
-_NEAR_ZERO = 1 / 25
+# moves it.
+_ROUNDINGS = 32
 
 
 class Reference:
     def __init__(self, work: Workload, inputs: Arrays) -> None:
         self._work, self._inputs = work, inputs
+        self._nudged_runs = cache(self._run_nudged)
         self.expected = self._evaluate(_widened)
         for name, values in self.expected.items():
             if is_float(values.dtype) and (undefined := np.isnan(values)).any():
@@ -43,62 +36,26 @@ class Reference:
                 )
 
     def judge(self, output: Declared, found: Array) -> Judgement:
-        """The reference is called again only if the closest check is not clearly passed."""
+        """The reference is called again only for values that do not pass without noise."""
         expected, tolerance = self.expected[output.name], output.tolerance
-        if tolerance != Tolerance() or not is_float(output.dtype):
-            return tolerance.judge(expected, found)
-        rtol, least_atol = default_rtol(output.dtype), inf
-        if not is_narrow(rtol):
-            has_one_sign = expected.dtype.kind != "c" and not expected.min() < 0 < expected.max()
-            least_atol = _UNDERFLOW if has_one_sign else _NEAR_ZERO * rtol * typical_size(expected)
-        closest = tolerance.judge(expected, found, least_atol=least_atol)
-        if (not closest.mismatch and closest.worst_share < _CLEAR_PASS) or np.isnan(found).any():
-            return closest
-        moved = [each[output.name] for each in self._nudged_runs(output)]
-        if not is_narrow(rtol) and self._is_steady(output, moved, rtol):
-            return closest
-        return tolerance.judge(expected, found, _noise(expected, moved, rtol))
-
-    def _is_steady(self, output: Declared, moved: list[Array], rtol: float) -> bool:
-        """Whether every element, however small, is known to its relative precision."""
-        expected = self.expected[output.name]
-        if all(np.array_equal(each, expected) for each in moved):
-            return False  # whole numbers are not nudged, so nothing has been learnt
-        # In fp32 the formula's own cancellation shows, such as that of 1 + tanh(x).
-        rounded = [each[output.name] for each in self._single_runs if output.dtype == np.float32]
-        allowed = _STEADY * rtol * np.abs(expected) + _UNDERFLOW
-        return all(np.all(differences(expected, each) <= allowed) for each in (*moved, *rounded))
-
-    def _nudged_runs(self, output: Declared) -> list[Arrays]:
+        plain = tolerance.judge(expected, found)
+        if not (plain.mismatch and tolerance.admits_noise(output.dtype)):
+            return plain
+        noise = Noise(expected, size_of_inputs(self._inputs.values()))
         is_double = output.dtype in (np.float64, np.complex128)
-        return self._nudged_in_double if is_double else self._nudged_in_single
+        for moved in self._nudged_runs(np.dtype(np.float64 if is_double else np.float32)):
+            noise.add(differences(expected, moved[output.name]))
+        return tolerance.judge(expected, found, noise)
 
-    @cached_property
-    def _nudged_in_single(self) -> list[Arrays]:
-        return self._nudged_in(np.float32)
+    def _run_nudged(self, precision: np.dtype[Any]) -> list[Arrays]:
+        """Empty if the reference insists on its inputs, such as rows that add up to one."""
 
-    @cached_property
-    def _nudged_in_double(self) -> list[Arrays]:
-        return self._nudged_in(np.float64)
+        def nudge(seed: int, values: Array) -> Array:
+            return Nudge(_widened(values), _ROUNDINGS * rounding_step(precision), seed).times(1)
 
-    def _nudged_in(self, precision: type) -> list[Arrays]:
-        random = np.random.default_rng(0)
-
-        def nudge(values: Array) -> Array:
-            if values.dtype.kind == "c":
-                return nudge(values.real) + 1j * nudge(values.imag)
-            return _widened(nudged(values.astype(precision), random))
-
-        return self._attempts(nudge, _NUDGES)
-
-    @cached_property
-    def _single_runs(self) -> list[Arrays]:
-        return self._attempts(lambda values: values.astype(np.float32), 1)
-
-    def _attempts(self, convert: Callable[[Array], Array], count: int) -> list[Arrays]:
-        """Empty if the reference insists on its inputs, such as a symmetric matrix."""
         with suppress(Exception), np.errstate(all="ignore"):
-            return [self._evaluate(convert, floats_only=True) for _ in range(count)]
+            converters = (partial(nudge, seed) for seed in range(_NUDGES))
+            return [self._evaluate(each, floats_only=True) for each in converters]
         return []
 
     def _evaluate(self, convert: Callable[[Array], Array], floats_only: bool = False) -> Arrays:
@@ -121,18 +78,6 @@ class Reference:
             for name, output in outputs.items()
             if is_float(output.dtype) or not floats_only
         }
-
-
-def _noise(expected: Array, moved: list[Array], rtol: float) -> float:
-    """What rounding may add to any element, beyond the usual atol."""
-    movement = max((usual_difference(expected, each) for each in moved), default=0.0)
-    if not np.isfinite(movement):
-        return 0.0
-    larger = usual_difference(np.nan_to_num(expected, posinf=0, neginf=0), np.zeros_like(expected))
-    for_long_sums = min(_TIMES_FOR_LONG_SUMS * movement, _MOST_RTOLS * rtol * larger)
-    noise = max(_TIMES_THE_MOVEMENT * movement, for_long_sums)
-    # A narrow type's tolerance has room for usual rounding, and more would hide real errors.
-    return 0.0 if is_narrow(rtol) and noise <= rtol * typical_size(expected) else noise
 
 
 def _widened(values: Array) -> Array:
