@@ -1,4 +1,4 @@
-"""The copies that bring new inputs into a graph's fixed buffers.
+"""Makes the copies that bring new inputs into a graph's fixed buffers.
 
 A plain call can read a new array wherever it lies. A graph reads the addresses that it was captured
 with, so a program has to copy each new input there before every replay.
@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from bench.comparison.arrays import DeviceArray, Spans, is_array, is_tensor, located
-from bench.comparison.caller import Caller
-from bench.comparison.find_arrays import values_in
+from bench.comparison.proof.caller import Caller
+from bench.comparison.state.arrays import DeviceArray, Spans, is_array, is_tensor, located
+from bench.comparison.state.find_arrays import values_in
 from bench.errors import UsageError
 from bench.user_code import theirs
 
@@ -79,7 +79,7 @@ def _copy_into(array: DeviceArray) -> Callable[[], object]:
 
 
 def _outside_autograd(tensor: Any) -> Any:
-    """A new tensor over the same memory.
+    """Return a new tensor over the same memory.
 
     A write to the user's own would break a backward pass that has saved it, and is forbidden if the
     tensor was made in inference mode.

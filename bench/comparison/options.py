@@ -37,7 +37,7 @@ class CheckOptions:
         return self.rtol is not None or self.atol is not None
 
     def standard(self, works: Sequence[Work]) -> Work:
-        """What the callables are held to: one of themselves, or the reference."""
+        """Return what the callables are held to, which is one of them or the reference."""
         reference, first = self.reference, works[0]
         if reference is None:
             if self.has_tolerance and len(works) == 1:

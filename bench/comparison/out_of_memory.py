@@ -30,7 +30,7 @@ def release_cached_memory(stream: Any) -> None:
 
 
 def in_pool_of(torch_graph: Any, call: Callable[[], object]) -> Callable[[], object]:
-    """The call then takes its temporaries from the memory that the graph has for its own.
+    """Make the call take its temporaries from the memory that the graph has for its own.
 
     Calls and replays never overlap, and neither reads what the other left there.
     """
@@ -50,7 +50,7 @@ def in_pool_of(torch_graph: Any, call: Callable[[], object]) -> Callable[[], obj
 
 @contextmanager
 def explaining_lack_of_memory() -> Iterator[None]:
-    """For work whose plain calls have run, so that the lack is due to the comparison."""
+    """Blame a lack of memory on the comparison. Use this once the plain calls have run."""
     try:
         yield
     except Exception as error:

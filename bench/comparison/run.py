@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from bench.comparison.autograd_graphs import drop_replaced_graphs
-from bench.comparison.caller import Caller, warmed_up
-from bench.comparison.capture_check import OwnGraphError, ProvenGraph
+from bench.comparison.agreement.same_outputs import agreements, require_same_when_captured
 from bench.comparison.input_copies import input_arrays, inputs_of
 from bench.comparison.options import CheckOptions
 from bench.comparison.out_of_memory import explaining_lack_of_memory
-from bench.comparison.own_graph import OwnGraph
-from bench.comparison.same_outputs import agreements, require_same_when_captured
-from bench.comparison.state import UserState
+from bench.comparison.proof.caller import Caller, warmed_up
+from bench.comparison.proof.capture_check import OwnGraphError, ProvenGraph
+from bench.comparison.proof.own_graph import OwnGraph
+from bench.comparison.state.autograd_graphs import drop_replaced_graphs
+from bench.comparison.state.user_state import UserState
 from bench.comparison.submitters import FULLEST_BATCH, submitter_of, with_copies
 from bench.comparison.user_stream import UserStream
 from bench.comparison.work import Work

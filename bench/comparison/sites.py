@@ -1,4 +1,4 @@
-"""Where in a user's call something happened: in their own code, and in the library below it."""
+"""Finds where in a user's call something happened, in their code and in the library below it."""
 
 import linecache
 import traceback

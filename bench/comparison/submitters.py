@@ -1,4 +1,4 @@
-"""The calls that are timed for a user's callable, in each of its modes."""
+"""Builds the calls that are timed for a user's callable, in each of its modes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from bench.comparison.arrays import DeviceArray
-from bench.comparison.capture_check import ProvenGraph
 from bench.comparison.input_copies import copier
-from bench.comparison.own_graph import OwnGraph
-from bench.comparison.plain_call import waits_behind_the_gate
+from bench.comparison.proof.capture_check import ProvenGraph
+from bench.comparison.proof.own_graph import OwnGraph
+from bench.comparison.proof.plain_call import waits_behind_the_gate
+from bench.comparison.state.arrays import DeviceArray
 from bench.devices.cuda.calls import call_table
 from bench.devices.cuda.device import CudaDevice
 from bench.errors import CheckError, DeviceFaultError, UnsupportedError
@@ -57,7 +57,7 @@ def with_copies(
 
 
 def _with_mode(submitter: Submitter, mode: str, before_graph: Array) -> Submitter:
-    """In that mode, every launch of the graph follows the given calls."""
+    """Add a mode in which every launch of the graph follows the given calls."""
     launch, instantiate = submitter.calls[GRAPH.name], dict(submitter.instantiate)
     if another_instance := instantiate.get(GRAPH.name):
         instantiate[mode] = lambda: np.concatenate([before_graph, another_instance()])
@@ -66,7 +66,7 @@ def _with_mode(submitter: Submitter, mode: str, before_graph: Array) -> Submitte
 
 
 def _unrolled(graph: ProvenGraph, device: CudaDevice, settings: Settings) -> UnrolledGraph:
-    """It repeats the proven graph. Capturing the callable again could give other work."""
+    """Repeat the proven graph, since capturing the callable again could give other work."""
     if settings.cold:
         raise UnsupportedError("`compare` cannot move a callable to copies of its arrays")
     # Work that counts or needs a `reset` may not survive more calls in a row than a turn makes.

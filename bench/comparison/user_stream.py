@@ -62,7 +62,7 @@ class UserStream:
             self._random_state = self._torch.cuda.get_rng_state()
 
     def adopt_torch(self) -> None:
-        """To be tried again after a first call, in which PyTorch may start to use the GPU."""
+        """Make our stream PyTorch's. Try again after a first call, which may start PyTorch."""
         torch = sys.modules.get("torch")
         if self._torch is None and torch and torch.cuda.is_initialized():
             self._torch = torch
@@ -74,7 +74,7 @@ class UserStream:
         return self._torch is not None
 
     def wait(self) -> None:
-        """For every stream."""
+        """Wait for every stream."""
         with waiting():
             checked(cu.cuCtxSynchronize())
 
@@ -114,7 +114,7 @@ class UserStream:
         return capture
 
     def seeding_rows(self, capture: Capture) -> list[Row]:
-        """What PyTorch launches before each replay of a graph that draws random numbers.
+        """Return what PyTorch launches before each replay of a graph that draws random numbers.
 
         It fills one word with the seed and one with the offset, for each generator in use. These
         are the same kernels, on words of our own, so that compiled code can launch them.

@@ -12,7 +12,7 @@ from bench.records.fields import as_name
 from bench.user_code import theirs
 
 if TYPE_CHECKING:
-    from bench.comparison.arrays import DeviceArray
+    from bench.comparison.state.arrays import DeviceArray
 
 MAX_CALLABLES = 32
 Function = Callable[..., object]
@@ -38,11 +38,11 @@ class Work:
         return _with_stream("reset", self.reset, stream) if self.reset else lambda: None
 
     def roots(self) -> list[tuple[str, object]]:
-        """Where a search for its state begins."""
+        """Return the objects from which a search for the work's state begins."""
         return [(self.name, self.function), ("outputs", self.outputs), ("reset", self.reset)]
 
     def outputs_before_any_call(self) -> object:
-        """A function may fail to give them, since only a call makes them."""
+        """Return the outputs that exist already. A function may fail until a call has made them."""
         if callable(self.outputs):
             with suppress(Exception):
                 return self.outputs()
@@ -54,7 +54,7 @@ class Work:
         return theirs(self.outputs) if callable(self.outputs) else self.outputs
 
     def outputs_after(self, returned: object) -> "dict[str, DeviceArray]":
-        from bench.comparison.find_arrays import arrays_in
+        from bench.comparison.state.find_arrays import arrays_in
 
         if self.outputs is None:
             return arrays_in("the result", returned)

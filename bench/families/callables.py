@@ -10,7 +10,7 @@ from bench.records.format1 import COMPARISON_FAMILY, COMPARISON_MODES
 class Callables(Family):
     name = COMPARISON_FAMILY
     modes = COMPARISON_MODES
-    views = "bench.comparison.tables:ComparisonViews"
+    views = "bench.comparison.views:ComparisonViews"
 
     def problem(self, case: Any, seed: int) -> NoReturn:
         raise UsageError("A callable is measured by `compare`.")

@@ -221,7 +221,7 @@ def test_bad_arguments(toy, arguments, said):
 
 
 def test_arrays_are_found_wherever_programs_keep_them(toy):
-    from bench.comparison.find_arrays import Reach
+    from bench.comparison.state.find_arrays import Reach
 
     class Model:
         __slots__ = ("__dict__", "slot")

@@ -13,7 +13,7 @@ from sweep_helpers import array
 from test_compare_outputs import VALUES, compare, kernel, mismatch
 
 import bench
-from bench.comparison.other_inputs import other_values
+from bench.comparison.state.other_inputs import other_values
 
 
 def test_state_that_is_not_returned(xp):

@@ -80,7 +80,7 @@ def test_training_goes_on_as_if_nothing_had_happened(xp):
 @pytest.mark.slow
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
 def test_an_exception_or_ctrl_c_in_any_call_leaves_no_trace(toy, error, monkeypatch):
-    monkeypatch.setattr("bench.comparison.caller._LONGER_RUN", 8)
+    monkeypatch.setattr("bench.comparison.proof.caller._LONGER_RUN", 8)
     trainer, calls = Trainer(toy), hidden()
     before, last = trainer.description(), None
 
@@ -148,9 +148,9 @@ def test_an_array_of_260_mib_is_checked_and_restored(xp):
     "index", [np.s_[:], np.s_[::-1, 1::2], np.s_[3], np.s_[:, 2], np.s_[2:5, ::-3]]
 )
 def test_views_are_copied_in_pieces_without_touching_their_neighbours(monkeypatch, index):
-    from bench.comparison.arrays import located
+    from bench.comparison.state.arrays import located
 
-    monkeypatch.setattr("bench.comparison.arrays.PIECE_BYTES", 20)
+    monkeypatch.setattr("bench.comparison.state.arrays.PIECE_BYTES", 20)
     whole = np.arange(70, dtype=np.float32).reshape(7, 10)
     right, array = whole.copy(), located(whole[index].T)
     assert np.array_equal(array.read(None), right[index].T)
@@ -264,7 +264,7 @@ def test_a_mock_and_a_generator_that_has_ended_are_no_obstacle(toy):
 
 
 def test_too_many_objects_are_refused(toy, monkeypatch):
-    monkeypatch.setattr("bench.comparison.find_arrays.MAX_OBJECTS", 100)
+    monkeypatch.setattr("bench.comparison.state.find_arrays.MAX_OBJECTS", 100)
     x, crowd = toy.asarray(VALUES), [[] for _ in range(200)]
     with pytest.raises(bench.CheckError, match="too many to save"):
         compare(lambda: crowd and x + 1)
@@ -273,7 +273,7 @@ def test_too_many_objects_are_refused(toy, monkeypatch):
 @pytest.fixture
 def little_memory(monkeypatch):
     """Room for arrays of 64 floats, and not for one of 6,400."""
-    monkeypatch.setattr("bench.comparison.state.room_on_host", lambda: 10_000)
+    monkeypatch.setattr("bench.comparison.state.user_state.room_on_host", lambda: 10_000)
 
 
 def test_arrays_that_host_memory_cannot_hold(toy, little_memory):
@@ -354,8 +354,10 @@ def test_an_object_that_cannot_be_loaded_is_reported_and_loses_no_array(toy):
 
 def test_memory_that_runs_out_midway_leaves_no_trace(toy, monkeypatch):
     x, called = toy.asarray(VALUES), hidden()
-    monkeypatch.setattr("bench.comparison.journal._BYTES_BETWEEN_LOOKS", 0)
-    monkeypatch.setattr("bench.comparison.journal.room_on_host", lambda: 0 if called() else 10**6)
+    monkeypatch.setattr("bench.comparison.state.journal._BYTES_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(
+        "bench.comparison.state.journal.room_on_host", lambda: 0 if called() else 10**6
+    )
     with pytest.raises(bench.MachineError, match="host memory"):
         compare(lambda: called().append(1) or toy.add(x, 1, out=x))
     assert np.array_equal(x.get(), VALUES)

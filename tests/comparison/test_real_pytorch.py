@@ -17,7 +17,7 @@ pytestmark = pytest.mark.gpu
 torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
 compare = partial(bench.compare, rounds=2, batch=1)
-CAN_MOVE_GRADIENTS = hasattr(torch.autograd.graph, "set_override_stale_capture_stream")
+
 MIB = 2**20
 
 
@@ -62,14 +62,7 @@ class Trainer:
 def test_an_earlier_autograd_graph_that_is_still_alive(earlier):
     trainer = Trainer()
     alive = trainer.step() if earlier == "loss" else trainer.model(trainer.x)
-    if CAN_MOVE_GRADIENTS:
-        result = compare(trainer.step)
-        assert (result.verified, result.verdict) == (False, None), result
-        assert "del loss" in flat(repr(result))
-        assert "waits for the GPU" not in cautions(result)
-        assert not torch._C._override_stale_capture_stream()
-    else:
-        assert "del loss" in refusal(trainer.step)
+    assert "del loss" in refusal(trainer.step)
     del alive
     gc.collect()
     result = compare(trainer.step)
@@ -121,11 +114,11 @@ def test_adam_needs_to_be_capturable():
 
 
 @pytest.mark.filterwarnings("ignore:The AccumulateGrad node's stream")
-def test_an_earlier_loss_is_not_blamed_for_the_optimizers_fault():
+def test_an_earlier_loss_does_not_hide_the_optimizers_fault():
     trainer = Trainer(torch.optim.AdamW)
     alive = trainer.step()
     said = refusal(lambda: (trainer.model(trainer.x).sum().backward(), trainer.optimizer.step()))
-    assert ("capturable=True" if CAN_MOVE_GRADIENTS else "del loss") in said
+    assert ("capturable=True" in said, "del loss" in said) == (True, True), said
     del alive
 
 

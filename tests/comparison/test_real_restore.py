@@ -192,7 +192,7 @@ KERNELS = {
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_tolerance_on_real_kernels(place, kernel, dtype):
-    from bench.comparison.arrays import located
+    from bench.comparison.state.arrays import located
     from bench.model.tolerance import Tolerance
 
     torch.manual_seed(0)

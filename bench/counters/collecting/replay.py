@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from bench.comparison.arrays import DeviceArray
+from bench.comparison.state.arrays import DeviceArray
 from bench.comparison.targets import works_in_files
 from bench.contract.problem import TIMED_FIXTURE
 from bench.contract.registry import family_of
@@ -105,8 +105,8 @@ def _compilers_math(sources: Sequence[Source]) -> dict[str, object]:
 
 
 def _replay_callable(job: UserJob, gpu: "CudaDevice", found: Replay, cleanup: ExitStack) -> None:
-    from bench.comparison.caller import warmed_up
-    from bench.comparison.state import UserState
+    from bench.comparison.proof.caller import warmed_up
+    from bench.comparison.state.user_state import UserState
     from bench.comparison.user_stream import UserStream
 
     outputs_at, reset_at = (

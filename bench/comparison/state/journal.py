@@ -1,4 +1,4 @@
-"""The first contents of a user's arrays, kept in host memory so that every write can be undone."""
+"""Keeps the first contents of a user's arrays in host memory, so that writes can be undone."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.comparison.agreement import checksum
-from bench.comparison.arrays import PIECE_BYTES, DeviceArray, overlapping
-from bench.comparison.staged_memory import StagedMemory
+from bench.comparison.proof.expectation import checksum
+from bench.comparison.state.arrays import PIECE_BYTES, DeviceArray, overlapping
+from bench.comparison.state.staged_memory import StagedMemory
 from bench.devices.base import POISON_BYTE, Memory
 from bench.errors import MachineError
 from bench.formatting import size
@@ -42,7 +42,7 @@ class Journal:
         self._read_since_look = 0
 
     def read(self, array: DeviceArray, likely: Array | None = None) -> Array:
-        """Contents that are the `likely` ones, or else the first, take no further memory.
+        """Return the array's contents. If they equal `likely` or its first contents, share those.
 
         Do not write to what it returns.
         """
@@ -87,7 +87,7 @@ class Journal:
             self._first_contents |= self.read_all(unknown)
 
     def changed(self, arrays: Iterable[DeviceArray]) -> set[DeviceArray]:
-        """Those that no longer hold their first contents."""
+        """Return the arrays that no longer hold their first contents."""
         with self.staging():
             return {each for each in arrays if not self._holds_first_contents(each)}
 
@@ -103,11 +103,11 @@ class Journal:
             array.write(self._memory, values)
 
     def poison(self, array: DeviceArray) -> None:
-        """For an array that a graph makes, which has no contents to lose."""
+        """Overwrite an array that a graph makes. It has no contents to save."""
         array.write(self._memory, _poison(array.dtype, array.shape))
 
     def scramble(self, array: DeviceArray, seed: int = 0, surely: bool = False) -> None:
-        """Random integers are the old ones half of the time, unless `surely`."""
+        """Write other values. Half of all integers may keep theirs, unless `surely` is set."""
         if surely and not is_float(array.dtype):
             self.write(array, scrambled(self.read(array)))
         elif self._can_be_scrambled(array):
@@ -157,7 +157,7 @@ class Journal:
 
 
 class Snapshot:
-    """What some names hold now."""
+    """The values that some named arrays hold at one moment."""
 
     def __init__(
         self, journal: Journal, arrays: Mapping[str, DeviceArray], is_restored: bool = False
@@ -171,7 +171,7 @@ class Snapshot:
         )
 
     def changed(self, bound_now: Mapping[str, DeviceArray], beyond: float = 0) -> list[str]:
-        """The names that hold other bits than they did, or values further than that `distance`."""
+        """Return the names whose bits have changed, or whose `distance` exceeds `beyond`."""
 
         @cache
         def differs(was: DeviceArray, now: DeviceArray) -> bool:
@@ -184,7 +184,7 @@ class Snapshot:
 
 
 def scrambled(values: Array) -> Array:
-    """Other values, which no kernel is likely to write, and which are harmless as indices."""
+    """Return other values, which no kernel is likely to write and which are harmless as indices."""
     if is_float(values.dtype):
         return _pattern(values.shape, values.dtype, 0)
     return np.asarray(values == 0, values.dtype) if values.dtype.kind in "biu" else values
@@ -198,7 +198,7 @@ def _pattern(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int) -> Array:
 
 @cache
 def _drawn(dtype: np.dtype[Any]) -> Array:
-    """Long enough for most arrays, so that those need no copy of it."""
+    """Return a pattern that is so long that most arrays need no copy of it."""
     drawn = np.random.default_rng(0).uniform(1, 2, _PATTERN_LENGTH)
     values = np.tile((drawn if is_float(dtype) else drawn > 1.5).astype(dtype), 2**9)
     values.flags.writeable = False
@@ -213,7 +213,7 @@ def _poison(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
 
 
 def room_on_host() -> int:
-    """The bytes that copies may take. A container may have a lower limit than its machine."""
+    """Return the bytes that copies may take. A container may allow less than its machine has."""
     free = 1024 * _counts(Path("/proc/meminfo"))["MemAvailable"]
     limit = Path("/sys/fs/cgroup/memory.max")
     if limit.exists() and (most := limit.read_text().strip()).isdigit():

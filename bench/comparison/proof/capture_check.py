@@ -1,28 +1,28 @@
 """Captures a user's callable, and proves that the graph does what the calls do."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import numpy as np
 from cuda.bindings import driver as cu
 
-from bench.comparison.agreement import Expectation, checksum
-from bench.comparison.arrays import DeviceArray, Spans
-from bench.comparison.autograd_graphs import gradients_in_the_capture
-from bench.comparison.caller import Caller
-from bench.comparison.check_report import not_restored, report_of
-from bench.comparison.graph_memory import bytes_in_nodes, bytes_in_pools
 from bench.comparison.out_of_memory import in_pool_of, is_out_of_memory
-from bench.comparison.refusals import (
+from bench.comparison.proof.caller import Caller
+from bench.comparison.proof.check_report import not_restored, report_of
+from bench.comparison.proof.expectation import Expectation, checksum
+from bench.comparison.proof.graph_memory import bytes_in_nodes, bytes_in_pools
+from bench.comparison.proof.refusals import (
     capture_fault,
     escape_fault,
     growing_cache,
     launches_a_graph,
     likely_cause,
     refusal,
+    stale_graph,
     stepped_scheduler,
 )
+from bench.comparison.state.arrays import DeviceArray, Spans
 from bench.comparison.user_stream import UserStream
 from bench.devices.base import Program
 from bench.devices.cuda.calls import call_table
@@ -46,7 +46,7 @@ class OwnGraphError(Exception):
 
 
 class ProvenGraph:
-    """Making one raises CheckError, with the cause, unless the graph passes."""
+    """The graph of a callable. Making one raises CheckError, with the cause, if a check fails."""
 
     def __init__(self, caller: Caller, stream: UserStream) -> None:
         self.caller, self._stream, self._memory = caller, stream, stream.device.memory
@@ -59,6 +59,8 @@ class ProvenGraph:
         self._ignores_inputs = False
         self._expected = caller.expectations()
         try:
+            if fault := stale_graph(caller):
+                raise refusal(caller, fault)
             self.program = self._capture()
             repeats = _REPEATS if any(map(self._must_vary, self._expected)) else 1
             self.check(self.program.calls["graph"], repeats)
@@ -76,7 +78,7 @@ class ProvenGraph:
             raise
 
     def check(self, calls: Array, repeats: int = 1) -> None:
-        """Of calls that replay the graph, or its kernels."""
+        """Raise CheckError unless `calls`, which replay the graph or its kernels, are right."""
         checksums: dict[str, set[tuple[int, ...]]] = {name: set() for name in self._expected}
         for repeat in range(repeats):
             replayed = self._replay(calls, fully=not repeat)
@@ -143,10 +145,8 @@ class ProvenGraph:
         # does run: it overwrites them, or leaves results that no real input gives.
         before = caller.arrays()
         written_since = caller.journal.scramble_all(list(dict.fromkeys(before.values())))
-        stale = caller.plain.stale_parameters
         caller.outputs = {}  # the last call's, whose memory the capture may need
-        with gradients_in_the_capture() if stale else nullcontext():
-            self._captured = capture = stream.capture(caller.call, caller.generators.values())
+        self._captured = capture = stream.capture(caller.call, caller.generators.values())
         with ExitStack() as refused:
             if capture.graph:
                 refused.callback(cu.cuGraphDestroy, capture.graph)
@@ -157,7 +157,7 @@ class ProvenGraph:
                 raise OwnGraphError
             changed = written_since()
             escaped = [name for name, array in before.items() if array in changed]
-            fault = capture_fault(capture, stale) or escape_fault(escaped)
+            fault = capture_fault(capture) or escape_fault(escaped)
             if fault := fault or stepped_scheduler(caller) or growing_cache(caller):
                 raise refusal(caller, fault) from capture.error
             self._written = caller.written_after(capture.returned)
@@ -174,7 +174,8 @@ class ProvenGraph:
         # Read now, because plain calls may come to share the pool, and make it grow.
         self._pool_bytes = bytes_in_pools(capture)
         self._make_room_for_calls()
-        rows, flags = [device.row_calling(caller.plain_call)], _AUTO_FREE * self.graph.allocates
+        rows = [device.row_calling(caller.plain_call)]
+        flags = _AUTO_FREE if self.graph.allocates else 0
         # The graph's first launch must find the words that say where its random numbers start.
         self.seeding = call_table(stream.seeding_rows(capture))
         program = device.adopt(capture.graph, capture.microseconds, rows, Plan(()), flags)
@@ -271,7 +272,7 @@ class ProvenGraph:
             )
 
     def _beyond_noise(self, right: _LongRun, tried: _LongRun) -> list[str]:
-        """The names in which `tried` is further from `right` than a repeat of `right` explains."""
+        """Return the names in which `tried` is further from `right` than its noise explains."""
         expected = right()
         apart = _distances(expected, tried())
         suspects = [
@@ -323,7 +324,7 @@ class ProvenGraph:
                 )
             self._is_first_replay_exact &= not (apart and number == 0)
             self._worst_distance = max(self._worst_distance, apart)
-            self.worst_share = max(self.worst_share, apart and apart / expected.tolerance)
+            self.worst_share = max(self.worst_share, apart / expected.tolerance if apart else 0)
             self.checks += 1
 
     def _likely_cause(self, replays_that_agreed: int, found: Array) -> str:

@@ -1,4 +1,4 @@
-"""Why a capture gave no graph worth timing, in the terms of the user's code."""
+"""Says why a capture gave no graph worth timing, in the terms of the user's code."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.comparison.caller import Caller
+from bench.comparison.proof.caller import Caller
 from bench.comparison.sites import Site, site_of_error
 from bench.comparison.user_stream import Capture
 from bench.devices.base import POISON_BYTE
@@ -23,10 +23,6 @@ _TO_HOST = re.compile(
     r"\b(asnumpy|__float__|__int__|__bool__)\b"
 )
 _COPY_REFUSED = re.compile(r"D2H|H2D|between CPU and CUDA|memcpy", re.IGNORECASE)
-DROP_THE_GRAPH = (
-    "Delete or detach the earlier `loss` or output, as in `del loss`. A notebook also keeps the "
-    "results of its cells, until `%reset -f out`"
-)
 _MOVE_OUT = "Move that out of the callable"
 _PYTHON_CALLBACK = "it queues a Python function on the stream, which a replay cannot call safely"
 _BY_STATUS = {
@@ -128,6 +124,18 @@ def _known_causes(caller: Caller) -> Iterator[Cause]:
     yield from filter(None, [stepped_scheduler(caller), growing_cache(caller)])
 
 
+def stale_graph(caller: Caller) -> Cause | None:
+    """Such a graph also slows the plain calls, so any gain would be too high."""
+    if not (stale := caller.plain.stale_parameters):
+        return None
+    return Cause(
+        "an autograd graph from before `compare` is still alive, so PyTorch adds up the gradient "
+        f"of {listed(stale, 2)} on the stream of that time",
+        "Delete or detach the earlier `loss` or output, as in `del loss`. A notebook also keeps "
+        "the results of its cells, until `%reset -f out`",
+    )
+
+
 def stepped_scheduler(caller: Caller) -> Cause | None:
     if not (stepped := caller.stepped_schedulers):
         return None
@@ -147,9 +155,9 @@ def growing_cache(caller: Caller) -> Cause | None:
     )
 
 
-def capture_fault(capture: Capture, stale_parameters: Collection[str]) -> Cause | str | None:
+def capture_fault(capture: Capture) -> Cause | str | None:
     if capture.error:
-        return _raised(capture.error, stale_parameters)
+        return _raised(capture.error)
     if capture.status:
         status = capture.status.removeprefix("CUDA_ERROR_STREAM_CAPTURE_")
         return ". ".join(_BY_STATUS.get(status, ())) or (
@@ -180,7 +188,7 @@ def escape_fault(changed: Collection[str]) -> str | None:
 
 
 def likely_cause(rebound: Collection[str], found: Array, *, is_first: bool, draws: bool) -> str:
-    """Why a replay gave the wrong values `found`. `draws` says whether it has random numbers."""
+    """Say why a replay gave the wrong values `found`. `draws` says if it has random numbers."""
     if rebound:
         return (
             f"It rebinds or frees {listed(rebound, 3)}, but a graph keeps the old address. "
@@ -205,13 +213,6 @@ def likely_cause(rebound: Collection[str], found: Array, *, is_first: bool, draw
     )
 
 
-def stale_graph(parameters: Collection[str]) -> str:
-    return (
-        f"An autograd graph from before `compare` is still alive, so PyTorch adds up the gradient "
-        f"of {listed(parameters, 2)} on the stream of that time"
-    )
-
-
 def launches_a_graph(capture: Capture) -> bool:
     """CuPy's launch cannot be watched for, but it shows in the error of a capture."""
     if not capture.error or "captureunsupported" not in _bare(str(capture.error)):
@@ -219,14 +220,10 @@ def launches_a_graph(capture: Capture) -> bool:
     return any(name.endswith("Graph.launch") for name in site_of_error(capture.error).below)
 
 
-def _raised(error: Exception, stale_parameters: Collection[str]) -> Cause:
-    """The same call has just worked outside a capture."""
+def _raised(error: Exception) -> Cause:
+    """Explain an error in the capture. The same call has just worked outside one."""
     site = site_of_error(error)
     cause, cure = _cause_and_cure(str(error), site, usual=_FORBIDDEN)
-    # The user's line is no sign of this, since it may also hold the optimizer's step.
-    if stale_parameters and "_engine_run_backward" in site.below:
-        said = stale_graph(stale_parameters)
-        cause, cure = said[0].lower() + said[1:], DROP_THE_GRAPH
     message = str(error).strip().partition("\n")[0]
     return Cause(cause, cure, site, f"{type(error).__name__}: {message}")
 

@@ -34,7 +34,7 @@ class StagedMemory:
 
     @contextmanager
     def staging(self) -> Iterator[None]:
-        """No kernel may run meanwhile. Writes have reached the GPU when this ends."""
+        """Gather reads and writes until the block ends. No kernel may run meanwhile."""
         was_staging, self._is_staging = self._is_staging, True
         try:
             yield
@@ -44,14 +44,14 @@ class StagedMemory:
                 self._write_back(list(self._windows))
 
     def read(self, address: int, nbytes: int) -> bytes | None:
-        """None if those bytes are not staged. Then `copy` is the way."""
+        """Return those bytes, or None if they are not staged and the caller must use `copy`."""
         if not (window := self._window_of(address, nbytes)):
             return None
         at = address - window.start
         return window.data.data[at : at + nbytes].tobytes()
 
     def write(self, address: int, values: bytes) -> bool:
-        """False if those bytes are not staged."""
+        """Write those bytes, or return False if they are not staged."""
         if not (window := self._window_of(address, len(values))):
             return False
         start = address - window.start
@@ -62,7 +62,7 @@ class StagedMemory:
         return True
 
     def copy(self, destination: int, source: int, nbytes: int) -> None:
-        """At once, and in step with what is staged."""
+        """Copy at once, after writing back any staged bytes that the copy touches."""
         for address in (destination, source) if self._windows else ():
             keys = range(address // WINDOW_BYTES, (address + nbytes - 1) // WINDOW_BYTES + 1)
             self._write_back(

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.comparison import find_arrays as reach
-from bench.comparison.arrays import is_array, is_tensor
-from bench.comparison.find_arrays import PLAIN_VALUES, Named
-from bench.comparison.ownership import is_users_class, is_users_file
+from bench.comparison.state import find_arrays as reach
+from bench.comparison.state.arrays import is_array, is_tensor
+from bench.comparison.state.find_arrays import PLAIN_VALUES, Named
+from bench.comparison.state.ownership import is_users_class, is_users_file
 
 # Values by name or by key. What has neither is numbered.
 _Values = dict[Any, Any]
@@ -78,7 +78,7 @@ class HostState:
         return changed
 
     def changed_values(self) -> list[str]:
-        """The numbers, strings and random generators that differ now, and what has filled up."""
+        """Name each changed number, string or generator, and each container that has filled."""
         names = [name for name, container in self._empty if container]
         for name, holder, access, values in self._saved:
             if _are_same(values, now := access.read(holder)):
@@ -165,7 +165,7 @@ def _read_items(holder: Any) -> _Values:
 
 
 def _write_items(holder: Any, values: _Values) -> None:
-    """With the base class's methods, since a subclass may forbid these or add to them."""
+    """Write with the base class's methods, since a subclass may forbid or extend its own."""
     base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict
     base.clear(holder)
     for key, value in values.items():
@@ -201,7 +201,7 @@ def _read_module(module: ModuleType) -> _Values:
 
 
 class _SavedTensor:
-    """Which memory and which gradient a tensor has. The journal has what they hold."""
+    """Saves which memory and which gradient a tensor has. The journal saves their values."""
 
     def __init__(self, name: str, tensor: Any) -> None:
         self.name, self.tensor, self._data = name, tensor, tensor.data
@@ -232,7 +232,7 @@ def _place(tensor: Any) -> tuple[object, ...] | None:
 
 
 def _whole_state(get: Callable[[Any], object], put: Callable[[Any, Any], object]) -> _Access:
-    """For a state that is handed out as a new object each time, which pickling makes comparable."""
+    """Access a state that is handed out as a new object each time. Pickles can be compared."""
     return _Access(
         lambda holder: {"state": pickle.dumps(get(holder))},
         lambda holder, values: put(holder, pickle.loads(values["state"])),
@@ -253,7 +253,7 @@ def _generator_access(value: object) -> _Access | None:
 
 
 def shared_generators() -> Iterator[Named]:
-    """Every callable reaches these. PyTorch's generator on the GPU goes with the stream."""
+    """Yield the generators that every callable reaches. UserStream saves PyTorch's on the GPU."""
     yield "Python's random state", random.getstate.__self__  # type: ignore[attr-defined]
     yield "NumPy's random state", np.random.get_state.__self__  # type: ignore[attr-defined]
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):

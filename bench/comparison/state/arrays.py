@@ -18,7 +18,7 @@ from bench.model.numerics import same_bits
 from bench.model.plan import Array
 
 if TYPE_CHECKING:
-    from bench.comparison.staged_memory import StagedMemory
+    from bench.comparison.state.staged_memory import StagedMemory
 
 # Large arrays are copied and compared in pieces, so that neither needs a second copy of them.
 PIECE_BYTES = 8 * 2**20
@@ -28,7 +28,7 @@ _MOST_STAGED_BYTES = 32 * 2**10
 
 @dataclass(frozen=True)
 class DeviceArray:
-    """Two are equal if they are the same view of the same memory."""
+    """A view of memory. Two are equal if they are the same view of the same memory."""
 
     address: int
     shape: tuple[int, ...]
@@ -43,7 +43,7 @@ class DeviceArray:
 
     @cached_property
     def span(self) -> range:
-        """The addresses from its lowest byte to its highest."""
+        """Return the addresses from the array's lowest byte to its highest."""
         below, above = _furthest_offsets(self.shape, self.strides)
         return range(self.address + below, self.address + above + self.dtype.itemsize)
 
@@ -63,7 +63,7 @@ class DeviceArray:
         return values
 
     def holds(self, memory: "StagedMemory", values: Array) -> bool:
-        """Whether it has these very bits."""
+        """Return whether the array holds exactly these bits."""
         if (data := self._staged(memory)) is not None:
             return data == values.tobytes()
         return all(same_bits(piece.read(memory), values[where]) for where, piece in self.pieces())
@@ -83,13 +83,13 @@ class DeviceArray:
                 piece._write_span(memory, part)
 
     def first_row(self, most: int) -> "DeviceArray":
-        """Up to so many elements, along the last axis that has more than one."""
+        """Return up to `most` elements, along the last axis that has more than one."""
         last = max((axis for axis, count in enumerate(self.shape) if count > 1), default=0)
         counts = (min(count, most if axis == last else 1) for axis, count in enumerate(self.shape))
         return replace(self, shape=tuple(counts))
 
     def pieces(self) -> "Iterator[tuple[tuple[Any, ...], DeviceArray]]":
-        """Parts that span at most PIECE_BYTES, each with its index into the whole."""
+        """Yield parts that span at most PIECE_BYTES, each with its index into the whole."""
         address = self._address_now()
         if address == self.address and len(self.span) <= PIECE_BYTES:
             yield (...,), self
@@ -113,7 +113,7 @@ class DeviceArray:
         return packed <= _MOST_STAGED_BYTES and not self.on_host
 
     def _address_now(self) -> int:
-        """Resizing a tensor moves its memory, or frees it. Zero if it has none any more."""
+        """Return the current address, which resizing a tensor changes, or 0 if it was freed."""
         try:
             return self.owner.data_ptr() if is_tensor(self.owner) else self.address
         except RuntimeError:  # `torch.compile` has taken it back for the next replay
@@ -181,7 +181,7 @@ def _furthest_offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple
 
 
 def overlapping(arrays: Iterable[DeviceArray]) -> set[DeviceArray]:
-    """Those whose span meets another's."""
+    """Return the arrays whose span meets that of another."""
     found, furthest = set(), None
     for array in sorted(arrays, key=lambda array: array.span.start):
         if furthest and array.span.start < furthest.span.stop:
@@ -192,13 +192,13 @@ def overlapping(arrays: Iterable[DeviceArray]) -> set[DeviceArray]:
 
 
 def smallest(arrays: Iterable[DeviceArray], most_bytes: float) -> list[DeviceArray]:
-    """As many as fit in so many bytes."""
+    """Return the smallest arrays that together fit in `most_bytes`."""
     by_size = sorted(arrays, key=lambda array: array.nbytes)
     return by_size[: bisect_right(list(accumulate(each.nbytes for each in by_size)), most_bytes)]
 
 
 def is_array(candidate: object) -> bool:
-    """Asks the class, so that no property of an unknown object runs."""
+    """Ask the candidate's class, so that no property of an unknown object runs."""
     kind = type(candidate)
     return hasattr(kind, "__cuda_array_interface__") or issubclass(kind, np.ndarray)
 
@@ -209,7 +209,7 @@ def is_tensor(candidate: object) -> bool:
 
 
 def located(array: Any) -> DeviceArray | None:
-    """None for one that is empty, that is not plain strided memory, or that nothing can write."""
+    """Return the array's memory, or None if it is empty, read-only or not plain strided memory."""
     # Libraries raise all sorts for sparse, distributed and released arrays.
     with suppress(Exception):
         found = _tensor(array) if is_tensor(array) else _exported(array)
@@ -260,7 +260,7 @@ def _exported(array: Any) -> DeviceArray | None:
 
 @cache
 def _dtype(name: str, size: int) -> np.dtype[Any]:
-    """Bare bytes for a type that NumPy does not know."""
+    """Return the type of that name, or bare bytes if NumPy does not know it."""
     with suppress(TypeError):
         if (dtype := np.dtype(getattr(ml_dtypes, name, name))).itemsize == size:
             return dtype

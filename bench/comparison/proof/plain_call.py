@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.comparison.autograd_graphs import gradients_on_other_streams
-from bench.comparison.find_arrays import Named
 from bench.comparison.sites import Site, site_of_caller
+from bench.comparison.state.autograd_graphs import gradients_on_other_streams
+from bench.comparison.state.find_arrays import Named
 from bench.devices.cuda.calls import GATE_PATIENCE_NS
 from bench.devices.cuda.device import CudaDevice
 from bench.devices.cuda.driver import native_calls
@@ -58,7 +58,7 @@ class PlainCall:
 
 
 def watched(call: _Call, reset: _Call, tensors: Iterable[Named]) -> PlainCall:
-    """For work that uses PyTorch, once it is warmed up."""
+    """Watch one plain call of work that uses PyTorch and is warmed up."""
     from torch.optim.optimizer import register_optimizer_step_pre_hook
 
     cuda, seen, questions = sys.modules["torch"].cuda, PlainCall(), list[None]()
@@ -82,7 +82,8 @@ def watched(call: _Call, reset: _Call, tensors: Iterable[Named]) -> PlainCall:
         _noting_waits() as waits,
     ):
         call()
-    seen.waits_at, seen.waits_in_capture = waits[0].place if waits else None, waits
+    seen.waits_at = waits[0].place if waits else None
+    seen.waits_in_capture = waits
     if questions and not seen.replays_a_graph:
         # Work that raises when it believes in a capture is refused by the real one, with the cause.
         with suppress(Exception):
@@ -105,7 +106,7 @@ def as_if_captured(call: _Call) -> _Call:
 
 
 def waits_behind_the_gate(device: CudaDevice, calls: Array) -> bool:
-    """For calls that fit in the driver's queue. It finds a wait in any library, but not its place.
+    """Find a wait in any library, but not its place. The calls must fit in the driver's queue.
 
     A quick call that twice fails to return while the GPU is held is waiting for the GPU.
     """
@@ -135,7 +136,7 @@ def _noting_waits() -> Iterator[list[Site]]:
 
 
 def _operations(call: _Call, reset: _Call) -> Counter[str]:
-    """From the profiler that needs no CUPTI. A dispatch mode would turn `torch.compile` off."""
+    """Count operations with the legacy profiler. A dispatch mode would turn `torch.compile` off."""
     from torch.autograd import profiler_legacy
 
     autograd = sys.modules["torch"].autograd
@@ -151,7 +152,7 @@ def _operations(call: _Call, reset: _Call) -> Counter[str]:
 
 
 def _more(these: Counter[str], those: Counter[str]) -> list[str]:
-    """The longest names first, since those are whole kernels and the short ones their parts."""
+    """Return what `these` has more of. Long names come first, since they are whole kernels."""
     return sorted(these - those, key=lambda name: (name in those, -len(name), name))
 
 

@@ -1,4 +1,4 @@
-"""Autograd graphs from before a comparison, which tie a backward pass to the stream of their time.
+"""Finds autograd graphs from before a comparison, which tie a backward pass to their stream.
 
 PyTorch keeps one node for each parameter, which adds up its gradient. That node belongs to the
 stream on which it was made, and lives for as long as any `loss` or `y = model(x)` leads to it.
@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from bench.comparison.find_arrays import Named, Reach
-from bench.comparison.state import UserState
+from bench.comparison.state.find_arrays import Named, Reach
+from bench.comparison.state.user_state import UserState
 from bench.comparison.work import Work
 
 
@@ -64,20 +64,8 @@ def gradients_on_other_streams(tensors: Iterable[Named]) -> Iterator[list[str]]:
         yield names
 
 
-@contextmanager
-def gradients_in_the_capture() -> Iterator[None]:
-    """Moves those nodes to the capturing stream, in the releases of PyTorch that can."""
-    torch = sys.modules["torch"]
-    override = getattr(torch.autograd.graph, "set_override_stale_capture_stream", None)
-    with ExitStack() as undo:
-        if override:
-            undo.callback(override, torch._C._override_stale_capture_stream())
-            override(True)
-        yield
-
-
 def _is_spent(last_node: Any, intact: set[Any]) -> bool:
-    """Whether a backward pass has freed what the graph had saved. `intact` nodes are skipped."""
+    """Return whether a backward pass has freed the graph's tensors. Skip the `intact` nodes."""
     seen, waiting = {last_node}, [last_node]
     while waiting:
         if _has_freed_tensors(node := waiting.pop()):

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from bench.comparison.agreement import Expectation
-from bench.comparison.caller import CALLS_IN_A_ROW, LONG_RUN, Caller
-from bench.comparison.find_arrays import MAX_OBJECTS
-from bench.comparison.refusals import DROP_THE_GRAPH, stale_graph
+from bench.comparison.proof.caller import CALLS_IN_A_ROW, LONG_RUN, Caller
+from bench.comparison.proof.expectation import Expectation
+from bench.comparison.state.find_arrays import MAX_OBJECTS
 from bench.formatting import counted, listed
 from bench.records.summary import CheckReport
 
@@ -17,7 +16,7 @@ def report_of(
     drifting: Sequence[str],
     ignores_inputs: bool,
 ) -> CheckReport:
-    """Many replays leave other values in the `drifting` names than as many calls do.
+    """Report on a graph. In the `drifting` names, many replays differ from as many calls.
 
     If the work is unverified, the first thing that was not checked is the reason.
     """
@@ -26,7 +25,7 @@ def report_of(
     is_large_unchecked = any(name in expected and name not in compared for name in too_large)
     may_differ = bool(caller.captured_agreement and caller.captured_agreement.outcome == "unknown")
     has_no_output = compared.keys().isdisjoint(caller.outputs)
-    doubts = [*slowed_calls(caller), *_drift(caller, drifting)]
+    doubts = list(_drift(caller, drifting))
     if ignores_inputs:
         doubts.append(
             "Whether it computes its outputs: they stay the same with other values in `inputs`, "
@@ -54,16 +53,8 @@ def cautions_of(caller: Caller) -> Iterator[str]:
         )
 
 
-def slowed_calls(caller: Caller) -> Iterator[str]:
-    if stale := caller.plain.stale_parameters:
-        yield (
-            f"The true time of a plain call. {stale_graph(stale)}. That slows the plain calls "
-            f"here, so any gain would be too high. {DROP_THE_GRAPH}."
-        )
-
-
 def not_restored(caller: Caller) -> list[str]:
-    """What there is a `reset` for is the user's own to restore."""
+    """Name what stays changed. If there is a `reset`, restoring is up to the user."""
     state = caller.state
     if caller.work.reset:
         return []

@@ -1,4 +1,4 @@
-"""Whether a graph's values are those of the calls that it stands for."""
+"""Holds the values that plain calls give, which their graph must give too."""
 
 import zlib
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Expectation:
 
     @property
     def all_differ(self) -> bool:
-        """Whether no two repeats gave the same."""
+        """Return whether no two repeats gave the same values."""
         return not self._equals_a_repeat and len(set(self._checksums)) == len(self._checksums)
 
     @property

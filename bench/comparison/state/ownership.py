@@ -1,4 +1,4 @@
-"""Which of the objects that a callable reaches hold the user's state, and can be given it back."""
+"""Decides which of the objects that a callable reaches are the user's state, and restorable."""
 
 import io
 import queue
@@ -10,7 +10,7 @@ from functools import lru_cache
 from types import FunctionType, GeneratorType, ModuleType
 from typing import TypeVar, cast
 
-from bench.comparison.arrays import is_array
+from bench.comparison.state.arrays import is_array
 from bench.user_code import is_library_file
 
 # The rest of the standard library keeps track of files, threads and processes.
@@ -35,7 +35,7 @@ _TIES_TO_THE_OUTSIDE = (
 
 
 def once_per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
-    """A search asks the same of thousands of objects."""
+    """Cache an answer by class, since a search asks the same of thousands of objects."""
     return lru_cache(maxsize=4096)(question)
 
 

@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from bench.comparison.arrays import DeviceArray, is_array, is_tensor, located
-from bench.comparison.ownership import (
+from bench.comparison.state.arrays import DeviceArray, is_array, is_tensor, located
+from bench.comparison.state.ownership import (
     cannot_be_rewound,
     has_state_dict,
     is_restored,
@@ -46,9 +46,9 @@ Named = tuple[str, object]
 
 
 class Reach:
-    """Through closures, globals, arguments, containers and attributes; the nearest first.
+    """All that the roots lead to through closures, globals, arguments, containers and attributes.
 
-    An array has an entry for each name that is bound to it.
+    The nearest comes first. An array has an entry for each name that is bound to it.
     """
 
     def __init__(self, roots: Iterable[Named], *, only_arrays: bool = False) -> None:
@@ -92,12 +92,12 @@ class Reach:
         self.is_cut_short = bool(waiting)
 
     def instances(self, module: str, name: str) -> dict[str, Any]:
-        """Of a class whose library may not be loaded."""
+        """Return the objects of one class by name. Its library need not be loaded."""
         kind = getattr(sys.modules.get(module), name, ())
         return {name: value for name, value in self.objects if issubclass(type(value), kind)}
 
     def parameters(self) -> set[DeviceArray]:
-        """The tensors that get gradients."""
+        """Return the tensors that get gradients."""
         tensors = self.instances("torch", "Tensor").items()
         return {self.arrays[n] for n, each in tensors if each.requires_grad and n in self.arrays}
 
@@ -110,7 +110,7 @@ class Reach:
 
 
 def values_in(name: str, value: object) -> Iterator[Named]:
-    """What a callable returned, taken out of its containers and records."""
+    """Yield what a callable returned, taken out of its containers and records."""
     parts: Iterable[Named]
     if isinstance(value, Mapping):
         parts = ((item_name(name, key, at), value[key]) for at, key in enumerate(value))
@@ -126,7 +126,7 @@ def values_in(name: str, value: object) -> Iterator[Named]:
 
 
 def arrays_in(name: str, value: object) -> dict[str, DeviceArray]:
-    """The GPU arrays among `values_in`."""
+    """Return the GPU arrays among those that `values_in` yields."""
     found = ((path, located(each)) for path, each in values_in(name, value) if is_array(each))
     return {path: array for path, array in found if array and not array.on_host}
 
@@ -140,7 +140,7 @@ def is_leaf(value: object) -> bool:
 
 
 def own_attributes(value: object) -> dict[str, Any] | None:
-    """Its `__dict__`, read so that no code of the object's runs."""
+    """Return the object's `__dict__` without running any of its code."""
     kind = type(value)
     if kind in PLAIN_CONTAINERS or not kind.__dictoffset__:
         return None
@@ -169,7 +169,7 @@ def closure_values(function: FunctionType) -> dict[str, object]:
 
 
 def global_values(function: FunctionType) -> dict[str, object]:
-    """Those that it uses. A library's other globals are its own business, and lead everywhere."""
+    """Return the globals that the function uses. A library's lead everywhere, so few count."""
     code, namespace = function.__code__, function.__globals__
     used = {each: namespace[each] for each in _globals_used(code) if each in namespace}
     if is_users_file(code.co_filename):
@@ -178,7 +178,7 @@ def global_values(function: FunctionType) -> dict[str, object]:
 
 
 def class_values(kind: type) -> dict[str, object]:
-    """A special method can use globals like any other."""
+    """Return a class's members. Special methods count, since they can use globals too."""
     members = vars(kind).items()
     return {key: each for key, each in members if key[:2] != "__" or type(each) is FunctionType}
 
@@ -272,7 +272,7 @@ def _attributes(name: str, value: object, skips_empty: bool = False) -> Iterator
 
 
 def shown_as_attributes(value: object) -> list[dict[str, object]]:
-    """The dicts whose items `Reach` names as attributes of `value`."""
+    """Return the dicts whose items `Reach` names as attributes of `value`."""
     own = own_attributes(value) or {}
     return [own[each] for each in _SHOWN_AS_ATTRIBUTES if isinstance(own.get(each), dict)]
 

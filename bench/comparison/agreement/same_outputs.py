@@ -4,18 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from bench.comparison.caller import CALLS_IN_A_ROW, Caller
+import numpy as np
+
+from bench.comparison.agreement.pairing import Changes, paired
+from bench.comparison.agreement.rounding_noise import Differences, Pair
+from bench.comparison.agreement.trials import Outcome, Overrides, Place, Trial
 from bench.comparison.options import CheckOptions
-from bench.comparison.pairing import Changes, paired
-from bench.comparison.plain_call import as_if_captured
-from bench.comparison.rounding_noise import Differences, Pair
-from bench.comparison.stale_outputs import without_stale_answers
-from bench.comparison.state import UserState
-from bench.comparison.trials import Outcome, Overrides, Place, Trial
+from bench.comparison.proof.caller import CALLS_IN_A_ROW, TRIED_SINGLY, Caller
+from bench.comparison.proof.plain_call import as_if_captured
+from bench.comparison.state.arrays import DeviceArray
+from bench.comparison.state.journal import scrambled
+from bench.comparison.state.user_state import UserState
 from bench.comparison.work import Work
 from bench.errors import CheckError
 from bench.formatting import listed
 from bench.model.numerics import same_bits
+from bench.model.plan import Array
 from bench.model.tolerance import Tolerance, has_numbers
 from bench.records.summary import Agreement
 
@@ -27,14 +31,14 @@ _Key = tuple[int, str | Place]
 def agreements(
     works: Sequence[Work], standard: Work, state: UserState, options: CheckOptions
 ) -> dict[str, Agreement]:
-    """For each callable but the standard itself. It leaves the state as the user had it."""
+    """Hold each other callable to the standard, and leave the state as the user had it."""
     others = [work for work in works if work is not standard]
     if options.outputs_differ or not others:
         said = "They are meant to differ."
         return {work.name: Agreement("waived", standard.name, said) for work in others}
     trials = [Trial(work, state, options.scratch) for work in (standard, *others)]
     # The reference may be the very answer that a buffer holds, so it is not scrambled.
-    stale = without_stale_answers([each for each in trials if not each.is_reference])
+    stale = _without_stale_answers([each for each in trials if not each.is_reference])
     tolerance, first = Tolerance(options.rtol, options.atol), _Side(trials[0], stale)
     found, first_right = {}, None
     for trial in trials[1:]:
@@ -79,7 +83,7 @@ class _Side:
         self.changes = Changes(trial, self.usual)
 
     def run_from(self, overrides: Overrides) -> _Run:
-        """Empty if the work refuses those values."""
+        """Run from other values, and return no outcome if the work refuses them."""
         return self.trial.try_from({**overrides, **self.stale}) if overrides else self.usual
 
 
@@ -151,10 +155,11 @@ class _Check:
         return self._said("different", detail=f"{when}, {name} {why}.")
 
     def _unpaired(self) -> Iterator[Agreement]:
-        sides = (self._first, self._second, self._places.keys())
-        others = (self._second, self._first, self._places.values())
-        for own, other, with_pair in (sides, others):
-            missed, alone, has_pair = [], [], set(with_pair)
+        for own, other, has_pair in (
+            (self._first, self._second, set(self._places)),
+            (self._second, self._first, set(self._places.values())),
+        ):
+            missed, alone = [], []
             for place in own.changes.uncompared(has_pair):
                 name = own.changes.places[place].name
                 # An optimizer has used that gradient up, and its update is compared.
@@ -235,7 +240,8 @@ def _outputs(expected: Outcome, found: Outcome) -> Iterator[tuple[str, Pair]]:
     """By their paths. A lone output may be wrapped in anything."""
     is_lone = len(expected.outputs) == len(found.outputs) == 1
     for path, right in expected.outputs.items():
-        if got := next(iter(found.outputs.values())) if is_lone else found.outputs.get(path):
+        got = next(iter(found.outputs.values())) if is_lone else found.outputs.get(path)
+        if got:
             yield path, Pair(got.name, right.values, got.values)
 
 
@@ -249,3 +255,26 @@ def _other_structure(expected: Outcome, found: Outcome) -> str | None:
         return None
     got, right = ([output.name for output in one.outputs.values()] for one in (found, expected))
     return f"It gives {listed(got, 3)} instead of {listed(right, 3)}."
+
+
+def _without_stale_answers(trials: Sequence[Trial]) -> Overrides:
+    """Scramble each output element that some callable can bring back from a scrambled value.
+
+    A buffer that holds the answer already would pass a callable that never writes it.
+    """
+    idle: dict[DeviceArray, Array] = {}
+    for trial in trials:
+        if buffers := list(filter(trial.returned.overlap, trial.contents)):
+            changed = set(trial.run(1)[0].changed)
+            idle |= {one: trial.contents[one] for one in buffers if Place(one) not in changed}
+    overrides: dict[DeviceArray, Array] = {}
+    # One at a time, since a scrambled input would spoil the answers in the others.
+    for group in [[array] for array in idle] if len(idle) <= TRIED_SINGLY else [list(idle)]:
+        noise = {array: scrambled(idle[array]) for array in group}
+        for trial in trials:
+            (outcome,) = trial.run(1, noise)
+            for array in group:
+                if (held := outcome.state.get(Place(array))) and held.array == array:
+                    so_far = overrides.get(array, idle[array])
+                    overrides[array] = np.where(held.values == idle[array], noise[array], so_far)
+    return overrides

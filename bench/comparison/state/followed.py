@@ -1,20 +1,31 @@
-"""What each callable reaches: by a search from it, or by being seen to write it."""
+"""Follows what each callable reaches, either by a search from it or by seeing what it writes.
 
+A search cannot follow every route, such as a hook that native code holds or a module that is
+imported inside the function. So every array that Python's collector knows is watched too.
+"""
+
+import gc
+import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
 
-from bench.comparison.arrays import DeviceArray, Spans
-from bench.comparison.find_arrays import Named, Reach
-from bench.comparison.host_state import HostState
-from bench.comparison.journal import Journal
+from bench.comparison.state.arrays import DeviceArray, Spans, is_tensor, located
+from bench.comparison.state.find_arrays import Named, Reach
+from bench.comparison.state.host_state import HostState
+from bench.comparison.state.journal import Journal
+from bench.comparison.state.ownership import once_per_class
 from bench.comparison.work import Work
 from bench.devices.cuda.timed_stream import no_collection
+
+UNNAMED = "an unnamed "
 
 
 @dataclass
 class _Further:
-    """What no search leads to from one callable."""
+    """The state of one callable that no search from it leads to."""
 
     roots: dict[int, Named] = field(default_factory=dict)
     written: dict[str, DeviceArray] = field(default_factory=dict)
@@ -45,9 +56,9 @@ class Followed:
         return reach
 
     def add_writes(self, work: Work, lasting: Mapping[str, DeviceArray]) -> None:
-        """After some calls of that work alone, which have each returned the `lasting` arrays.
+        """Record what the work has written, after some calls of that work alone.
 
-        From now on the work counts as reaching those, and whatever its calls have changed.
+        Each call has returned the `lasting` arrays. From now on the work reaches all of these.
         """
         further, journal = self._further[work], self._journal
         further.returned = {}
@@ -65,9 +76,38 @@ class Followed:
 
 
 def nearest_names(reaches: Sequence[Reach]) -> dict[DeviceArray, str]:
-    """Of the arrays on the GPU and on the host."""
+    """Return the first name that was found for each array, on the GPU or on the host."""
     names: dict[DeviceArray, str] = {}
     for reach in reaches:
         for name, array in (*reach.arrays.items(), *reach.host_arrays.items()):
             names.setdefault(array, name)
     return names
+
+
+def alive_objects() -> list[object]:
+    """Return every array, and every optimizer too, since it makes its arrays in its first step."""
+    objects = gc.get_objects()
+    wanted = set(filter(_is_wanted, set(map(type, objects))))
+    return list(compress(objects, map(wanted.__contains__, map(type, objects))))
+
+
+def named_apart_from(objects: list[object], known_ids: Container[int]) -> Iterator[Named]:
+    others: list[Any] = [each for each in objects if id(each) not in known_ids]
+    for number, each in enumerate(others, 1):
+        if not hasattr(type(each), "__cuda_array_interface__"):
+            yield f"{UNNAMED}{type(each).__name__} #{number}", each
+        elif (array := located(each)) and not array.on_host:
+            # A result such as `loss` would keep its autograd graph alive.
+            kept = array.owner if is_tensor(each) and not each.is_leaf else each
+            yield f"{UNNAMED}{array.dtype}{list(array.shape)} #{number}", kept
+
+
+@once_per_class
+def _is_wanted(kind: Any) -> bool:
+    """Look only in the classes' own tables, so that no metaclass runs."""
+    bases, torch = kind.__mro__, sys.modules.get("torch")
+    if torch and torch.Tensor in bases:
+        # One that takes over its operations is a compiler's fake, or wraps plain tensors.
+        return kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    is_optimizer = torch and torch.optim.Optimizer in bases
+    return bool(is_optimizer) or any("__cuda_array_interface__" in vars(each) for each in bases)

@@ -6,12 +6,13 @@ five evenly spaced inputs, and the noise is the part of their difference that no
 """
 
 from collections.abc import Callable, Mapping
+from itertools import repeat
 from statistics import median_low
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bench.comparison.trials import Overrides
+from bench.comparison.agreement.trials import Overrides
 from bench.model.noise import Noise, Nudge, can_be_nudged, size_of_inputs, usual_movement
 from bench.model.numerics import at_least_single, same_bits, usual_sizes, wide_chunks
 from bench.model.plan import Array
@@ -46,7 +47,7 @@ class Pair(NamedTuple):
         return _apart(self.found, self.expected)
 
     def as_shares(self, movement: Array) -> tuple[float, float]:
-        """Its part along the expected values, and its whole length, as shares of their length."""
+        """Return a movement's part along the expected values, and its length, as shares of them."""
         right = self.expected if self.start is None else _apart(self.expected, self.start)
         sums = np.zeros(3)
         for one, other in zip(wide_chunks(right), wide_chunks(movement), strict=True):
@@ -57,7 +58,7 @@ class Pair(NamedTuple):
 
 
 class Differences(Generic[_Key]):
-    """Those between two callables that the tolerance does not allow without any noise."""
+    """The differences between two callables that the tolerance does not allow without noise."""
 
     def __init__(self, pairs: Mapping[_Key, Pair], tolerance: Tolerance) -> None:
         self._tolerance = tolerance
@@ -68,7 +69,7 @@ class Differences(Generic[_Key]):
     def first_real(
         self, inputs: Overrides, rerun: Callable[[Overrides], Mapping[_Key, Pair]]
     ) -> tuple[_Key, str] | None:
-        """The first that is not noise, and how it differs. `rerun` calls both from other inputs."""
+        """Return the first real difference. `rerun` calls both callables from other inputs."""
         scale, tolerance = size_of_inputs(inputs.values()), self._tolerance
         for key, pair in self.pairs.items():
             if not self._may_be_noise(pair, scale):
@@ -109,7 +110,7 @@ class Differences(Generic[_Key]):
         A mean hardly moves with the inputs, so the last rounding of a loss may never come out anew.
         """
         shares = [each.noise.usual_share for each in measured.values()]
-        most_have = median_low([*shares, *self._quiet_count * [0.0]] or [0.0])
+        most_have = median_low([*shares, *repeat(0.0, self._quiet_count)] or [0.0])
         for each in measured.values():
             each.noise.least_share = min(most_have, _COARSE_SHARES[-1])
         return most_have
@@ -164,12 +165,11 @@ def _measure(
         again = rerun({array: each.times(times) for array, each in nudges.items()})
         for key, total in sums.items():
             # The work has refused these inputs, or the shape of a result depends on them.
-            if key not in again or {again[key].expected.size, again[key].found.size} != {
-                total.size
-            }:
+            pair = again.get(key)
+            if not (pair and pair.expected.size == pair.found.size == total.size):
                 return
             with np.errstate(all="ignore"):
-                total += weight * again[key].difference()
+                total += weight * pair.difference()
     for key, each in measured.items():
         each.add(sums[key], again[key])
 

@@ -1,9 +1,8 @@
-"""What a graph buys a user's own callables, in a table and in words."""
+"""Shows what a graph buys a user's own callables and what it costs, in tables and words."""
 
 from collections.abc import Iterator
 
-from bench.comparison.cost_sentences import cost_sentences
-from bench.formatting import counted, duration, factor, judged, listed, microseconds
+from bench.formatting import counted, duration, factor, judged, listed, microseconds, size
 from bench.model.modes import COPYING, MODES
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews
@@ -40,7 +39,6 @@ def _blocks(view: CaseView, record: CaseRecord, details: bool) -> Iterator[Block
     """The answer comes first, then any warning, then the checks."""
     variants = view.timings.variants
     yield from (Note(_agreement(view, variant), "fault") for variant in view.unmatched)
-    yield from (Note(each, "strong") for each in _rivalries(view))
     for variant in variants:
         is_doubted = variant in record.unverified
         yield Note(_graph_verdict(view, variant), "warning" if is_doubted else "strong")
@@ -55,28 +53,11 @@ def _blocks(view: CaseView, record: CaseRecord, details: bool) -> Iterator[Block
     if len(variants) > 1:
         yield from ("", _rival_table(view))
     for variant in variants:
-        costs = [*_setup(view, variant), *cost_sentences(view, variant)]
+        costs = [*_setup(view, variant), *_costs(view, variant)]
         if said := " ".join([*costs, _shares(view, record, variant)]).strip():
             yield from ("", said)
         if details:
             yield Items(list(_checks(view, record, variant)))
-
-
-def _rivalries(view: CaseView) -> Iterator[str]:
-    for variant in view.timings.variants:
-        pairs = (f"{view.baseline}_{mode}/{variant}_{mode}" for mode in ("stream", "graph"))
-        stream, graph = map(view.timings.paired_completion_ratios.get, pairs)
-        if stream and stream.verdict and graph and graph.verdict:
-            yield (
-                f"Against {view.baseline}, {variant} is {_in_words(stream)} in plain calls, and "
-                f"{_in_words(graph)} as a graph."
-            )
-
-
-def _in_words(ratio: Ratio) -> str:
-    if ratio.verdict in ("faster", "slower"):
-        return judged(ratio).strip()
-    return "no different" if ratio.verdict == "same" else "not clearly different"
 
 
 def _checks_in_a_line(view: CaseView, record: CaseRecord) -> str:
@@ -135,8 +116,9 @@ def _graph_verdict(view: CaseView, variant: str) -> str:
         report = view.record.assurances.get(variant) if view.record else None
         reasons = report.not_checked if report else []
         return f"{said}. Not checked: {reasons[0]}" if reasons else f"{said}."
-    power = -1 if gain.verdict == "slower" else 1
-    ends = sorted(end**power for end in (gain.low, gain.high) if end)
+    ends = [end for end in (gain.low, gain.high) if end]
+    if gain.verdict == "slower":
+        ends = [1 / end for end in reversed(ends)]
     interval = f" (95% interval {ends[0]:.3g} to {ends[-1]:.3g})" if ends else ""
     interval += ", counting the copies into its inputs" if view.copies_inputs(variant) else ""
     return {
@@ -207,3 +189,30 @@ def _rival_table(view: CaseView) -> Table:
     headers += ["< in one\n graph"] if view.timings.unrolled else []
     others = (variant for variant in view.timings.variants if variant != view.baseline)
     return table(headers, ([each, *(f" {judged(r)}" for r in ratios(each))] for each in others))
+
+
+def _costs(view: CaseView, variant: str) -> Iterator[str]:
+    if view.is_graph_already(variant):
+        if view.copies_inputs(variant):
+            yield "No copies into its inputs are timed, apart from any that it makes itself."
+        return
+    cost = view.record.graph_costs.get(variant) if view.record else None
+    if cost is None:
+        return
+    alone = view.timings.paired_completion_ratios.get(f"{variant}_stream/{variant}_graph")
+    bare_us, whole_us = view.completion_us(variant, "graph"), view.graph_us(variant)
+    if view.copies_inputs(variant) and not cost.input_arrays:
+        yield "It reaches none of the inputs, so nothing is copied for it."
+    elif view.copies_inputs(variant) and alone and bare_us and whole_us:
+        without = f" Without the copies, the graph would be {factor(alone.median)} as fast."
+        yield (
+            f"Copying {counted(cost.input_arrays, 'input')} ({size(cost.input_bytes)}) into the "
+            f"graph's buffers adds {microseconds(max(0, whole_us - bare_us))} µs to a call."
+            f"{without if alone.verdict else ''}"
+        )
+    if cost.memory_bytes is None:
+        yield "The graph allocates device memory, and the driver would not say how much."
+    elif cost.memory_bytes:
+        yield f"The graph holds {size(cost.memory_bytes)} of device memory for its arrays."
+    else:
+        yield "The graph holds no device memory for arrays of its own."

@@ -1,4 +1,4 @@
-"""The device memory that stays set aside for as long as a graph lives."""
+"""Measures the device memory that stays set aside for as long as a graph lives."""
 
 import sys
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _PEAK_OF_GRAPHS = cu.CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH
 
 
 def bytes_in_pools(capture: Capture) -> int:
-    """Whole segments count, since nothing outside the graph can use their free parts."""
+    """Count whole segments, since nothing outside the graph can use their free parts."""
     in_cupy = sum(int(block.size) for block in capture.cupy_blocks)
     # PyTorch's other backend has no pools, and allocates with nodes of the graph.
     if not capture.torch_graph or sys.modules["torch"].cuda.get_allocator_backend() != "native":
@@ -23,7 +23,7 @@ def bytes_in_pools(capture: Capture) -> int:
 
 
 def bytes_in_nodes(replay: Callable[[], object]) -> int | None:
-    """What the graph's own nodes allocate, or None if the driver will not say.
+    """Return what the graph's own nodes allocate, or None if the driver will not say.
 
     The driver keeps one high-water mark for all graphs, so that is set back first.
     """

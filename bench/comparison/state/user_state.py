@@ -7,14 +7,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from bench.comparison.alive import alive_objects, named_apart_from
-from bench.comparison.arrays import DeviceArray, smallest
-from bench.comparison.find_arrays import MAX_OBJECTS, Named, Reach
-from bench.comparison.followed import Followed, nearest_names
-from bench.comparison.host_state import HostState, shared_generators
-from bench.comparison.journal import Journal, room_on_host
-from bench.comparison.other_inputs import other_values
-from bench.comparison.ownership import has_state_dict
+from bench.comparison.state.arrays import DeviceArray, smallest
+from bench.comparison.state.find_arrays import MAX_OBJECTS, Named, Reach
+from bench.comparison.state.followed import Followed, alive_objects, named_apart_from, nearest_names
+from bench.comparison.state.host_state import HostState, shared_generators
+from bench.comparison.state.journal import Journal, room_on_host
+from bench.comparison.state.other_inputs import other_values
+from bench.comparison.state.ownership import has_state_dict
 from bench.comparison.user_stream import UserStream
 from bench.comparison.work import Work
 from bench.devices.cuda.timed_stream import no_collection
@@ -27,7 +26,7 @@ _SHARE_OF_ROOM = 1 / 4
 
 
 class UserState:
-    """Making one raises CheckError if something cannot be restored, unless that is allowed."""
+    """Saves the state, and raises CheckError if some cannot be restored and that is not allowed."""
 
     # Saving makes so many objects that it would set off full collections.
     @no_collection()
@@ -76,7 +75,7 @@ class UserState:
         self.other_inputs = {array: other_values(self.journal.read(array)) for array in known}
 
     def restore(self) -> None:
-        """To what was found before the first call."""
+        """Put back all that was saved before the first call."""
         try:
             self._unreached.restore()
             self._objects.restore()
@@ -123,7 +122,7 @@ class UserState:
 
 
 def _too_large(arrays: Collection[DeviceArray], room: float) -> set[DeviceArray]:
-    """None of them if all fit, and otherwise the largest ones."""
+    """Return no array if all fit in the room, and otherwise the largest ones."""
     if sum(array.nbytes for array in arrays) <= room:
         return set()
     return set(arrays).difference(smallest(arrays, room * _SHARE_OF_ROOM))

@@ -5,13 +5,13 @@ from math import inf
 
 import numpy as np
 
-from bench.comparison.agreement import Expectation
-from bench.comparison.arrays import DeviceArray, Spans, smallest
-from bench.comparison.find_arrays import Reach
-from bench.comparison.host_state import HostState, shared_generators
-from bench.comparison.journal import Snapshot
-from bench.comparison.plain_call import PlainCall, as_if_captured, watched
-from bench.comparison.state import UserState
+from bench.comparison.proof.expectation import Expectation
+from bench.comparison.proof.plain_call import PlainCall, as_if_captured, watched
+from bench.comparison.state.arrays import DeviceArray, Spans, smallest
+from bench.comparison.state.find_arrays import Reach
+from bench.comparison.state.host_state import HostState, shared_generators
+from bench.comparison.state.journal import Snapshot
+from bench.comparison.state.user_state import UserState
 from bench.comparison.work import Work
 from bench.devices.cuda.calls import now_ns
 from bench.devices.cuda.timed_stream import no_collection
@@ -37,7 +37,7 @@ _SET_BACK_BYTES = 4 * 2**20
 
 
 def warmed_up(works: Sequence[Work], state: UserState) -> "list[Caller]":
-    """All start from one state: the arrays' first contents, and what the warm-ups have made."""
+    """Warm each work up. All then start from the first contents, and what the warm-ups made."""
     callers = [Caller(work, state) for work in works]
     for caller in callers:
         caller.warm_up()
@@ -52,7 +52,7 @@ def warmed_up(works: Sequence[Work], state: UserState) -> "list[Caller]":
 
 
 class Caller:
-    """Besides the outputs, it follows every array that calls change or rebind."""
+    """Calls one work, and follows its outputs and every array that the calls change or rebind."""
 
     def __init__(self, work: Work, state: UserState) -> None:
         self.work, self.state, self.journal = work, state, state.journal
@@ -69,12 +69,12 @@ class Caller:
         self.counters: list[DeviceArray] = []
 
     def call(self) -> object:
-        """With the operations that a capture records, which are what a graph is held to."""
+        """Call the work with the operations that a capture records, since a graph holds those."""
         is_other = self.plain.has_other_operations
         return (as_if_captured(self.plain_call) if is_other else self.plain_call)()
 
     def arrays(self) -> dict[str, DeviceArray]:
-        """The GPU arrays, by the names that they are bound to now."""
+        """Return the GPU arrays, by the names that they are bound to now."""
         return self.reach().arrays
 
     def reach(self) -> Reach:
@@ -87,7 +87,7 @@ class Caller:
             self.call_once()
             self._stream.adopt_torch()
         lasting = {name: one for name, one in self.outputs.items() if before.get(name) == one}
-        self.outputs = before = {}
+        self.outputs, before = {}, {}  # They would keep the outputs' memory in use.
         if self._stream.uses_torch:
             self.plain = watched(self.plain_call, self.reset, self.state.tensors)
             self._stream.wait()
@@ -108,7 +108,7 @@ class Caller:
         self._changing = self._reached
 
     def rewind(self, *, fully: bool = True, for_timing: bool = False) -> None:
-        """Unless `fully`, arrays that calls have not been seen to change are not copied again."""
+        """Go back to the start. Unless `fully`, skip arrays that no call was seen to change."""
         self._start.restore()
         self._stream.restore_random_state()
         self.journal.restore(self._reached if fully else [*self._changing, *self._stale])
@@ -124,13 +124,13 @@ class Caller:
         self.journal.restore(self.advancing)
 
     def snapshot(self) -> Snapshot:
-        """Just after a rewind, which has set every name back unless a `reset` rebinds it."""
+        """Take a snapshot after a rewind, which has set back every name that no `reset` rebinds."""
         if self.work.reset:
             return Snapshot(self.journal, self.arrays())
         return Snapshot(self.journal, self.arrays_at_start, is_restored=not self._stale)
 
     def expectations(self) -> dict[str, Expectation]:
-        """For each output that a call writes, and each other array that calls change."""
+        """Return what to expect of each output that a call writes, and of all else that changes."""
         self.rebound, stale = self._look_at_one_call()
         changing = self.journal.changed(self._reached)
         unwritten = self._overwrite_stale(stale)
@@ -171,7 +171,7 @@ class Caller:
         ]
 
     def lengthen_the_long_run(self) -> bool:
-        """False if calls change nothing on the host, or are too slow for many more."""
+        """Look at many more calls. Return False if they are too slow or change no host value."""
         if not self.host_changes or self.long_run < LONG_RUN:
             return False
         self.look_at_calls(_LONGER_RUN, _LONGER_RUN_NS)
@@ -180,7 +180,7 @@ class Caller:
     def changed_by(
         self, call: Callable[[], object], count: int, most_ns: float = inf, beyond: float = 0
     ) -> tuple[int, list[str]]:
-        """How many calls were made, and the names that they moved, or moved beyond a distance."""
+        """Make up to `count` calls. Return how many were made, and the names that they changed."""
         self.rewind()
         before, instruments = self.snapshot(), self._stream.device.instruments
         made, deadline = 0, now_ns(instruments) + most_ns
@@ -198,7 +198,7 @@ class Caller:
         scrambled: Iterable[DeviceArray] = (),
         fully: bool = False,
     ) -> dict[str, list[Array]]:
-        """What each name holds after each of the calls in a row. Values as expected are shared."""
+        """Return what each name holds after each call in a row. Expected values are shared."""
         self.rewind(fully=fully)
         with self.journal.staging():
             for array in scrambled:
@@ -213,7 +213,7 @@ class Caller:
     def values_after_long_run(
         self, replay: Callable[[], Mapping[str, DeviceArray]] | None
     ) -> dict[str, Array]:
-        """Of calls, unless a replay is given. An output begins with a sample from every call.
+        """Return the values after many calls or replays. Each output starts with a sample of each.
 
         Without those samples, a call that differs and leaves no trace in the next would pass.
         """
@@ -275,7 +275,7 @@ class Caller:
         return unwritten
 
     def _look_at_one_call(self) -> tuple[dict[str, DeviceArray], dict[str, DeviceArray]]:
-        """The names that it rebinds; and which of those and the outputs hold old values."""
+        """Return the names that a call rebinds, and the written arrays that hold old values."""
         self.rewind()
         before = self.snapshot()
         self.call_once()

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.comparison.arrays import DeviceArray, Spans, is_array, is_tensor, located
-from bench.comparison.caller import CALLS_IN_A_ROW
-from bench.comparison.find_arrays import Reach, values_in
 from bench.comparison.options import REFERENCE
-from bench.comparison.ownership import has_state_dict
-from bench.comparison.state import UserState
+from bench.comparison.proof.caller import CALLS_IN_A_ROW
+from bench.comparison.state.arrays import DeviceArray, Spans, is_array, is_tensor, located
+from bench.comparison.state.find_arrays import Reach, values_in
+from bench.comparison.state.ownership import has_state_dict
+from bench.comparison.state.user_state import UserState
 from bench.comparison.work import Work
 from bench.devices.cuda.timed_stream import no_collection
 from bench.errors import BenchError, UsageError
@@ -44,7 +44,7 @@ class Held(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What there is after one call."""
+    """The outputs and the state after one call."""
 
     # By their path within what was returned, which is the same for a dict and a dataclass.
     outputs: dict[str, Held]
@@ -72,7 +72,7 @@ class Outcome:
 
 
 def is_same(first: Held | None, second: Held | None) -> bool:
-    """Whether it is the same array, with the same bits."""
+    """Return whether both are the same array, with the same bits."""
     if first is None or second is None or first is second:
         return first is second
     return first.array == second.array and same_bits(first.values, second.values)
@@ -119,7 +119,7 @@ class Trial:
         return outcomes
 
     def try_from(self, overrides: Overrides, calls: int = CALLS_IN_A_ROW) -> list[Outcome]:
-        """Empty if the work insists on its own values, such as rows that add up to one."""
+        """Return no outcome if the work insists on its own values, such as rows that sum to 1."""
         try:
             return self.run(calls, overrides)
         except BenchError:
@@ -154,7 +154,7 @@ class Trial:
         before: Mapping[Place, Held],
         known: Overrides | None = None,
     ) -> dict[Place, Held]:
-        """Contents that are `known` are not read."""
+        """Return what each place holds. Contents that are `known` are not read."""
         bound: dict[Place, tuple[str, DeviceArray]] = {}
         first_names = {array: name for name, array in reversed(list(arrays.items()))}
         for name, array in arrays.items():

@@ -1,4 +1,4 @@
-"""Other values for the arrays in `inputs`, such as the next replay of a graph would get.
+"""Makes other values for the arrays in `inputs`, such as the next replay of a graph would get.
 
 They must be as valid as the user's own, since an index that is out of range faults the GPU.
 """
@@ -24,7 +24,7 @@ def other_values(values: Array) -> Array:
 
 
 def _rescaled(values: Array) -> Array:
-    """By a smooth function of each value's size.
+    """Scale each value by a smooth function of its size.
 
     So signs, bounds and symmetries hold, and copies of an input in two types still agree.
     """

@@ -8,10 +8,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from bench.comparison.agreement import checksum
-from bench.comparison.alive import UNNAMED
-from bench.comparison.arrays import Spans, smallest
-from bench.comparison.trials import Held, Outcome, Place, Trial, is_same
+from bench.comparison.agreement.trials import Held, Outcome, Place, Trial, is_same
+from bench.comparison.proof.expectation import checksum
+from bench.comparison.state.arrays import Spans, smallest
+from bench.comparison.state.followed import UNNAMED
 from bench.model.noise import Nudge, can_be_nudged
 from bench.model.plan import Array
 
@@ -21,7 +21,7 @@ _NUDGE = 2**-10
 
 
 class Changes:
-    """All that one callable writes."""
+    """Every place that one callable writes."""
 
     def __init__(self, trial: Trial, run: list[Outcome]) -> None:
         self.trial, self._run = trial, run
@@ -49,13 +49,13 @@ class Changes:
         return held is None or not held.values.any()
 
     def is_set_up_once(self, place: Place) -> bool:
-        """As a table that the first call builds, or a library's workspace. Neither is a result."""
+        """Return whether only the first call writes the place, as with a table or a workspace."""
         is_users = self.reaches(place) and not self.places[place].name.startswith(UNNAMED)
         first, last = (each.state.get(place) for each in (self._run[0], self._run[-1]))
         return not (place.is_gradient or is_users) and is_same(first, last)
 
     def uncompared(self, paired: Iterable[Place]) -> Iterator[Place]:
-        """Those with a change that lies neither in a paired array nor in an output."""
+        """Yield the places with a change that lies neither in a paired array nor in an output."""
         left = dict(self.places)
         compared = [left.pop(place).array for place in paired]
         compared += [array for outcome in self._run for array in outcome.output_arrays]
@@ -126,7 +126,7 @@ def _words(name: str) -> tuple[str, ...]:
 
 
 def _run_from_other_values(trial: Trial) -> list[Outcome]:
-    """It shows writes of the very values that an array holds already, as after an earlier call."""
+    """Run from nudged values, to show writes of the values that an array already holds."""
     floats = (array for array, values in trial.contents.items() if can_be_nudged(values))
     nudged = {array: trial.contents[array].copy() for array in smallest(floats, _NUDGED_BYTES)}
     heads: dict[object, list[Array]] = defaultdict(list)

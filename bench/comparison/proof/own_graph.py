@@ -1,7 +1,8 @@
-"""Work that launches a graph of its own. No capture can hold that, so it is timed as it is."""
+"""Times work that launches a graph of its own as it is, since no capture can hold that."""
 
-from bench.comparison.caller import CALLS_IN_A_ROW, Caller
-from bench.comparison.check_report import cautions_of, not_restored, slowed_calls
+from bench.comparison.proof.caller import CALLS_IN_A_ROW, Caller
+from bench.comparison.proof.check_report import cautions_of, not_restored
+from bench.comparison.proof.refusals import stale_graph
 from bench.devices.base import Program
 from bench.devices.cuda.calls import call_table
 from bench.model.modes import GRAPH, STREAM
@@ -27,7 +28,8 @@ class OwnGraph:
         self.program = Program(Plan(()), run, 0, "digraph dot {\n}\n", calls=modes)
 
     def report(self) -> CheckReport:
-        doubts = list(slowed_calls(self.caller))
+        stale = stale_graph(self.caller)
+        doubts = [f"The true time of a call, since {stale}"] if stale else []
         return CheckReport(
             verified=not doubts,
             checked=["What is timed is the call itself."],

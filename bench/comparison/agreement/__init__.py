@@ -1,0 +1,1 @@
+"""Checks that several callables compute the same."""
