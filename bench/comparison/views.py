@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from bench.formatting import counted, duration, factor, judged, listed, microseconds, size
-from bench.model.modes import COPYING, MODES
+from bench.model.modes import COPYING, MODES, Series
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews
 from bench.publish.cases.tables import shown_metrics
 from bench.publish.document import Block, Items, Note, Table, table
 from bench.records.format1 import NATIVE
-from bench.records.summary import CaseRecord, Ratio
+from bench.records.summary import CaseRecord, Ratio, Settings, Summary
 
 _HEADERS = ["<median µs a call", "  call and\nsync", "  host time\nto enqueue", "  in a\nbatch"]
 _HEADERS += ["  between\nevents", "  GPU time\n(gated)", "  in one\ngraph"]
@@ -21,6 +23,9 @@ _IF_THEY_DIFFER = (
 
 
 class ComparisonViews(FamilyViews):
+    stars_python = has_fixed_batches = False
+    is_named_after_first = compares_whole_graphs = True
+
     def legend(self, details: bool) -> None:
         return None
 
@@ -28,7 +33,40 @@ class ComparisonViews(FamilyViews):
         return len(view.timings.variants) > 1
 
     def findings(self, view: CaseView) -> str:
-        return " ".join(headline(view, variant) for variant in view.timings.variants)
+        return " ".join(_verdicts(view, variant) for variant in view.timings.variants)
+
+    def headline(self, view: CaseView) -> str:
+        return self.findings(view)
+
+    def over_first(self, view: CaseView, variant: str) -> Ratio | None:
+        # We copy nothing for work that launches its own graph, so its rival's copies do not count.
+        has_own_graph = any(map(view.is_graph_already, (view.baseline or variant, variant)))
+        mode = "graph" if has_own_graph else view.judged_mode(variant)
+        return view.timings.paired_completion_ratios.get(f"{view.baseline}_{mode}/{variant}_{mode}")
+
+    def checks_passed(self, summary: Summary, case: str) -> str:
+        """That line comes before the table here."""
+        return ""
+
+    def kernel_tables(self, summary: Summary, case: str) -> list[Block]:
+        return []
+
+    def is_due(self, record: CaseRecord, series: Series, settings: Settings) -> bool:
+        """`compare` times the callables that it is given, and their native mode where it can."""
+        is_asked = any(mode.name == series.mode for mode in record.modes)
+        is_skipped = str(series) in record.skipped
+        return is_asked and series.variant in record.assurances and not is_skipped
+
+    def rebuilt_outcomes(self, record: CaseRecord) -> CaseRecord:
+        """Every callable has a report, and only its modes may be skipped."""
+        verified = sorted(set(record.roles) - set(record.unverified))
+        skipped = record.skipped.items()
+        return replace(
+            record,
+            assurances={name: record.assurances.get(name) for name in record.roles},
+            passed={name: record.passed.get(name) for name in verified},
+            skipped={key: why for key, why in skipped if Series.parse(key).variant in record.ran},
+        )
 
     def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
         assert view.record  # it names the family
@@ -81,7 +119,7 @@ def _checks(view: CaseView, record: CaseRecord, variant: str) -> Iterator[str]:
         yield from (f"Not checked: {line}" for line in assurance.not_checked)
 
 
-def headline(view: CaseView, variant: str) -> str:
+def _verdicts(view: CaseView, variant: str) -> str:
     mismatch = _agreement(view, variant) if variant in view.unmatched else ""
     return " ".join(filter(None, [mismatch, _graph_verdict(view, variant)]))
 

@@ -334,6 +334,13 @@ class CaseRecord(format1.CaseKeys):
         return list(self.assurances or self.passed)
 
     @property
+    def skipped_variants(self) -> dict[str, str]:
+        """`skipped` may also name one mode of a variant that ran."""
+        modes = {f"{variant}_{mode.name}" for variant in self.ran for mode in self.modes}
+        modes -= self.roles.keys()
+        return {name: why for name, why in self.skipped.items() if name not in modes}
+
+    @property
     def only_floors_passed(self) -> bool:
         return self.passed.keys() <= set(self.floors)
 

@@ -15,10 +15,11 @@ from bench.errors import UsageError
 from bench.model.modes import Series
 from bench.publish.cases import tables
 from bench.publish.cases.case_view import CaseView
-from bench.publish.cases.findings import findings
+from bench.publish.cases.findings import checks_passed, findings
 from bench.publish.document import Block, Note
+from bench.records.format1 import COMPARISON_FAMILY
 from bench.records.saved_run import SavedRun
-from bench.records.summary import CaseRecord, Durations, Summary, TraceRecord
+from bench.records.summary import CaseRecord, Durations, Ratio, Settings, Summary, TraceRecord
 from bench.records.verification import Check, Verification
 
 if TYPE_CHECKING:
@@ -64,6 +65,14 @@ class FamilyViews:
     is_ranked_by_gpu_time = True
     # Whether one call moves its case's bytes several times.
     has_iterations = False
+    # Whether tables put a star on the variants whose stream mode Python submits.
+    stars_python = True
+    # Whether `--batch` and a variant's nodes decide the calls in each batch and unrolled graph.
+    has_fixed_batches = True
+    # Whether a case takes the name of its first variant, which changes with their order.
+    is_named_after_first = False
+    # Whether `over_first` sets whole calls of graphs against each other, and not their GPU time.
+    compares_whole_graphs = False
 
     def facts(self, record: CaseRecord) -> list[str]:
         """For a case's heading."""
@@ -82,6 +91,20 @@ class FamilyViews:
 
     def findings(self, view: CaseView) -> str:
         return findings(view)
+
+    def headline(self, view: CaseView) -> str:
+        """Return what a report says of the case, beside its table of winners."""
+        return "" if self.is_ranked_by_gpu_time else self.findings(view)
+
+    def over_first(self, view: CaseView, variant: str) -> Ratio | None:
+        return view.speed_up(variant, over=view.baseline)
+
+    def checks_passed(self, summary: Summary, case: str) -> str:
+        return checks_passed(summary, case)
+
+    def kernel_tables(self, summary: Summary, case: str) -> list[Block]:
+        resources = tables.resource_table(summary.cases[case])
+        return ["", resources, "", tables.check_table(summary, case), ""]
 
     def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
         if sentences := self.findings(view):
@@ -111,6 +134,14 @@ class FamilyViews:
         """In one call, the launches that the GPU may wait for, although a gate came before."""
         return 0
 
+    def is_due(self, record: CaseRecord, series: Series, settings: Settings) -> bool:
+        """Return whether the run was asked to time that series."""
+        return record.was_requested(series.variant, settings)
+
+    def rebuilt_outcomes(self, record: CaseRecord) -> CaseRecord | None:
+        """Return the record as it must be, or None if its variants pass, fail or are skipped."""
+        return None
+
     def life(self, run: SavedRun, case: str) -> Mapping[str, Durations]:
         """The stages of a graph's life, from the raw samples."""
         return {}
@@ -133,12 +164,17 @@ class FamilyViews:
 
 
 def views_of(family: str | None) -> FamilyViews:
-    known = families().get(family or "")
-    return _made(known.views if known else None)
+    return _made(known_views().get(family or ""))
+
+
+def known_views() -> dict[str, str | None]:
+    """Name the views for each `family` that a case may have. `compare` records cases too."""
+    of_families = {name: family.views for name, family in families().items()}
+    return of_families | {COMPARISON_FAMILY: "bench.comparison.views:ComparisonViews"}
 
 
 def all_views() -> list[FamilyViews]:
-    return list(dict.fromkeys(map(views_of, families())))
+    return list(dict.fromkeys(map(_made, known_views().values())))
 
 
 def paged(items: Sequence[_Item], each: int) -> Iterator[tuple[str, str, Sequence[_Item]]]:

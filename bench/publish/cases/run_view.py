@@ -8,7 +8,7 @@ from bench.formatting import counted, size, spelled
 from bench.publish.cases import tables
 from bench.publish.cases.case_view import CaseView, case_record
 from bench.publish.cases.family_views import all_views, views_of
-from bench.publish.cases.findings import access_checks, checks_passed, noise_floor, warnings
+from bench.publish.cases.findings import access_checks, noise_floor, warnings
 from bench.publish.decision.sentences import case_decision
 from bench.publish.document import Block, Fold, Heading, Note
 from bench.publish.sweeps.view import sweep_blocks
@@ -101,9 +101,9 @@ def case_blocks(
         if record.passed and not timings and (details or not recorded):
             yield tables.check_table(summary, name)
             yield from filter(None, [access_checks(summary, name)])
-        elif not record.is_comparison and (passed := checks_passed(summary, name)):
+        elif passed := views_of(record.family).checks_passed(summary, name):
             yield passed
-        skipped = {} if record.is_comparison else record.skipped
+        skipped = record.skipped_variants
         yield from (f"{variant} was skipped: {why}." for variant, why in skipped.items())
         yield from (f"{variant} has no trace: {why}." for variant, why in record.untraced.items())
         yield from (
@@ -136,14 +136,8 @@ def _details(summary: Summary, name: str) -> Iterator[Block]:
         if timings.setup:
             yield from ("", tables.setup_table(timings))
         yield from views_of(view.family).detail_blocks(view)
-        if record and not record.is_comparison:
-            yield from (
-                "",
-                tables.resource_table(record),
-                "",
-                tables.check_table(summary, name),
-                "",
-            )
+        if record:
+            yield from views_of(view.family).kernel_tables(summary, name)
     for variant, chosen in record.configs.items() if record else ():
         yield f"{variant} ({chosen.source}): {spelled(chosen.parameters)}"
 

@@ -163,7 +163,7 @@ def _why_unrolled_is_lost(old: TimedCase, new: TimedCase, name: str) -> str | No
 
 def _gpu_threshold(diff: Diff, case: TimedCase, name: str) -> float:
     """The empty kernel is all launch. Within one run on an H100 its time has drifted by 8%."""
-    is_empty = variant_of(name) == EMPTY_FLOOR and not case.is_comparison
+    is_empty = variant_of(name) == EMPTY_FLOOR and name not in case.work
     return max(diff.threshold, diff.host_threshold or 0) if is_empty else diff.threshold
 
 

@@ -29,15 +29,12 @@ class TimedCase:
     def __init__(self, run: SavedRun, case: str, side: str) -> None:
         self.run, self.case, self.side = run, case, side
         self.record = run.summary.cases.get(case)
+        self.views = views_of(self.record.family if self.record else None)
         self.timings = run.summary.timing_cases.get(case)
         timed = self.timings.timing_variants if self.timings else {}
         self.spreads = {
             name: each for name, each in timed.items() if name not in (EMPTY_SYNC, AA_CONTROL)
         }
-
-    @property
-    def is_comparison(self) -> bool:
-        return self.record is not None and self.record.is_comparison
 
     @property
     def work(self) -> set[str]:
@@ -103,12 +100,7 @@ class TimedCase:
             return None
         if variant in record.skipped:
             return f"skipped in the new run: {record.skipped[variant].rstrip('.')}"
-        # `compare` times the callables that it is given, and their native mode only where it can.
-        if self.is_comparison:
-            is_asked = any(mode.name == Series.parse(name).mode for mode in record.modes)
-            is_due = is_asked and variant in record.assurances and name not in record.skipped
-        else:
-            is_due = record.was_requested(variant, self.run.summary.settings)
+        is_due = self.views.is_due(record, Series.parse(name), self.run.summary.settings)
         return "the new run was asked for it, but has no timing" if is_due else None
 
     def why_left_out(self, name: str) -> str:
@@ -144,16 +136,17 @@ def paired_cases(old: SavedRun, new: SavedRun) -> list[tuple[TimedCase, TimedCas
     old_points, new_points = old.summary.points, new.summary.points
     pairs = []
     for case, after in news.items():
-        # `compare` names its case after the first callable, so that name changes with their order.
         renamed = (
             name
             for name, before in olds.items()
             if name not in news
-            and before.is_comparison
+            and before.views.is_named_after_first
             and old_points.get(name) == new_points.get(case)
             and before.spreads.keys() & after.spreads.keys()
         )
-        match = next(renamed, case) if after.is_comparison and case not in olds else case
+        match = (
+            next(renamed, case) if after.views.is_named_after_first and case not in olds else case
+        )
         pairs.append((olds.pop(match) if match in olds else TimedCase(old, case, "old"), after))
     return pairs + [(before, TimedCase(new, case, "new")) for case, before in olds.items()]
 
@@ -164,8 +157,8 @@ def why_point_failed(old: TimedCase, new: TimedCase) -> str | None:
         return None
     before, after = old.run.summary.points, new.run.summary.points
     for case, failure in new.run.summary.failed_points.items():
-        # A sweep of callables is named after the first, so that name changes with their order.
-        if case == old.case or (old.is_comparison and after[case] == before.get(old.case)):
+        is_renamed = old.views.is_named_after_first and after[case] == before.get(old.case)
+        if case == old.case or is_renamed:
             return f"the new run could not measure it: {failure.reason.rstrip('.')}"
     return None
 

@@ -34,11 +34,7 @@ def headlines(runs: Sequence[LabelledRun]) -> Iterator[Block]:
             # A winner is chosen by the best clock of its own run, whatever the others have.
             view, label = CaseView(runs[place].run.summary, own.name), _label(runs, place)
             where, views = _where(case.title, label), views_of(view.family)
-            # The verdict on a graph of a user's callable has an interval and caveats of its own.
-            is_comparison = view.record and view.record.is_comparison
-            if (is_comparison or not views.is_ranked_by_gpu_time) and (
-                said := views.findings(view)
-            ):
+            if said := views.headline(view):
                 if view.unmatched or view.unverified:
                     yield Note(f"{where}: {said}", "warning")
                 else:
@@ -112,7 +108,7 @@ def _variants_in_words(family: str, views: Sequence[CaseView]) -> Items:
 
 def _legends(views: Sequence[CaseView]) -> Iterator[Note]:
     yield from run_view.legends(views)
-    if any(view.through_python and view.record and not view.record.is_comparison for view in views):
+    if any(view.through_python and views_of(view.family).stars_python for view in views):
         yield Note(_STAR_KEY, "aside")
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from bench.formatting import MISSING, factor, judged, microseconds, size
 from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import views_of
 from bench.publish.document import Table, table
 from bench.publish.sweeps.lines import Line, Padding, contenders, gain_of, times_us
-from bench.records.summary import CaseRecord, Ratio, Summary
+from bench.records.summary import CaseRecord, Summary
 from bench.records.sweep_record import SweepRecord
 
 # By its header, the function that gives a column's cell for a case and a variant.
@@ -75,7 +76,7 @@ def _rows(summary: Summary, sweep: SweepRecord, case: str) -> list[_Row]:
 def _untimed(case: str, record: CaseRecord, has_no_timings: bool) -> list[_Row]:
     outcomes: dict[str, Mapping[str, object]] = {
         "passed": record.passed if has_no_timings else {},
-        "skipped": {} if record.is_comparison else record.skipped,
+        "skipped": record.skipped_variants,
         "FAILED": record.failed,
     }
     return [
@@ -95,10 +96,10 @@ def _timing_columns(views: Sequence[CaseView], has_variants: bool) -> _Columns:
         ),
         _SPEED_UP: _graph_speed_up,
     }
-    if not (has_variants and _are_callables(views)):
+    if not (has_variants and any(views_of(view.family).compares_whole_graphs for view in views)):
         columns[" gated\nµs"] = lambda view, each: microseconds(view.device_us(each))
     if has_variants:
-        columns["< speed-up vs\n the first"] = lambda view, v: f" {judged(over_first(view, v))}"
+        columns["< speed-up vs\n the first"] = _over_first
     return columns
 
 
@@ -123,18 +124,8 @@ def _cost_columns(views: Sequence[CaseView], lines: Sequence[Line]) -> _Columns:
     return columns
 
 
-def _are_callables(views: Sequence[CaseView]) -> bool:
-    return any(view.record and view.record.is_comparison for view in views)
-
-
-def over_first(view: CaseView, variant: str) -> Ratio | None:
-    """Of callables, a whole call of their graphs. Of a workload's kernels, their GPU time."""
-    if not _are_callables([view]):
-        return view.speed_up(variant, over=view.baseline)
-    # We copy nothing for work that launches its own graph, so its rival's copies must not count.
-    has_own_graph = any(map(view.is_graph_already, (view.baseline or variant, variant)))
-    mode = "graph" if has_own_graph else view.judged_mode(variant)
-    return view.timings.paired_completion_ratios.get(f"{view.baseline}_{mode}/{variant}_{mode}")
+def _over_first(view: CaseView, variant: str) -> str:
+    return f" {judged(views_of(view.family).over_first(view, variant))}"
 
 
 def _graph_speed_up(view: CaseView, variant: str) -> str:

@@ -5,13 +5,14 @@ from itertools import groupby
 
 from bench.formatting import counted, factor, listed, size
 from bench.publish.cases.case_view import CaseView
+from bench.publish.cases.family_views import views_of
 from bench.publish.cases.findings import warnings
 from bench.publish.cases.tables import twins_note
 from bench.publish.decision.of_sweep import span
 from bench.publish.decision.sentences import sweep_decision
 from bench.publish.document import Block, Heading, Items, Note
 from bench.publish.sweeps.lines import PADDING_TOLERANCE, Line, plain_rival, shown_lines
-from bench.publish.sweeps.table import over_first, sweep_tables
+from bench.publish.sweeps.table import sweep_tables
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Size, SweepRecord, spelled_point
 
@@ -87,7 +88,7 @@ def _troubles_of_point(summary: Summary, sweep: SweepRecord, case: str) -> Itera
             yield from (Note(each, "warning") for each in report.cautions)
             if changed := listed(report.not_restored, 3):
                 yield Note(f"The calls of {name} have left {changed} changed.", "warning")
-        for name, why in ({} if record.is_comparison else record.skipped).items():
+        for name, why in record.skipped_variants.items():
             yield Note(f"{name} was skipped: {why}.", "aside")
     if timings := summary.timing_cases.get(case):
         view = CaseView(summary, case)
@@ -141,13 +142,13 @@ def _rivalry(summary: Summary, line: Line) -> str:
     ratios = {
         at: ratio
         for at, view in views
-        if (ratio := over_first(view, line.variant)) and ratio.verdict
+        if (ratio := views_of(view.family).over_first(view, line.variant)) and ratio.verdict
     }
     baselines = {view.baseline for _, view in views}
     if not ratios or len(baselines) > 1:
         return ""
     # Callables are compared by their graphs, which a reader could take for the plain calls.
-    whose = "the graph of " if summary.cases[views[0][1].name].is_comparison else ""
+    whose = "the graph of " if views_of(views[0][1].family).compares_whole_graphs else ""
     return f"Against {whose}{baselines.pop()}, {line.variant} is {_stretches(line, ratios)}."
 
 

@@ -116,12 +116,8 @@ def _record(summary: Summary, case: str) -> CaseRecord:
         loops=_exactly(_looping(stored), stored.loops),
         sources={},
     )
-    if stored.is_comparison:
-        record.assurances = _exactly(roles, stored.assurances)
-        record.passed = _exactly(sorted(set(roles) - set(stored.unverified)), stored.passed)
-        # Here it is a mode of a callable that may be skipped.
-        record.skipped = {key: skipped[key] for key in skipped if Series.parse(key).variant in ran}
-        return record
+    if own := views_of(record.family).rebuilt_outcomes(record):
+        return own
     asked = [name for name in roles if stored.was_requested(name, summary.settings)]
     record.assurances = {}
     record.failed = _at_most(asked, stored.failed)
@@ -167,7 +163,7 @@ def _timings(
     if views_of(record.family).has_life and stored.life:
         timings.life = dict(views_of(record.family).life(run, case)) if run.folder else stored.life
     _add_gaps(timings, samples, is_raw=run.folder is not None)
-    if settings.batch and not (record.is_comparison or settings.cold):
+    if settings.batch and not settings.cold and views_of(record.family).has_fixed_batches:
         _fix_batches(timings, settings.batch, nodes)
     if run.folder:
         timings.samples, timings.rounds = figures.samples, figures.rounds
