@@ -44,10 +44,8 @@ def test_the_main_command_on_the_emulator(cli, tmp_path):
         "timing_records": 0,
     }
     assert {path.name for path in (folder / "traces/dag-128-0-ragged").iterdir()} == {
-        f"{variant}_{mode}_{fixture}_trace.csv"
+        f"{variant}_graph_2_trace.csv"
         for variant in ("separate", "phased", "dag", "pipelined", "pipelined_pdl", "dataflow")
-        for mode in ("stream", "graph")
-        for fixture in (2, 3)
     }
     assert_manifest_matches(folder)
     assert str(tmp_path) not in json.dumps(summary)

@@ -11,7 +11,7 @@ from standin import DEVICE_ATTRIBUTES, Script, installed_driver
 
 from bench.devices import selection
 from bench.devices.cuda import nvml
-from bench.devices.emulator.native import compiler_version
+from bench.devices.emulator.native import compiler_version, start_building
 from bench.publish.cases.findings import warnings
 from bench.records.summary import CaseTimings, GpuState
 
@@ -114,6 +114,7 @@ def test_blocking_launches_are_not_timed(cli, pretend_gpu, monkeypatch):
 
 def test_a_missing_compiler(cli, monkeypatch):
     compiler_version.cache_clear()
+    start_building.cache_clear()
     monkeypatch.setenv("PATH", "")
     outcome = cli(*RUN, "--device", "cpu")
     assert outcome.code == 3

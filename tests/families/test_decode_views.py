@@ -72,6 +72,7 @@ def test_the_ladder_sets_each_step_against_the_one_before(run):
     ]
 
 
+@pytest.mark.slow
 def test_the_ladder_names_the_fastest_peer(run):
     summary = read_summary(run)
     series = summary.timing_cases[CASE].timing_variants

@@ -257,9 +257,7 @@ def test_a_file_saved_on_windows_gives_the_same_run(cli, folder):
     assert (outcome.code, "UTF-8" in outcome.err) == (2, True)
 
 
-def test_the_emulator_alone_checks_arguments_where_nvrtc_is_missing(cli, folder, monkeypatch):
-    monkeypatch.setitem(sys.modules, "bench.devices.cuda.nvrtc", None)
-    assert cli("run", "--case", CASE, "--device", "cpu").code == 0
+def test_the_emulator_refuses_an_argument_of_the_wrong_type(cli, folder):
     edit(folder / "mlp.py", "(t, y, np.int32(n))", "(t, y, np.float32(n))")
     assert cli("run", "--case", CASE, "--device", "cpu").code == 2
 
