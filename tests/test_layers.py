@@ -1,7 +1,8 @@
-"""Imports run one way, those inside functions too, and only the families know their names."""
+"""Imports run one way, those in functions and for types too, and only the families know their names."""
 
 import ast
 import re
+from graphlib import TopologicalSorter
 
 from helpers import ROOT
 
@@ -34,17 +35,9 @@ def sources():
         yield path.relative_to(ROOT).as_posix(), part, ast.parse(path.read_text())
 
 
-def running(node):
-    """Every node but those that only a type checker reads."""
-    yield node
-    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from running(child)
-
-
 def imports():
     for path, part, tree in sources():
-        for node in running(tree):
+        for node in ast.walk(tree):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 yield from ((path, part, f"{start}{each.name}".split(".")) for each in node.names)
@@ -56,6 +49,16 @@ def test_no_import_runs_against_the_layers():
     assert [
         each for each in ours if each[1] != each[2] and DEPTHS[each[2]] >= DEPTHS[each[1]]
     ] == []
+
+
+def test_no_files_import_each_other():
+    """`bench/__init__.py` is left out: it holds the version, and names the public classes."""
+    needs = {}
+    for path, _, name in imports():
+        # The last part of the name is either a file or something in one.
+        needs.setdefault(path, set()).update("/".join(each) + ".py" for each in (name, name[:-1]))
+    assert "bench/model/plan.py" in needs["bench/devices/base.py"]
+    TopologicalSorter(needs).prepare()  # raises CycleError, with the files of a cycle
 
 
 def test_what_reads_saved_files_imports_no_gpu_package():

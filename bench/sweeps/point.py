@@ -13,7 +13,7 @@ from bench.contract.registry import select_variants
 from bench.devices.base import Device
 from bench.devices.selection import require_real_gpu
 from bench.errors import UsageError, unknown
-from bench.families.own.family import WorkloadCase
+from bench.families.own.case import WorkloadCase
 from bench.families.own.workload import Workload
 from bench.measure.case_run import run_case
 from bench.measure.request import Request

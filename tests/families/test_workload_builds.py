@@ -14,7 +14,7 @@ import bench
 from bench.devices.cuda.nvrtc import cached_compile
 from bench.devices.emulator.device import Emulator
 from bench.errors import UnsupportedError
-from bench.families.own.family import WorkloadCase
+from bench.families.own.case import WorkloadCase
 from bench.families.own.problem import WorkloadProblem
 from bench.model.plan import Kernel, Module
 

@@ -12,7 +12,7 @@ from standin import NOT_SUPPORTED, Script
 import bench
 from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE
 from bench.devices.emulator.device import Emulator
-from bench.families.own.family import WorkloadCase
+from bench.families.own.case import WorkloadCase
 from bench.measure.case_run import CaseRun
 from bench.records.summary import Settings, read_summary
 

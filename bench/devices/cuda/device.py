@@ -135,7 +135,7 @@ class CudaDevice:
     def blocks_per_sm(self, kernel: Kernel) -> int:
         # The tuner makes plans in new threads, and those have no context yet.
         self._gpu.make_current()
-        function = self._function(kernel)
+        function = self.function_of(kernel)
         occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(checked(occupancy(function, kernel.threads, kernel.shared_bytes)))
 
@@ -268,7 +268,7 @@ class CudaDevice:
         call = step.bind(self.memory, stream, self._loaded)
         return call if isinstance(call, tuple) else self.row_calling(call)
 
-    def _function(self, kernel: Kernel) -> int:
+    def function_of(self, kernel: Kernel) -> int:
         function = self.backend.function(kernel)
         allow_shared_memory(function, kernel.shared_bytes)
         if kernel.carveout is not None:
@@ -277,7 +277,7 @@ class CudaDevice:
 
     def _launch_call(self, launch: Launch, stream: int) -> Call:
         kernel = launch.kernel
-        function, arguments = self._function(kernel), PackedArguments(launch, self.memory)
+        function, arguments = self.function_of(kernel), PackedArguments(launch, self.memory)
         sets_cluster = kernel.cluster_blocks > 1 and not kernel.declares_cluster
         geometry = Geometry(
             dimensions(launch.grid),

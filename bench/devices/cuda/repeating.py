@@ -9,24 +9,22 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from cuda.bindings import driver as cu
 
-from bench.devices.base import Program
+from bench.devices.base import Device, Program
 from bench.devices.cuda.calls import call_table
 from bench.devices.cuda.driver import DriverError, checked, entry_point
 from bench.devices.cuda.graphs import EDGE_DATA_SINCE, Graph
 from bench.devices.cuda.host_polling import polling_call
-from bench.devices.cuda.launching import Row
+from bench.devices.cuda.launching import Call, Row
+from bench.devices.cuda.timed_stream import TimedStream
 from bench.errors import CheckError, MachineError, UnsupportedError
 from bench.model.modes import GRAPH, STREAM
-from bench.model.plan import Array, Plan
+from bench.model.plan import Array, Kernel, Plan
 from bench.records.drawn_graphs import count_drawn_nodes
 from bench.records.summary import Setup
-
-if TYPE_CHECKING:
-    from bench.devices.cuda.device import CudaDevice
 
 # CUDA 12.3 has the calls, but frameworks that use them ask for this version.
 WHILE_NODES_SINCE = 12040
@@ -48,13 +46,25 @@ class ConditionalNodeParameters(ctypes.Structure):
     )
 
 
+class Launcher(Device, Protocol):
+    """What this file needs of the CUDA device."""
+
+    stream: TimedStream
+
+    def function_of(self, kernel: Kernel) -> int: ...
+
+    def rows_of(self, plan: Plan) -> list[Row]: ...
+
+    def keep(self, call: Call) -> Row: ...
+
+
 class _Instance(NamedTuple):
     calls: Array
     # The graphs that the host launches.
     graphs: list[int]
 
 
-def load_repeating(device: "CudaDevice", plan: Plan, loaded: ExitStack) -> Program:
+def load_repeating(device: Launcher, plan: Plan, loaded: ExitStack) -> Program:
     """All that it makes lasts until `loaded` is closed."""
     assert plan.repeat
     stream = device.stream
@@ -108,7 +118,7 @@ def _failing_alone(stream: int, step: str) -> Iterator[None]:
 class _Builder(ABC):
     """Makes instances of a plan's graph, and adds up the host's time for that."""
 
-    def __init__(self, device: "CudaDevice", plan: Plan, loaded: ExitStack) -> None:
+    def __init__(self, device: Launcher, plan: Plan, loaded: ExitStack) -> None:
         self._device, self._stream, self._plan, self._loaded = device, device.stream, plan, loaded
         self._before, self._after = map(device.rows_of, plan.around_loop())
         self.capture_us = self.instantiate_us = 0.0
@@ -124,7 +134,7 @@ class _Builder(ABC):
         kernel = self._plan.one_pass(0).launches[-1].kernel
         self._device.prebuild(kernel.module)
         try:
-            self._device.backend.function(kernel)
+            self._device.function_of(kernel)
         except MachineError as error:
             reason = f"the driver cannot load a kernel that {feature} ({error.__cause__})"
             raise UnsupportedError(reason) from error
@@ -153,7 +163,7 @@ class _Builder(ABC):
 
 
 class _HostPoll(_Builder):
-    def __init__(self, device: "CudaDevice", plan: Plan, loaded: ExitStack) -> None:
+    def __init__(self, device: Launcher, plan: Plan, loaded: ExitStack) -> None:
         super().__init__(device, plan, loaded)
         self._answer = int(checked(cu.cuMemHostAlloc(4, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
         loaded.callback(cu.cuMemFreeHost, self._answer)
@@ -181,7 +191,7 @@ class _HostPoll(_Builder):
 
 
 class _WhileNode(_Builder):
-    def __init__(self, device: "CudaDevice", plan: Plan, loaded: ExitStack) -> None:
+    def __init__(self, device: Launcher, plan: Plan, loaded: ExitStack) -> None:
         super().__init__(device, plan, loaded)
         if checked(cu.cuDriverGetVersion()) < WHILE_NODES_SINCE:
             raise UnsupportedError("a WHILE node needs a driver for CUDA 12.4")
@@ -221,7 +231,7 @@ class _WhileNode(_Builder):
 
 
 class _TailLaunch(_Builder):
-    def __init__(self, device: "CudaDevice", plan: Plan, loaded: ExitStack) -> None:
+    def __init__(self, device: Launcher, plan: Plan, loaded: ExitStack) -> None:
         super().__init__(device, plan, loaded)
         self._require_loadable("launches a graph")
         self._relaunching = self._capture(self._pass(0))
@@ -241,7 +251,7 @@ class _TailLaunch(_Builder):
         return _Instance(self._stream.graph_launch(executable), [first])
 
 
-_BUILDERS: dict[str, Callable[["CudaDevice", Plan, ExitStack], _Builder]] = {
+_BUILDERS: dict[str, Callable[[Launcher, Plan, ExitStack], _Builder]] = {
     "host_poll": _HostPoll,
     "while_node": _WhileNode,
     "tail_launch": _TailLaunch,

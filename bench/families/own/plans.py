@@ -17,7 +17,7 @@ from bench.families.own.builds import (
     require_stamping,
     require_waiting,
 )
-from bench.families.own.family import DEPENDENT_SUFFIX, WHILE_SUFFIX
+from bench.families.own.case import DEPENDENT_SUFFIX, WHILE_SUFFIX
 from bench.families.own.gpu_facts import GpuFacts
 from bench.families.own.launches import Launches, Step, grid_of
 from bench.families.own.loops import with_loop

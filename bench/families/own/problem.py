@@ -21,8 +21,8 @@ from bench.devices.base import Device, Program
 from bench.errors import CheckError, UnsupportedError, UsageError
 from bench.families.own.arrays import Declared
 from bench.families.own.builds import Builds
+from bench.families.own.case import FAMILY, WorkloadCase
 from bench.families.own.checks import WorkloadChecker
-from bench.families.own.family import FAMILY, WorkloadCase
 from bench.families.own.gpu_facts import GpuFacts
 from bench.families.own.launch_orders import orders_of
 from bench.families.own.launches import Launches

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bench.contract.registry import select_variants
 from bench.devices import selection
 from bench.errors import BenchError, UsageError
-from bench.families.own.family import WorkloadCase
+from bench.families.own.case import WorkloadCase
 from bench.families.own.workload import Workload
 from bench.measure.case_run import run_case
 from bench.measure.request import Request, settings_of

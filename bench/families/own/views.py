@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from bench.families.own.family import FAMILY
+from bench.families.own.case import FAMILY
 from bench.formatting import counted, microseconds
 from bench.model.modes import GRAPH, MODES, Series
 from bench.publish.cases.case_view import CaseView

@@ -21,13 +21,13 @@ from bench.families.own.arrays import (
     shape_of,
     values_of,
 )
-from bench.families.own.family import FLOORS
 from bench.families.own.gpu_facts import GpuFacts
 from bench.families.own.launches import Launches
 from bench.families.own.mistakes import blaming, calling_frame, whole_number
 from bench.families.own.source_options import module_of, with_options
 from bench.model.tolerance import Tolerance
 from bench.records.fields import as_name
+from bench.records.summary import FLOORS
 
 _Path = str | PathLike[str]
 _Shape = int | tuple[int, ...]
@@ -140,7 +140,7 @@ class Workload:
         """
         with blaming():
             _require_name(name, _VARIANT_NAME, "a variant", "letters, digits, '_', '-' and '.'")
-            if name.casefold() in (floor.name for floor in FLOORS):
+            if name.casefold() in FLOORS:
                 raise UsageError(f"`{name}` is the name of a floor. Call the variant otherwise.")
             if name.casefold() in map(str.casefold, self.variants):
                 raise UsageError(
