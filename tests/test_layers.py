@@ -1,4 +1,4 @@
-"""Imports run one way, those in functions and for types too, and only the families know their names."""
+"""Imports run one way, even in functions and for types, and only families know their names."""
 
 import ast
 import re
@@ -25,8 +25,12 @@ LAYERS = [
 ]
 DEPTHS = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 GPU_PACKAGES = {"cuda", "cupy", "numba", "llvmlite", "pynvml", "torch", "triton"}
-# The one place that finds the families, and the one that holds format 1's constants.
-MAY_NAME_FAMILIES = {"bench/contract/registry.py", "bench/records/format1.py"}
+# The one place that finds the families, and those that know a summary's keys.
+MAY_NAME_FAMILIES = {
+    "bench/contract/registry.py",
+    "bench/records/format1.py",
+    "bench/records/family_keys.py",
+}
 
 
 def sources():

@@ -18,10 +18,16 @@ from bench.comparison.work import Work
 from bench.devices.cuda.device import CudaDevice
 from bench.measure.case_run import record_program
 from bench.measure.rounds import Rounds
-from bench.model.modes import COPYING
+from bench.model.modes import COPYING, GRAPH, NATIVE, STREAM, Mode
+from bench.records.family_keys import COMPARISON_FAMILY
 from bench.records.folder import CaseResult
-from bench.records.format1 import COMPARISON_FAMILY, COMPARISON_MODES
 from bench.records.summary import CaseRecord, GraphCost, Settings
+
+_MODES = (
+    STREAM,
+    Mode(GRAPH.name, is_graph=True, against=(STREAM.name, NATIVE)),
+    Mode(NATIVE, is_graph=False, against=(STREAM.name,)),
+)
 
 
 def run_comparison(
@@ -39,7 +45,7 @@ def run_comparison(
         baseline=names[0],
         roles=dict.fromkeys(names, "contender"),
         twins={},
-        modes=[*COMPARISON_MODES, *([COPYING] if inputs else [])],
+        modes=[*_MODES, *([COPYING] if inputs else [])],
         through_python=names,
     )
     result = CaseResult(case or names[0], record)

@@ -17,9 +17,8 @@ from bench.errors import CheckError, DeviceFaultError, UnsupportedError
 from bench.measure.batches import MAX_GATED_LAUNCHES
 from bench.measure.rounds import Submitter
 from bench.measure.unrolling import MAX_NODES, UnrolledGraph, Unroller
-from bench.model.modes import COPYING, GRAPH, STREAM
+from bench.model.modes import COPYING, GRAPH, NATIVE, STREAM
 from bench.model.plan import Array
-from bench.records.format1 import NATIVE
 from bench.records.summary import CaseRecord, Settings
 
 # Half the suite's, since the verdict rests on single calls, and short rounds give more of those.

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from bench.formatting import counted, duration, factor, judged, listed, microseconds, size
-from bench.model.modes import COPYING, MODES, Series
+from bench.model.modes import COPYING, MODES, NATIVE, Series
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews
 from bench.publish.cases.tables import shown_metrics
 from bench.publish.document import Block, Items, Note, Table, table
-from bench.records.format1 import NATIVE
 from bench.records.summary import CaseRecord, Ratio, Settings, Summary
 
 _HEADERS = ["<median µs a call", "  call and\nsync", "  host time\nto enqueue", "  in a\nbatch"]

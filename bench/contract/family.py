@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bench.errors import UsageError
-from bench.model.modes import USUAL_MODES, Mode
 from bench.model.variant import Case, Variant
 
 if TYPE_CHECKING:
@@ -36,7 +35,6 @@ class Family(ABC):
     name: str
     # The baseline comes first, and the floors last.
     variants: Sequence[Variant] = ()
-    modes: Sequence[Mode] = USUAL_MODES
     # How its cases are named, for messages.
     name_forms: str = ""
     # If it has tables or figures of its own: its `FamilyViews`, as `package.module:Class`.

@@ -126,14 +126,11 @@ class Problem(ABC):
 
         return passes
 
-    def add_findings(self, record: CaseRecord) -> None:  # noqa: B027
-        """Adds what its checks learnt about the variants that passed."""
+    def after_rounds(self, variant: str, device: Any, settings: Settings) -> None:  # noqa: B027
+        """Takes more checks or timings on a GPU. It may raise CheckError."""
 
-    def after_rounds(
-        self, variant: str, device: Any, settings: Settings
-    ) -> Callable[[CaseResult], None] | None:
-        """More checks or timings on a GPU. Returns what adds the timings, or raises CheckError."""
-        return None
+    def add_findings(self, result: CaseResult) -> None:  # noqa: B027
+        """Adds what its own checks and timings found out about the variants that passed."""
 
 
 def check_run(

@@ -4,14 +4,13 @@ import os
 import platform
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from bench.model.modes import USUAL_MODES, Mode
 from bench.model.plan import (
     Array,
     Buffer,
@@ -136,7 +135,7 @@ class Device(Capacity, Protocol):
     def prebuild(self, module: Module) -> None:
         """Compiles ahead of `load`. Several threads may call it at once."""
 
-    def load(self, plan: Plan, modes: Sequence[Mode] = USUAL_MODES) -> Program: ...
+    def load(self, plan: Plan) -> Program: ...
 
     def release(self) -> None:
         """Frees every loaded program and every buffer."""

@@ -17,7 +17,7 @@ from bench.measure.fingerprints import fingerprint
 from bench.measure.output_check import LoadedVariant, OutputCheck, load_variant, write_inputs
 from bench.measure.planning import PlannedVariant, plan_variant, prebuild
 from bench.measure.tuning.winners import choose_config
-from bench.model.modes import Mode
+from bench.model.modes import USUAL_MODES, Mode
 from bench.model.plan import Array
 from bench.model.variant import Case, Variant
 from bench.records.files import arrays_file, graph_file, trace_file
@@ -45,14 +45,14 @@ def run_case(
         run = CaseRun(case, device, settings)
         run.load(variants)
         on_stage(checking)
-        check = run.check(TIMED_FIXTURE, run.timed_input, run.modes)
+        check = run.check(TIMED_FIXTURE, run.timed_input, USUAL_MODES)
         on_stage(timing)
         run.time(check)
         # Its reference is as large as the next check's.
         del check
         on_stage(checking_again)
         # State left by the old input would show only in the first launch, so the graph has it now.
-        run.check(CHANGED_FIXTURE, run.problem.fixture(CHANGED_FIXTURE), run.modes[::-1])
+        run.check(CHANGED_FIXTURE, run.problem.fixture(CHANGED_FIXTURE), USUAL_MODES[::-1])
         return run.finish()
     finally:
         device.release()
@@ -75,15 +75,13 @@ class CaseRun:
 
     def __init__(self, case: Case, device: Device, settings: Settings) -> None:
         self._family, self._device, self._settings = family_of(case), device, settings
-        self.modes = list(self._family.modes)
         self.problem = self._family.problem(case, settings.seed)
         self.result = CaseResult(case.name, self.problem.record(), summarise=self._family.summarise)
-        self.result.record.describe(self._family.variants_of(case), self.modes)
+        self.result.record.describe(self._family.variants_of(case))
         self.loaded: dict[str, LoadedVariant] = {}
         self._chosen: dict[str, ChosenConfig | None] = {}
         self._arrays: dict[str, dict[str, Array]] = {}
         self._rounds: Rounds | None = None
-        self._more_timings: dict[str, Callable[[CaseResult], None] | None] = {}
 
     @cached_property
     def timed_input(self) -> Arrays:
@@ -109,7 +107,7 @@ class CaseRun:
         prebuild(planned.values(), device)
         for name, each in planned.items():
             with self._recording_outcome(name):
-                self.loaded[name] = load_variant(each, device, self.modes)
+                self.loaded[name] = load_variant(each, device)
                 record.sources[name] = sources_of(each.plan, device.kernels)
                 if choice := self._chosen[name]:
                     record.configs[name] = choice
@@ -154,7 +152,7 @@ class CaseRun:
         self._rounds = Rounds(gpu, submitters, self._settings, self.result.record, fullest)
         for name in submitters:
             with self._recording_outcome(name):
-                self._more_timings[name] = self.problem.after_rounds(name, gpu, self._settings)
+                self.problem.after_rounds(name, gpu, self._settings)
 
     def finish(self) -> CaseResult:
         result = self.result
@@ -164,11 +162,9 @@ class CaseRun:
                 result.record.untraced[name] = without_folders(loaded.why_untraced)
             record_program(result, name, loaded.program)
             self._add_traces(loaded)
-        self.problem.add_findings(result.record)
         if self._rounds and self.loaded:
             self._rounds.add_to(result, list(self.loaded))
-            for add_to in filter(None, map(self._more_timings.get, self.loaded)):
-                add_to(result)
+        self.problem.add_findings(result)
         if self._settings.keep_arrays and self.problem.case.bytes_moved:
             self._add_arrays()
         return result

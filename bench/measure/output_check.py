@@ -7,7 +7,7 @@ from bench.contract.problem import TIMED_FIXTURE, Arrays, Problem, check_run
 from bench.devices.base import Device, Memory, Program
 from bench.errors import CheckError, UnsupportedError
 from bench.measure.planning import PlannedVariant
-from bench.model.modes import GRAPH, USUAL_MODES, Mode
+from bench.model.modes import GRAPH, Mode
 from bench.model.variant import Variant
 from bench.records.summary import Validation
 from bench.records.traces import Trace
@@ -24,10 +24,8 @@ class LoadedVariant:
     traces: dict[str, Trace] = field(default_factory=dict)
 
 
-def load_variant(
-    planned: PlannedVariant, device: Device, modes: Sequence[Mode] = USUAL_MODES
-) -> LoadedVariant:
-    program = device.load(planned.plan, modes)
+def load_variant(planned: PlannedVariant, device: Device) -> LoadedVariant:
+    program = device.load(planned.plan)
     loaded = LoadedVariant(planned.variant, program, why_untraced=planned.why_untraced)
     if planned.traced:
         try:
@@ -55,8 +53,7 @@ class OutputCheck:
         write_inputs(problem, device, values)
 
     def check(self, loaded: LoadedVariant, modes: Sequence[Mode]) -> None:
-        # A mode that repeats the work would stamp every task several times.
-        checked, traced = modes, [mode for mode in modes if mode in USUAL_MODES]
+        checked = traced = modes
         if self._is_emulated:
             # The emulator runs all modes alike, and finds a race without meeting it.
             checked = modes if self._problem.varies_poison else modes[:1]

@@ -75,7 +75,6 @@ class _Turn(NamedTuple):
     gated: int
     instantiate: Callable[[], Array] | None
     single_us: float
-    iterations: int
 
     @property
     def seconds(self) -> float:
@@ -173,20 +172,12 @@ class Rounds:
             for mode in self._record.modes:
                 if (calls := submitter.calls.get(mode.name)) is None:
                     continue
-                # A batch holds about as much work in every mode.
-                plain = max(1, sizes.plain // mode.iterations)
-                gated = (
-                    max(1, sizes.gated // mode.iterations)
-                    if mode.is_graph
-                    else queued // mode.iterations
-                )
-                gated *= mode.name not in submitter.waiting_modes
-                instantiate, single_us = (
-                    submitter.instantiate.get(mode.name),
-                    paces[mode.name].single_us,
-                )
+                gated = sizes.gated if mode.is_graph else queued
+                if mode.name in submitter.waiting_modes:
+                    gated = 0
+                instantiate = submitter.instantiate.get(mode.name)
                 turns[str(Series(variant, mode.name))] = _Turn(
-                    variant, calls, plain, gated, instantiate, single_us, mode.iterations
+                    variant, calls, sizes.plain, gated, instantiate, paces[mode.name].single_us
                 )
         return turns
 
@@ -230,7 +221,6 @@ class Rounds:
             time_rounds(
                 self._instruments, calls, first_calls, batches, self._untimed, orders, results
             )
-        results[:, 1:] /= np.array([turn.iterations for turn in turns])[:, None]
         return results
 
     def _calls_of_round(self, round_number: int, order: Array) -> Array:

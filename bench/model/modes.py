@@ -12,8 +12,6 @@ class Mode(Struct, frozen=True):
     name: _ModeName
     # Whether the plan's calls are captured, and submitted as one graph.
     is_graph: bool
-    # How many times one submission does the plan's work. Timings are divided by this.
-    iterations: Annotated[int, Meta(ge=1)] = 1
     # The modes that it is set against, round by round.
     against: tuple[_ModeName, ...] = ()
 
@@ -22,7 +20,9 @@ STREAM = Mode("stream", is_graph=False)
 GRAPH = Mode("graph", is_graph=True, against=(STREAM.name,))
 # The copies of new inputs into a graph's fixed buffers, and then the graph.
 COPYING = Mode("copying", is_graph=True, against=(STREAM.name,))
-# Every family has these two, and may add others.
+# The mode in which a Python callable's kernels are launched without Python.
+NATIVE = "native"
+# Every plan has these two. `compare` adds the others.
 USUAL_MODES = (STREAM, GRAPH)
 MODES = (STREAM.name, GRAPH.name)
 

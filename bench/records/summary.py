@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from bench.errors import UsageError
-from bench.model.modes import Mode
+from bench.model.modes import USUAL_MODES, Mode
 from bench.model.tasks import TaskGraph
 from bench.model.variant import Config, Role, Variant, is_selected
-from bench.records import format1
+from bench.records import family_keys, format1
 from bench.records.fields import Count, Name
 from bench.records.files import hash_bytes, require_readable
 from bench.records.sweep_record import Coordinates, PointFailure, SweepRecord
@@ -260,7 +260,7 @@ class LoopRecord(Struct):
     host_launches: Count
 
 
-class CaseRecord(format1.CaseKeys):
+class CaseRecord(family_keys.CaseKeys):
     family: Name
     baseline: Name | None = None
     # Every variant that the case has, whether it was asked for or not.
@@ -306,11 +306,11 @@ class CaseRecord(format1.CaseKeys):
             self.roles, self.featured, self.modes, self.task_graphs = described
             self.baseline = next(iter(self.roles), None)
 
-    def describe(self, variants: Sequence[Variant], modes: Sequence[Mode]) -> None:
+    def describe(self, variants: Sequence[Variant]) -> None:
         self.baseline = variants[0].name
         self.roles = {variant.name: variant.role for variant in variants}
         self.featured = [variant.name for variant in variants if variant.is_featured]
-        self.modes, self.task_graphs = list(modes), {}
+        self.modes, self.task_graphs = list(USUAL_MODES), {}
 
     @property
     def floors(self) -> list[str]:
@@ -326,7 +326,8 @@ class CaseRecord(format1.CaseKeys):
     @property
     def iterations(self) -> int:
         """How many times one call moves `bytes_moved`."""
-        return self.sizes.get("iterations") or 1
+        is_loop = self.family == family_keys.LOOP_FAMILY
+        return (self.sizes.get("iterations") or 1) if is_loop else 1
 
     @property
     def ran(self) -> list[str]:
@@ -346,7 +347,7 @@ class CaseRecord(format1.CaseKeys):
 
     @property
     def is_comparison(self) -> bool:
-        return self.family == format1.COMPARISON_FAMILY
+        return self.family == family_keys.COMPARISON_FAMILY
 
     def was_requested(self, variant: str, settings: "Settings") -> bool:
         role = self.roles.get(variant, "contender")
@@ -363,7 +364,7 @@ class CaseRecord(format1.CaseKeys):
         return [name for name, each in outcomes if each.outcome in ("different", "unknown")]
 
 
-class TraceRecord(format1.TraceKeys):
+class TraceRecord(family_keys.TraceKeys):
     case: Name
     file: _FileName
     tasks: int
@@ -419,7 +420,7 @@ class Settings(Struct):
     cold: bool = False
 
 
-class Summary(format1.SummaryKeys, kw_only=True):
+class Summary(family_keys.SummaryKeys, kw_only=True):
     # The study's record does not say. A new run does.
     format_version: int = 1
     run_id: str

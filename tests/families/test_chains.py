@@ -12,7 +12,7 @@ from standin import NOT_SUPPORTED, Script, installed_driver
 from bench.devices.emulator.device import Emulator
 from bench.errors import CheckError
 from bench.families.chain.plans import Links
-from bench.records.format1 import ChainShape
+from bench.records.family_keys import ChainShape
 from bench.records.summary import read_summary
 
 

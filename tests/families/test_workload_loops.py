@@ -14,6 +14,7 @@ from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE
 from bench.devices.emulator.device import Emulator
 from bench.families.own.case import WorkloadCase
 from bench.measure.case_run import CaseRun
+from bench.model.modes import USUAL_MODES
 from bench.records.summary import Settings, read_summary
 
 SOURCE = """
@@ -121,7 +122,7 @@ def test_a_twin_is_held_to_the_passes_of_its_variant():
     case_run = CaseRun(case, Emulator(), Settings())
     case_run.load(case.variants[:2])
     case_run.loaded["solver"].program.run("graph")
-    case_run.check(TIMED_FIXTURE, case_run.timed_input, case_run.modes)
+    case_run.check(TIMED_FIXTURE, case_run.timed_input, USUAL_MODES)
     assert list(case_run.result.record.failed) == ["solver_while"]
 
 

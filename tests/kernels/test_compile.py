@@ -19,7 +19,7 @@ from bench.families.softmax.device_check import check_launch
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import shipped_cases
 from bench.paths import KERNELS
-from bench.records.format1 import ChainShape
+from bench.records.family_keys import ChainShape
 
 
 def every_launch(capacity=H100):

@@ -9,7 +9,7 @@ from helpers import run
 import bench
 from bench.families.chain.plans import Links, native
 from bench.model.plan import HOPPER, Plan
-from bench.records.format1 import ChainShape
+from bench.records.family_keys import ChainShape
 
 pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 

@@ -13,7 +13,6 @@ from bench.contract.family import Family
 from bench.contract.problem import Checker, Problem
 from bench.errors import CheckError
 from bench.families.floors import COPY, EMPTY
-from bench.model.modes import USUAL_MODES, Mode
 from bench.model.plan import Buffer, Kernel, Launch, Module, Plan, Tasks
 from bench.model.tasks import TaskGraph, TaskKind, Wait
 from bench.model.variant import Variant
@@ -102,7 +101,6 @@ def steps(problem, capacity, traced=False, streams=1):
 
 class StairsFamily(Family):
     name = "stairs"
-    modes = (*USUAL_MODES, Mode("unrolled", is_graph=True, iterations=4, against=("graph",)))
     variants = (
         Variant("plain", "", steps, is_traced=True),
         Variant("crossed", "", lambda *given: steps(*given, streams=2)),
@@ -139,21 +137,21 @@ def record(scripted_cli, tmp_path, monkeypatch):
     return recorded
 
 
-def test_a_mode_of_several_iterations_is_timed_by_the_iteration_on_fresh_instances(record):
+def test_it_is_timed_in_both_modes_and_on_fresh_instances(record):
     code, summary = record("run")
     timings = summary["timing_cases"]["stairs-3"]
     single = {
         name: each["host_single_us"]["median"] for name, each in timings["timing_variants"].items()
     }
-    # Six kernels of 1 µs. A launch and a sync add 2 µs, which four iterations share.
-    assert (code, single["plain_graph"], single["plain_unrolled"]) == pytest.approx(
-        (0, 8, 6.5), abs=0.01
+    # Six kernels of 1 µs, and a sync of 1.5 µs. A launch takes 2 µs, or 0.5 µs for the whole graph.
+    assert (code, single["plain_stream"], single["plain_graph"]) == pytest.approx(
+        (0, 14.5, 8), abs=0.01
     )
-    ratio = timings["paired_completion_ratios"]["plain_graph/plain_unrolled"]
-    assert (ratio["median"], ratio["verdict"]) == (pytest.approx(8 / 6.5, abs=0.01), "faster")
-    unrolled = [each for each in installed_driver().instances if len(each.graph) == 4 * 2 * LAYERS]
-    # For each of two variants: one to check, and one for each round.
-    assert len(unrolled) == 2 * (1 + 6)
+    ratio = timings["paired_completion_ratios"]["plain_stream/plain_graph"]
+    assert (ratio["median"], ratio["verdict"]) == (pytest.approx(14.5 / 8, abs=0.01), "faster")
+    instances = [each for each in installed_driver().instances if len(each.graph) == 2 * LAYERS]
+    # Three builds are checked. Each round has new ones for two variants and the control.
+    assert len(instances) == 3 + 3 * 6
 
 
 @pytest.mark.slow

@@ -196,7 +196,7 @@ def test_a_timeline_paints_each_task_in_its_lane_and_nothing_between_phases():
 def test_variants_of_a_family_differ_in_colour_and_in_shape(family):
     record = SavedRun(H100_RUN).summary.cases[CASE]
     record.family = family.name
-    record.describe(family.variants, family.modes)
+    record.describe(family.variants)
     colours, shapes = zip(*(looks(record, name) for name in record.roles), strict=True)
     assert len(set(colours)) == len(set(shapes)) == len(family.variants)
 

@@ -12,6 +12,7 @@ from standin import Script, installed_driver
 
 from bench.errors import UsageError
 from bench.publish.article.measurements import Binding, Measurements
+from bench.publish.cases.case_view import CaseView
 from bench.records.summary import read_summary
 
 CASE = "row-2-8-balanced"
@@ -116,12 +117,11 @@ def test_verify_finds_each_edit(record, cli, tmp_path):
         assert cli("verify", edited).code == 1, number
 
 
-def test_verify_refuses_iterations_that_would_multiply_a_bandwidth(record, cli):
+def test_only_a_loops_iterations_multiply_a_bandwidth(record):
     run = record("run")
+    before = CaseView(read_summary(run), CASE).bandwidth_at(1)
     edit_json(run / "summary.json", lambda it: it["cases"][CASE].update(sizes={"iterations": 9}))
-    reseal(run)
-    checks = json.loads(cli("verify", run, "--json").out)["checks"]
-    assert [check["name"] for check in checks if check["faults"]] == ["consistency"]
+    assert CaseView(read_summary(run), CASE).bandwidth_at(1) == before > 0
 
 
 def test_tables_and_bindings_have_it(record, cli):

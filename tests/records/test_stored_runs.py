@@ -18,7 +18,9 @@ STORED += ["format-2/workload", "format-2/decode"]
 def assert_holds(read, stored):
     if isinstance(stored, dict):
         for key, value in stored.items():
-            assert_holds(read[key], value)
+            # A mode's `iterations` is retired. It was always 1, so nothing is lost.
+            if (key, value) != ("iterations", 1) or "is_graph" not in stored:
+                assert_holds(read[key], value)
     elif isinstance(stored, list):
         for pair in zip(read, stored, strict=True):
             assert_holds(*pair)

@@ -27,7 +27,7 @@ from bench.devices.cuda.nvrtc import Build, cached_compile
 from bench.devices.cuda.streams import Streams, new_stream
 from bench.devices.cuda.timed_stream import TimedStream
 from bench.errors import UnsupportedError
-from bench.model.modes import GRAPH, STREAM, USUAL_MODES, Mode
+from bench.model.modes import GRAPH, STREAM
 from bench.model.plan import (
     EMPTY_PLAN,
     HOPPER,
@@ -148,7 +148,7 @@ class CudaDevice:
     def prebuild(self, module: Module) -> None:
         self.backend.build(module)
 
-    def load(self, plan: Plan, modes: Sequence[Mode] = USUAL_MODES) -> Program:
+    def load(self, plan: Plan) -> Program:
         self._require_supported(plan)
         if plan.repeat:
             from bench.devices.cuda.repeating import load_repeating
@@ -158,11 +158,7 @@ class CudaDevice:
         # Whatever loads or allocates on first use must do so before capture.
         self.stream.time(call_table(rows), then_sync=True)
         graph, capture_us = self.stream.capture(rows)
-        program = self.adopt(graph, capture_us, rows, plan)
-        for mode in modes:
-            if mode.name not in program.calls:
-                self._add_mode(program, mode, rows * mode.iterations)
-        return self._with_resources(program)
+        return self._with_resources(self.adopt(graph, capture_us, rows, plan))
 
     def _with_resources(self, program: Program) -> Program:
         distinct = {(launch.kernel, launch.blocks): launch for launch in program.plan.launches}
@@ -252,14 +248,6 @@ class CudaDevice:
                         f"a cooperative launch of {kernel.name} has {launch.blocks:,} blocks, and "
                         f"this GPU can hold {resident:,} at once"
                     )
-
-    def _add_mode(self, program: Program, mode: Mode, rows: list[Row]) -> None:
-        if not mode.is_graph:
-            program.calls[mode.name] = call_table(rows)
-            return
-        handle = self.own_graph(self.stream.capture(rows)[0])
-        program.instantiate[mode.name] = partial(self.instance_of, handle)
-        program.calls[mode.name] = program.instantiate[mode.name]()
 
     def _row_for(self, step: Step) -> Row:
         stream = self._streams[step.stream]

@@ -25,7 +25,6 @@ from bench.devices.emulator.passes import RunPass, repeating
 from bench.devices.emulator.requests import request_for
 from bench.devices.emulator.table import Table
 from bench.errors import CheckError, UnsupportedError, unknown
-from bench.model.modes import USUAL_MODES, Mode
 from bench.model.plan import HOPPER, Buffer, Kernel, Launch, Module, Parameter, Plan, pack_arguments
 from bench.paths import KERNELS
 from bench.records.summary import Environment
@@ -77,7 +76,7 @@ class Emulator:
         if module not in self._tables:
             self._tables[module] = table_of(module, self.kernels)
 
-    def load(self, plan: Plan, modes: Sequence[Mode] = USUAL_MODES) -> Program:
+    def load(self, plan: Plan) -> Program:
         """A graph orders its launches as their streams do, so every mode runs in the same way."""
         if plan.through_cupy or len(plan.launches) < len(plan.steps):
             raise UnsupportedError("it runs on a GPU only")
@@ -100,13 +99,7 @@ class Emulator:
 
             return Program(plan, solve, len(plan.launches), _dot(plan))
         run_once = load_pass(plan.launches)
-        iterations = {mode.name: mode.iterations for mode in modes}
-
-        def run(mode: str) -> None:
-            for _ in range(iterations[mode]):
-                run_once(RunSettings())
-
-        return Program(plan, run, len(plan.launches), _dot(plan))
+        return Program(plan, lambda mode: run_once(RunSettings()), len(plan.launches), _dot(plan))
 
     def release(self) -> None:
         self.memory.release()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from bench.errors import UsageError
-from bench.records.format1 import ChainShape
+from bench.records.family_keys import ChainShape
 
 MAX_NODES, MAX_SPIN_NS, MAX_STREAMS = 1024, 1_000_000, 8
 CHAIN_FORM = "chain-NODES-NANOS-{line,fork2,...,fork8}"

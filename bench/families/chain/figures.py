@@ -14,7 +14,7 @@ from bench.model.modes import MODES
 from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source, log_ticks, set_ticks
 from bench.publish.figures.panels import key, run_key
 from bench.publish.figures.style import FAINT, INK, RUN_COLOURS, STAGE_LOOKS, looks
-from bench.records.format1 import ChainFit
+from bench.records.family_keys import ChainFit
 from bench.records.summary import CaseTimings, Summary
 
 _ACROSS, _LABELS, _TITLE, _DETAIL, _FOOT = 3, 0.5, 0.26, 0.13, 0.45

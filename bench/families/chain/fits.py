@@ -6,7 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from bench.model.modes import MODES
-from bench.records.format1 import ChainFit, Line
+from bench.records.family_keys import ChainFit, Line
 from bench.records.summary import FLOORS, CaseTimings, Summary
 
 FITTED_METRIC = "host_single_us"

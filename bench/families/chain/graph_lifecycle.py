@@ -18,7 +18,7 @@ from bench.families.chain.lifecycle_samples import STAGES, LifecycleSamples
 from bench.measure.stopping import BUDGET_NS, MIN_ROUNDS
 from bench.measure.timed_loop import time_call_and_sync, time_gated
 from bench.model.plan import Array
-from bench.records.format1 import ChainShape
+from bench.records.family_keys import ChainShape
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from bench.errors import CheckError, UnsupportedError
 from bench.model.plan import HOPPER, Array, Buffer, Capacity, Kernel, Launch, Module, Plan
-from bench.records.format1 import ChainShape
+from bench.records.family_keys import ChainShape
 
 _UNWRITTEN = np.iinfo(np.uint64).max  # the poison
 

@@ -1,7 +1,5 @@
 """A chain as the runner sees it. It has no input, and its output is the proof of its order."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from bench.contract.problem import Arrays, Checker, Problem
@@ -20,6 +18,8 @@ class ChainProblem(Links, Problem):
     def __init__(self, case: Chain) -> None:
         super().__init__(case.shape)
         self.case, self.outputs = case, {"spans": self.spans}
+        # The samples of the graph's life, or the reason that there are none.
+        self._life: LifecycleSamples | str | None = None
 
     @property
     def sha256(self) -> str:
@@ -31,29 +31,26 @@ class ChainProblem(Links, Problem):
     def checker(self, values: Arrays) -> Checker:
         return _OrderChecker(self)
 
-    def after_rounds(
-        self, variant: str, device: Any, settings: Settings
-    ) -> Callable[[CaseResult], None] | None:
+    def after_rounds(self, variant: str, device: Any, settings: Settings) -> None:
         if variant != "native":
-            return None
+            return
         from bench.devices.cuda.driver import optional_work
         from bench.families.chain.graph_lifecycle import time_lifecycle
 
         try:
             with optional_work():
-                return partial(_add_life, time_lifecycle(device, self.shape, settings.rounds))
+                self._life = time_lifecycle(device, self.shape, settings.rounds)
         except UnsupportedError as reason:
-            return partial(_add_life, str(reason))
+            self._life = str(reason)
 
-
-def _add_life(samples: LifecycleSamples | str, result: CaseResult) -> None:
-    """A string is the reason that there are no samples."""
-    assert result.timings  # the variant was timed
-    if isinstance(samples, str):
-        result.timings.missing_life = samples
-    else:
-        result.timings.life = samples.summarise()
-        result.files[life_file(result.name)] = samples.to_csv()
+    def add_findings(self, result: CaseResult) -> None:
+        if not (self._life and result.timings and "native" in result.record.passed):
+            return
+        if isinstance(self._life, str):
+            result.timings.missing_life = self._life
+        else:
+            result.timings.life = self._life.summarise()
+            result.files[life_file(result.name)] = self._life.to_csv()
 
 
 class _OrderChecker(Checker):

@@ -6,7 +6,7 @@ from bench.formatting import MISSING, counted, duration, judged, microseconds, p
 from bench.model.modes import MODES
 from bench.publish.cases.case_view import CaseView
 from bench.publish.document import Block, Heading, Note, Table, table
-from bench.records.format1 import ChainFit
+from bench.records.family_keys import ChainFit
 from bench.records.summary import CaseTimings, Durations
 
 _FIT_KEY = Note(

@@ -16,8 +16,8 @@ from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews, OwnFigure, RunCases, paged
 from bench.publish.cases.findings import graph_effect
 from bench.publish.document import Block
+from bench.records.family_keys import ChainFit
 from bench.records.files import life_file
-from bench.records.format1 import ChainFit
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord, Durations, Summary
 
@@ -29,7 +29,6 @@ SERIES_A_PAGE = 4
 
 class ChainViews(FamilyViews):
     bound_metrics = ("fixed_us", "per_node_us")
-    has_life = True
     is_ranked_by_gpu_time = False
 
     def facts(self, record: CaseRecord) -> list[str]:
@@ -92,6 +91,8 @@ class ChainViews(FamilyViews):
         raise UsageError(f"The run has no fit of {series} through {case}.")
 
     def life(self, run: SavedRun, case: str) -> Mapping[str, Durations]:
+        if not run.folder:
+            return run.summary.timing_cases[case].life
         return run.parse(life_file(case), LifecycleSamples.from_csv).summarise()
 
     def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:

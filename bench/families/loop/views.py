@@ -42,7 +42,6 @@ class LoopViews(FamilyViews):
     bytes_note = "One read and one write of the grid for every iteration"
     bound_metrics = ("fixed_us", "iteration_us")
     is_ranked_by_gpu_time = False
-    has_iterations = True
 
     def facts(self, record: CaseRecord) -> list[str]:
         case = case_of_record(record)

@@ -32,6 +32,7 @@ from bench.model.modes import GRAPH, STREAM
 from bench.model.plan import Array, Buffer, Capacity, Launch, Memory, Plan
 from bench.model.variant import Variant
 from bench.records.files import hash_bytes
+from bench.records.folder import CaseResult
 from bench.records.summary import CaseRecord, LoopRecord, Settings
 
 
@@ -161,7 +162,8 @@ class WorkloadProblem(Problem):
             passes_made(program.plan, memory)
         return error
 
-    def add_findings(self, record: CaseRecord) -> None:
+    def add_findings(self, result: CaseResult) -> None:
+        record = result.record
         for variant in (each for each in record.passed if each in self._loops):
             plan = self._loops[variant]
             passes, _ = self._passes[self.case.declared(variant), TIMED_FIXTURE]

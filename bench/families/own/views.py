@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-from bench.families.own.case import FAMILY
 from bench.formatting import counted, microseconds
 from bench.model.modes import GRAPH, MODES, Series
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews
 from bench.publish.cases.tables import timing_table, twins_note
 from bench.publish.document import Block, Note, Table, table
-from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord
-from bench.records.verification import Check, Verification
 
 _PASS_NOTE = Note(
     "The time of a pass is that of one call and a sync, divided by its passes. So it includes a "
@@ -43,6 +40,8 @@ class WorkloadViews(FamilyViews):
         return loop.passes * (1 if series.mode == GRAPH.name else loop.host_launches)
 
     def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:
+        if record.only_floors_passed and not record.failed:
+            yield "no variant could be run, so no output was checked"
         for variant, loop in record.loops.items():
             own = record.variants_of_twins.get(variant, variant)
             if loop.passes != record.loops.get(own, loop).passes:
@@ -54,13 +53,6 @@ class WorkloadViews(FamilyViews):
 
     def has_decision(self, view: CaseView) -> bool:
         return True
-
-    def verify_run(
-        self, run: SavedRun, carried: Verification, record: Verification, work: Check
-    ) -> None:
-        for name, case in run.summary.cases.items():
-            if case.family == FAMILY and case.only_floors_passed and not case.failed:
-                work.faults.append(f"No variant of {name} could be run, so no output was checked.")
 
 
 def _pass_table(view: CaseView, record: CaseRecord) -> Table:

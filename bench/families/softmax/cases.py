@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from bench.errors import UsageError
 from bench.families.sizes import ceil_div
-from bench.records.format1 import TypeName
+from bench.records.family_keys import TypeName
 from bench.records.summary import CaseRecord
 
 Family = Literal["row", "dag"]

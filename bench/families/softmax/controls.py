@@ -8,9 +8,9 @@ from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
 from bench.families.softmax.configs import team_kernel
 from bench.families.softmax.problem import SoftmaxProblem
+from bench.families.softmax.task_graphs import IN_PHASES
 from bench.model.plan import HOPPER, Buffer, Capacity, Intermediate, Kernel, Launch, Plan, Start
 from bench.model.variant import Config
-from bench.records.format1 import IN_PHASES
 
 # Past this many tiles in a row, a whole block merges it.
 _TILES_FOR_A_WARP = 256

@@ -7,9 +7,9 @@ from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
 from bench.families.softmax.layout import starts_of
 from bench.families.softmax.problem import SoftmaxProblem
+from bench.families.softmax.task_graphs import REPEATABLE
 from bench.model.plan import Array, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
 from bench.model.variant import Config
-from bench.records.format1 import REPEATABLE
 
 # The most words that a warp merges for its B: two a lane, which it can poll at once.
 _FAN_IN = 64

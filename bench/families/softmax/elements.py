@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.records.format1 import TypeName
+from bench.records.family_keys import TypeName
 
 # The study's, for fp32 arithmetic.
 _ABSOLUTE = 1e-7

@@ -6,9 +6,9 @@ from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
 from bench.families.softmax.layout import Layout
 from bench.families.softmax.study_rows import STUDY_THREADS
+from bench.families.softmax.task_graphs import AFTER_PRODUCERS, IN_PHASES
 from bench.model.plan import Argument, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
 from bench.model.tasks import TaskGraph
-from bench.records.format1 import AFTER_PRODUCERS, IN_PHASES
 
 _QUEUE_CURSORS = 3
 

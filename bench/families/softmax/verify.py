@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from bench.families.softmax.cases import RAGGED_GROUP, TILE, Case, case_from_name
+from bench.families.softmax.task_graphs import REPEATABLE
 from bench.formatting import counted
 from bench.model.plan import Array
-from bench.records.format1 import IN_PHASES, REPEATABLE
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord, Summary, TraceRecord
 from bench.records.traces import Trace
@@ -57,14 +57,15 @@ def trace_faults(case: CaseRecord, record: TraceRecord) -> Iterator[str]:
     if record.rows != case.rows or not 0 <= record.tiles * TILE - case.elements < TILE * case.rows:
         yield "its rows or tiles are not the case's"
     early = record.b_before_last_a, record.c_before_last_a, record.c_before_last_b
-    if any(early) and graph == IN_PHASES:
+    if any(early) and all(wait.offset is None for kind in graph.kinds for wait in kind.waits):
         yield f"its phases overlap, which those of {record.variant} may not"
     # The last B follows the last A, and no task of the last row can be early.
     if not (0 <= early[0] < record.rows and 0 <= early[1] <= early[2] < record.tiles):
         yield "its counts of early tasks are impossible"
     if min(record.repeated_a, record.repeated_b) < 0:
         yield "a count of repeats is negative"
-    if (record.repeated_a or record.repeated_b) and graph != REPEATABLE:
+    may_repeat = any(kind.may_repeat for kind in graph.kinds)
+    if (record.repeated_a or record.repeated_b) and not may_repeat:
         yield f"it repeats tasks, which {record.variant} may not"
 
 

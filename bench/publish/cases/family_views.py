@@ -17,7 +17,7 @@ from bench.publish.cases import tables
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.findings import checks_passed, findings
 from bench.publish.document import Block, Note
-from bench.records.format1 import COMPARISON_FAMILY
+from bench.records.family_keys import COMPARISON_FAMILY
 from bench.records.saved_run import SavedRun
 from bench.records.summary import CaseRecord, Durations, Ratio, Settings, Summary, TraceRecord
 from bench.records.verification import Check, Verification
@@ -59,12 +59,8 @@ class FamilyViews:
     bytes_note = "The least that the work must read and write"
     # Further metrics that an article may bind. They are times, and `bound_value` gives them.
     bound_metrics: Sequence[str] = ()
-    # Whether it times the stages of a graph's life, which `life` then recomputes.
-    has_life = False
     # Whether the variant with the least GPU time is the winner that a report should name.
     is_ranked_by_gpu_time = True
-    # Whether one call moves its case's bytes several times.
-    has_iterations = False
     # Whether tables put a star on the variants whose stream mode Python submits.
     stars_python = True
     # Whether `--batch` and a variant's nodes decide the calls in each batch and unrolled graph.
@@ -143,7 +139,7 @@ class FamilyViews:
         return None
 
     def life(self, run: SavedRun, case: str) -> Mapping[str, Durations]:
-        """The stages of a graph's life, from the raw samples."""
+        """The stages of a graph's life, from the raw samples if the run has them."""
         return {}
 
     def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from msgspec.structs import asdict, astuple
 
 from bench.formatting import counted, listed
-from bench.publish.cases.family_views import known_views, views_of
 from bench.publish.verify.differences import RELATIVE_ERROR
 from bench.records.saved_run import SavedRun
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL, verdict
@@ -56,9 +55,6 @@ def _of_run(summary: Summary) -> Iterator[str]:
 def _of_case(summary: Summary, case: str) -> Iterator[str]:
     if record := summary.cases.get(case):
         yield from _outcomes(record)
-        is_known = record.family in known_views()
-        if record.iterations > 1 and is_known and not views_of(record.family).has_iterations:
-            yield f"it has iterations, which the {record.family} family does not"
     if timings := summary.timing_cases.get(case):
         yield from _rounds(summary.settings, timings)
         yield from _batches(summary.settings, timings)

@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 from msgspec import Struct, to_builtins
 
+from bench.model.modes import Mode
+
+# Earlier releases wrote these, and nothing follows from them.
+_RETIRED_KEYS = {(Mode, "iterations")}
 # Room for another NumPy's last bits, and no more.
 RELATIVE_ERROR = 1e-12
 _Keys = tuple[str, ...]
@@ -31,7 +35,7 @@ def unknown_keys(written: object, read: object, keys: _Keys = ()) -> Iterator[Di
                 yield from unknown_keys(value, read[key], (*keys, key))
             elif isinstance(read, Struct) and key in read.__struct_fields__:
                 yield from unknown_keys(value, getattr(read, key), (*keys, key))
-            else:
+            elif (type(read), key) not in _RETIRED_KEYS:
                 yield Difference((*keys, ascii(key[:60])), "is no key that this release knows")
     elif isinstance(written, list) and isinstance(read, list | tuple):
         for at, pair in enumerate(zip(written, read, strict=False)):

@@ -160,8 +160,8 @@ def _timings(
     twin = next(filter(record.ran.__contains__, record.roles), None)
     if AA_CONTROL in samples.names and twin:
         timings.control = samples.control(str(Series(twin, GRAPH.name)))
-    if views_of(record.family).has_life and stored.life:
-        timings.life = dict(views_of(record.family).life(run, case)) if run.folder else stored.life
+    if stored.life:
+        timings.life = dict(views_of(record.family).life(run, case))
     _add_gaps(timings, samples, is_raw=run.folder is not None)
     if settings.batch and not settings.cold and views_of(record.family).has_fixed_batches:
         _fix_batches(timings, settings.batch, nodes)
