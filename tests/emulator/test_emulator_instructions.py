@@ -18,6 +18,7 @@ from integer_forms import INTEGER_FORMS
 from matrix_forms import MATRIX_FORMS
 from warp_forms import WARP_FORMS
 
+from bench.devices.cuda.nvrtc import nvrtc_version
 from bench.devices.emulator import native
 from bench.errors import UnsupportedError
 
@@ -43,6 +44,8 @@ def test_every_form_agrees_with_its_oracle(pytestconfig, request, name):
         reason = "accesses.cpp returns only the low half of the old value"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     table, threads, architecture = TABLES[name]
+    if architecture == 100 and nvrtc_version() == "12.8":
+        pytest.skip("min and max have a third source since CUDA 12.9")
     # In a folder that stays, the build is cached.
     folder = pytestconfig.cache.mkdir(f"forms-{name}")
     results = results_of(table, threads, folder, [f"-arch=sm_{architecture}"])

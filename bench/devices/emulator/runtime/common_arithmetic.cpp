@@ -27,8 +27,7 @@ void set_opposite(Warp& warp, const Instruction& instruction) {
   for (u32 lane : Lanes{warp.active}) warp.set(results[1], lane, ~warp.get(results[0], lane));
 }
 
-// Inactive lanes are computed too, and then keep their old values. The last source stands in for
-// those that an instruction lacks.
+// Inactive lanes are computed too, and then keep their old values.
 template <class A, class B, class C, class Compute>
 void in_all_lanes(Warp& warp, const Instruction& instruction, Compute compute) {
   const Operand* sources = instruction.sources();
@@ -52,6 +51,15 @@ float float_extreme(float a, float b, bool wants_larger) {
   const auto key = [](float x) { return bits_as<i32>(x) ^ (bits_as<i32>(x) >> 31 & 0x7fffffff); };
   const bool takes_b = (a != a) | ((b == b) & ((key(a) < key(b)) == wants_larger));
   return takes_b ? b : a;
+}
+
+// Only sm_100 and later have a third source, and the loop for three is much slower.
+template <bool WANTS_LARGER>
+void choose_float(Warp& warp, const Instruction& instruction) {
+  const auto of_two = [](float a, float b, float) { return float_extreme(a, b, WANTS_LARGER); };
+  const auto of_three = [&](float a, float b, float c) { return of_two(of_two(a, b, 0), c, 0); };
+  if (instruction.source_count() == 2) in_all_lanes<float, float, float>(warp, instruction, of_two);
+  else in_all_lanes<float, float, float>(warp, instruction, of_three);
 }
 
 }  // namespace
@@ -116,6 +124,6 @@ const Definition COMMON_ARITHMETIC[] = {
     ANY("ex2.approx.ftz.f32", "", float, a < -126 ? 0 : __builtin_exp2f(a)),
     ANY("neg.f32", "", float, -a),
     ANY("abs.f32", "", float, __builtin_fabsf(a)),
-    ANY("min.f32", "", float, float_extreme(float_extreme(a, b, false), c, false)),
-    ANY("max.f32", "", float, float_extreme(float_extreme(a, b, true), c, true)),
+    {"min.f32", "", choose_float<false>, Spread::FROM_ANY},
+    {"max.f32", "", choose_float<true>, Spread::FROM_ANY},
     {}};

@@ -78,7 +78,7 @@ __attribute__((noinline)) u64 on_elements(RealFormula formula, const Form& form,
   u64 result = 0;
   for (u32 shift = 0; shift < type.bits * type.count; shift += type.bits) {
     const double a = operand(form, type, in[0] >> shift);
-    const double b = in[1] == in[0] ? a : operand(form, type, in[1] >> shift);
+    const double b = in[1] ? operand(form, type, in[1] >> shift) : 0;
     const double c = in[2] == in[1] ? b : operand(form, type, in[2] >> shift);
     result |= rounded(form, formula(form, a, b, c)) << shift;
   }

@@ -2,14 +2,14 @@
 #include "floats.h"
 #include "warp.h"
 
-// The last source stands in for those that an instruction lacks.
 void apply_formula(Warp& warp, const Instruction& instruction) {
   const Form& form = *instruction.form;
-  const u32 count = instruction.source_count();
+  const u32 count = smaller(instruction.source_count(), 4u);
   for (u32 lane : Lanes{warp.active}) {
-    u64 in[4];
-    for (u32 at = 0; at < 4; ++at)
-      in[at] = at && at >= count ? in[at - 1] : warp.get(instruction.sources()[at], lane);
+    u64 in[4] = {};
+    for (u32 at = 0; at < count; ++at) in[at] = warp.get(instruction.sources()[at], lane);
+    // So one formula for min or max serves both two sources and three.
+    if (count == 2) in[2] = in[1];
     warp.set(instruction.operands[0], lane, form.definition->formula(form, in));
   }
 }
