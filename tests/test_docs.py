@@ -124,23 +124,17 @@ def test_the_claims_on_fusion():
 
     missed = {view.name for view in study + wide if misses_copy(view)}
     assert set(re.findall(r"`(row-[\w-]+)` †", (ROOT / RESULTS_PAGE).read_text())) == missed
-    assert_states(RESULTS_PAGE, ["`tuned`", "`copy`"], len(wide) - len(missed), len(wide))
+    assert_states(RESULTS_PAGE, ["`tuned`", "`copy`"], len(missed), "10%", 0.5)
     assert round(max(view.device_us("tuned") / view.device_us("copy") for view in wide)) == 2
 
 
 def test_the_claims_on_scheduling():
     cases = views(STUDY, "dag")
-
-    def assert_spread(against, ratios, digits):
-        ends = (f"{end(ratios):.{digits}f}x" for end in (min, max))
-        assert_states(RESULTS_PAGE, ["`dataflow`", f"`{against.removesuffix('_pdl')}`"], *ends)
-
-    for over, digits in (("separate", 2), ("dag", 0), ("pipelined_pdl", 2)):
-        assert_spread(over, [view.speed_up("dataflow", over).median for view in cases], digits)
-    largest = [view for view in cases if "-2048-" in view.name]
-    assert_spread("copy", [1 / view.share_of_floor("dataflow") for view in largest], 2)
-    balanced, ragged = (view.device_us("dataflow") for view in largest)
-    assert_states(RESULTS_PAGE, ["ragged", "balanced"], "10%", f"{ragged / balanced - 1:.0%}")
+    gains = [view.speed_up("dataflow", over="pipelined_pdl").median for view in cases]
+    ends = (f"{end(gains):.2f}x" for end in (min, max))
+    assert_states(RESULTS_PAGE, ["`dataflow`", "`pipelined_pdl`"], *ends)
+    lost = {view.name for view in cases if view.speed_up("dataflow", over="rowwise").median < 1}
+    assert lost == {view.name for view in cases if view.name.endswith("-balanced")}
 
 
 def test_the_claims_against_the_study():

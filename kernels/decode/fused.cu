@@ -2,7 +2,8 @@
 // Geometry and bytes: see matvec.cuh and attention.cuh.
 // Waits: with DEPENDENT_LAUNCH, each kernel waits for the one before it. Until then it may overlap
 // several earlier kernels, so it writes nothing and reads only what the step never changes: the
-// weights, the token, the position and the cache's earlier entries.
+// weights, the token, the position and the cache's earlier entries. A kernel lets the next one
+// start once it has requested its own last weights, so the next one's follow without a gap.
 #include "fused_operations.cuh"
 
 KERNEL BLOCK_BOUNDS fused_qkv(Step step, int layer, int operation) {

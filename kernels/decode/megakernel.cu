@@ -1,6 +1,8 @@
 // The whole step in one cooperative launch of a block an SM, with a fixed schedule.
 // Geometry and bytes: those of fused.cu, whose operations it runs one after another.
 // Waits: each operation polls its own input, for a bounded time. See activations.cuh.
+// The expected tags follow from a count of launches in device memory, so a graph can replay the
+// kernel with frozen arguments, and nothing is reset between launches.
 #include "fused_operations.cuh"
 
 struct WholeStep {

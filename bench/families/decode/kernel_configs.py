@@ -1,6 +1,7 @@
 """The configurations worth trying for each variant, the default first.
 
-docs/decode-kernels.md says what each parameter does, and gives the reasons for the defaults.
+docs/suite.md says what each parameter does. The defaults come from reasoning and from reading the
+machine code, and have not been timed.
 """
 
 from bench.families.decode.kernel_geometry import (

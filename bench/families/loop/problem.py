@@ -96,9 +96,9 @@ class _SolveChecker(Checker):
             raise CheckError(f"a launch from the device failed with CUDA error {progress[_FAULT]}")
         (sweeps,) = memory.read(problem.outputs["sweeps"])
         if sweeps == _UNWRITTEN:
-            raise CheckError(f"it broke off before it had converged, at sweep {progress[_DONE]:,}")
+            raise CheckError(f"it broke off at iteration {progress[_DONE]:,}, before converging")
         if sweeps != self._sweeps:
-            raise CheckError(f"it stopped at sweep {sweeps:,}, and NumPy at {self._sweeps:,}")
+            raise CheckError(f"it stopped at iteration {sweeps:,}, and NumPy at {self._sweeps:,}")
         if progress.any():
             raise CheckError(f"it left the counters {progress.tolist()} for the next solve")
         grid, right = memory.read(problem.grids[sweeps % 2]), self.expected["grid"]

@@ -1,4 +1,4 @@
-"""Races programs by their graph-mode gated time, dropping the clear losers as it goes."""
+"""Races programs by their GPU time in graph mode, dropping the clear losers as it goes."""
 
 from collections.abc import Sequence
 
