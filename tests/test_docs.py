@@ -58,7 +58,8 @@ def test_the_readme_says_how_the_checks_on_a_gpu_ended():
 
 
 def test_the_example_of_binding_holds(cli, tmp_path):
-    example = re.search("```markdown\n(.*?)```", (ROOT / "docs/articles.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/publishing.md").read_text()
+    example = re.search("```markdown\n(.*?)```", page, re.DOTALL)
     (tmp_path / "a.md").write_text(example[1])
     assert "3 values match" in flat(cli("verify", "results/reference", "--article", "a.md").out)
 

@@ -136,7 +136,8 @@ def test_our_pages_follow_a_new_record(tmp_path, page, seed):
 
 @pytest.mark.parametrize(("column", "time"), [(2, 16.0), (3, 25.0)])
 def test_the_manuals_comparisons_hold_for_their_time_and_not_for_the_other(tmp_path, column, time):
-    table = re.search(r"\| OLD / NEW \|.*?\n\n", (ROOT / "docs/articles.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/publishing.md").read_text()
+    table = re.search(r"\| OLD / NEW \|.*?\n\n", page, re.DOTALL)
     phrases = [
         p for row in table[0].strip().splitlines() for p in row.split("|")[column].split(";")
     ]

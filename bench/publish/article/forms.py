@@ -1,4 +1,4 @@
-"""The closed list of words that are read beside a bound number. docs/articles.md has the same."""
+"""The closed list of words that are read beside a bound number. docs/publishing.md has the same."""
 
 import re
 from collections.abc import Iterator
