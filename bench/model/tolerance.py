@@ -5,7 +5,7 @@ An element may differ by
 
     rtol * (its size + the array's typical size) + TIMES_THE_NOISE * its noise
 
-where rtol follows the type, and the noise is measured by computing again. docs/tolerance.md
+where rtol follows the type, and the noise is measured by computing again. docs/your-python.md
 explains it.
 """
 

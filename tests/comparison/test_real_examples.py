@@ -54,7 +54,8 @@ def test_the_decode_example_stays_within_its_cache():
 
 def test_the_manuals_way_to_apply_the_graph():
     torch = pytest.importorskip("torch")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/compare.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/your-python.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(blocks[0] + blocks[-1], names := {"__name__": "model"})
     batches = torch.randn(2, 8, 512).cuda()
     found = [names["graphed_step"](batch) for batch in batches]
