@@ -1,6 +1,6 @@
 // The two launches that `variant.repeat` adds: one before the first pass, and one after each pass.
 // Geometry: one thread. Waits: none.
-#include "../loop/graph_calls.cuh"
+#include "graph_calls.cuh"
 
 // `fewest` and `most` cover every call since the host reset them, so they speak for the timed calls
 // too. A call that reached its limit counts as one pass more than the limit.
@@ -13,7 +13,7 @@ KERNEL begin_loop(int* done, Passes* passes) {
   passes->so_far = 0;
 }
 
-// `handle` is the condition of a WHILE node, or a word of mapped host memory on which the host spins.
+// `handle` is the condition of a WHILE node, or the word of mapped memory on which the host spins.
 KERNEL end_pass(const int* done, Passes* passes, u32 limit, u64 handle) {
   const u32 count = passes->so_far + 1;
   const bool is_done = *done, goes_on = !is_done && count < limit;

@@ -3,9 +3,11 @@
 import json
 import runpy
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from compiled import build, declared_parameters, packed_parameters
 from helpers import ROOT, edit_json, reseal
 from standin import NOT_SUPPORTED, Script
 
@@ -13,8 +15,11 @@ import bench
 from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE
 from bench.devices.emulator.device import Emulator
 from bench.families.own.case import WorkloadCase
+from bench.families.own.loops import with_loop
 from bench.measure.case_run import CaseRun
 from bench.model.modes import USUAL_MODES
+from bench.model.plan import EMPTY_PLAN
+from bench.publish.cases.case_view import CaseView
 from bench.records.summary import Settings, read_summary
 
 SOURCE = """
@@ -275,6 +280,25 @@ def test_the_limit_and_the_bounds_of_a_loop_count_for_resume():
 
     assert digests() == digests()
     assert len({*digests(), *digests(limit=10), *digests(inside=2)}) == 6
+
+
+@pytest.mark.slow_except("90")
+@pytest.mark.parametrize("architecture", [75, 80, 90, 100])
+def test_the_loops_own_kernels_compile_and_take_their_arguments(architecture):
+    for by in ("host_poll", "while_node"):
+        begin, _, end = with_loop(EMPTY_PLAN, range(1), None, 9, by).launches
+        assert "warning" not in build(end.kernel.module, architecture).log
+        for launch in (begin, end):
+            assert packed_parameters(launch) == declared_parameters(launch.kernel)
+
+
+def test_a_loop_that_the_host_decides_is_not_drawn_as_the_gpus_work(scripted, monkeypatch):
+    from bench.publish.figures.breakdown import _times
+
+    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: scripted(Script()))
+    view = CaseView(bench.run(halving(), rounds=1).summary, "declared")
+    rows = (SimpleNamespace(view=view, variant=name) for name in ("solver", "solver_while"))
+    assert [any(_times(row)) for row in rows] == [False, True]
 
 
 @pytest.mark.slow

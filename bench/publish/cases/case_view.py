@@ -36,6 +36,8 @@ class CaseView:
         # The floor that moves the case's bytes.
         self.yardstick = next((each for each in self.floors if each != EMPTY_FLOOR), None)
         self.twins = record.variants_of_twins if record else {}
+        loops = record.loops if record else {}
+        self.host_loops = [variant for variant, loop in loops.items() if loop.host_launches]
         self.nodes = summary.graph_nodes.get(name, {})
         self.through_python = record.through_python if record else []
         self.unverified = record.unverified if record else []

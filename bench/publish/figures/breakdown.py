@@ -43,6 +43,8 @@ def breakdown_figure(page: Page) -> PageLayout:
     )
     if has_unrolled:
         note += " The work is unrolled_us, or the GPU's whole part in a variant that lacks that."
+    if any(view.host_loops for view in page.views):
+        note += " A loop that the host decides has no bar, because the GPU's part includes waits."
     layout, panels = panelled(page, note + page.interval_caveat, legend, 0.16, {"on GPU": 0.48})
     for panel in panels:
         _draw(panel, page)
@@ -51,6 +53,8 @@ def breakdown_figure(page: Page) -> PageLayout:
 
 def _times(row: Row) -> list[float | None]:
     view, variant = row.view, row.variant
+    if variant in view.host_loops:
+        return [None, None, None]
     device = view.device_us(variant)
     return [view.completion_us(variant, "graph"), device, view.unrolled_us(variant) or device]
 
