@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from bench.devices.cuda.build import Build
 from bench.model.plan import (
     Array,
     Buffer,
@@ -26,7 +27,6 @@ from bench.records.summary import Environment, KernelResources, Setup
 
 if TYPE_CHECKING:
     from bench.devices.cuda.calls import Instruments
-    from bench.devices.cuda.nvrtc import Build
 
 # In every type of float, these make a NaN, a huge number, its negative, and zero. The first and the
 # last are also an unsigned integer's limits.
@@ -127,7 +127,7 @@ class Device(Capacity, Protocol):
 
     def environment(self) -> Environment: ...
 
-    def compiled(self, module: Module) -> "Build": ...
+    def compiled(self, module: Module) -> Build: ...
 
     def parameters(self, kernel: Kernel) -> list[Parameter]:
         """Of a kernel that is among its module's `templates`."""

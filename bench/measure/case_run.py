@@ -96,6 +96,9 @@ class CaseRun:
                 config = choice.parameters if choice else None
                 planned[name] = plan_variant(variant, problem, device, config)
                 record.plan_sha256[name] = fingerprint(planned[name], problem, device.kernels)
+                modules = (launch.kernel.module for launch in planned[name].plan.launches)
+                if users := next((each for each in modules if each.is_users), None):
+                    record.compilers[name] = device.compiled(users).compiler
         return planned
 
     def load(self, variants: Sequence[Variant]) -> None:

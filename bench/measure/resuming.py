@@ -34,6 +34,9 @@ def changed_work(stored: Summary, case: Case, device: Device) -> Iterator[str]:
         today = sources_of(planned[name].plan, device.kernels) if name in planned else sources
         for source in (each for each in sources if each not in today):
             yield f"{source.file}, a file that it includes or its options have changed"
+    for name, compiler in before.compilers.items():
+        if now.compilers.get(name, compiler) != compiler:
+            yield f"{name} in {case.name} was built by {compiler}, not {now.compilers[name]}"
     for name in before.plan_sha256 | now.plan_sha256:
         if before.plan_sha256.get(name) != now.plan_sha256.get(name):
             yield f"the launches of {name} in {case.name}, or their arguments, have changed"

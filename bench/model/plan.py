@@ -86,14 +86,15 @@ class Module:
     # Relative to kernels/ if it is ours, and absolute if it is a user's.
     file: str
     defines: tuple[tuple[str, int | str], ...] = ()
-    # For NVRTC, such as --fmad=false.
+    # For the compiler, such as --fmad=false.
     options: tuple[str, ...] = ()
     include_folders: tuple[str, ...] = ()
-    # Kernels that are named as in C++, such as `scale<float, 4>`, and so must be asked for. NVRTC
-    # reports the parameters of these alone.
+    # Kernels that are named as in C++, such as `scale<float, 4>`, and so must be asked for. A
+    # build reports the parameters of these alone.
     templates: tuple[str, ...] = ()
     # Tells apart two states of files that may be edited while a device keeps them loaded.
     version: str = ""
+    compiler: Literal["nvrtc", "nvcc"] = "nvrtc"
 
     @classmethod
     def of(cls, file: str, *options: str, **defines: int) -> Self:

@@ -273,6 +273,8 @@ class CaseRecord(family_keys.CaseKeys):
     modes: list[Mode] = []
     task_graphs: dict[Name, TaskGraph] = {}
     sources: dict[Name, list[Source]] = {}
+    # For each variant of a user's source, the compiler that built it, such as "nvcc 13.0.88".
+    compilers: dict[Name, str] = {}
     # For `--resume`: hashes of each variant's launches, and of how a user's outputs are judged.
     plan_sha256: dict[Name, str] = {}
     check_sha256: str | None = None

@@ -108,13 +108,24 @@ __device__ __forceinline__ Element ordinary_load(const Element* address) {
 
 // A copy of the user's source gets LAUNCHBENCH_STAMPS before each kernel's parameters, or
 // LAUNCHBENCH_ONLY_STAMPS if it has none, and LAUNCHBENCH_ENTER as its first statement.
-#ifdef LAUNCHBENCH_TRACE_BLOCKS
+#if defined(LAUNCHBENCH_TRACE_BLOCKS) && defined(__CUDACC_RTC__)
 #define LAUNCHBENCH_ONLY_STAMPS ::launchbench::Stamp* launchbench_stamps
 #define LAUNCHBENCH_STAMPS LAUNCHBENCH_ONLY_STAMPS,
-#define LAUNCHBENCH_STAMP_BLOCK ::launchbench::BlockStamp launchbench_block(launchbench_stamps);
+#define LAUNCHBENCH_FIND_STAMPS
 #else
 #define LAUNCHBENCH_ONLY_STAMPS
 #define LAUNCHBENCH_STAMPS
+// Host code may launch the kernel, so under nvcc its C++ keeps its parameters. The further one is
+// added to its PTX, where this instruction is replaced by a load of it.
+#define LAUNCHBENCH_FIND_STAMPS             \
+  ::launchbench::Stamp* launchbench_stamps; \
+  asm volatile("mov.u64 %0, 0; // launchbench_stamps" : "=l"(launchbench_stamps));
+#endif
+
+#ifdef LAUNCHBENCH_TRACE_BLOCKS
+#define LAUNCHBENCH_STAMP_BLOCK \
+  LAUNCHBENCH_FIND_STAMPS ::launchbench::BlockStamp launchbench_block(launchbench_stamps);
+#else
 #define LAUNCHBENCH_STAMP_BLOCK
 #endif
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT
 
 import bench
-from bench.devices.cuda.nvrtc import cached_compile
+from bench.devices.cuda.compilers import cached_compile
 from bench.devices.emulator.device import Emulator
 from bench.errors import UnsupportedError
 from bench.families.own.case import WorkloadCase

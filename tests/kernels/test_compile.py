@@ -10,8 +10,9 @@ from compiled import build, declared_parameters, machine_code, packed_parameters
 from helpers import BY_NAME, H100, matrix, packed
 
 from bench.contract.registry import families, select_variants
+from bench.devices.cuda.compilers import cubin_path
 from bench.devices.cuda.device import flush_launch
-from bench.devices.cuda.nvrtc import compile_module, cubin_path
+from bench.devices.cuda.nvrtc import compile_module
 from bench.devices.cuda.timed_stream import GATE, gate_launch
 from bench.errors import MachineError, UnsupportedError
 from bench.families.chain.plans import Links

@@ -11,7 +11,8 @@ from helpers import BY_NAME, H100, matrix, mentions, packed, run, scipy_softmax
 from standin import Script, installed_driver
 
 from bench.contract.registry import select_tunable
-from bench.devices.cuda.nvrtc import compile_module, cubin_path
+from bench.devices.cuda.compilers import cubin_path
+from bench.devices.cuda.nvrtc import compile_module
 from bench.devices.emulator.device import Emulator
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import shipped_cases

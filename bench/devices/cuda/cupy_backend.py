@@ -10,8 +10,9 @@ import cupy
 from cuda.bindings import driver as cu
 
 from bench.devices.base import Memory
+from bench.devices.cuda.compilers import cached_compile, cubin_path
 from bench.devices.cuda.driver import checked
-from bench.devices.cuda.nvrtc import cached_compile, cubin_path, nvrtc_version
+from bench.devices.cuda.nvrtc import nvrtc_version
 from bench.errors import MachineError
 from bench.model.plan import Buffer, Kernel, Launch, Module, dimensions, pack_arguments
 

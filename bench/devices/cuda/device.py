@@ -11,7 +11,9 @@ from cuda.bindings import driver as cu
 
 from bench.devices.base import Memory, PackedArguments, Program, cpu_model
 from bench.devices.cuda import nvml
+from bench.devices.cuda.build import Build
 from bench.devices.cuda.calls import PythonCall, call_table
+from bench.devices.cuda.compilers import cached_compile
 from bench.devices.cuda.driver import checked
 from bench.devices.cuda.graphs import EDGE_DATA_SINCE, Graph
 from bench.devices.cuda.launching import (
@@ -23,7 +25,6 @@ from bench.devices.cuda.launching import (
     launch_call,
     prefer_carveout,
 )
-from bench.devices.cuda.nvrtc import Build, cached_compile
 from bench.devices.cuda.streams import Streams, new_stream
 from bench.devices.cuda.timed_stream import TimedStream
 from bench.errors import UnsupportedError

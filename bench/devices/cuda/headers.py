@@ -1,6 +1,8 @@
-"""The headers that a user's source may include under NVRTC, which itself has none."""
+"""The headers that a user's source may include: those of packages, and those that NVRTC lacks."""
 
+import sysconfig
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -67,7 +69,7 @@ _BUILT_IN = (
     *("assert.h", "math.h", "stdbool.h", "stdio.h", "stdlib.h", "string.h"),
     *("cassert", "cstdio", "cstdlib", "cstring"),
 )
-# Only host code needs these, and that is left out of a build.
+# A file of kernels may include these and use nothing of them. One that uses them goes to nvcc.
 _FOR_THE_HOST = (
     *("chrono", "ctime", "fstream", "functional", "iomanip", "iostream", "map", "memory"),
     *("numeric", "random", "sstream", "stdexcept", "string", "vector"),
@@ -80,6 +82,21 @@ _MATH_FUNCTIONS = (
     "log10 log1p log2 lrint lround modf nearbyint pow remainder rint round signbit sin sinh sqrt "
     "tan tanh tgamma trunc"
 )
+# The folders of headers within each package, by the name under which it is imported.
+_IN_PACKAGES = {
+    "nvidia": ("*/include",),
+    "torch": ("include", "include/torch/csrc/api/include"),
+    "cutlass_library": ("source/include", "source/tools/util/include"),
+    "pybind11": ("include",),
+}
+# The package that brings a header, by the start of the header's name.
+_PACKAGES = {
+    **{name: f"nvidia-{name}" for name in ("cublas", "cufft", "curand", "cusolver", "cusparse")},
+    **{"nvtx": "nvidia-nvtx", "cuda_profiler_api": "nvidia-cuda-profiler-api"},
+    **{"cudnn": "nvidia-cudnn-cu13", "nccl": "nvidia-nccl-cu13", "pybind11/": "pybind11"},
+    **dict.fromkeys(("torch/", "ATen/", "c10/"), "torch"),
+    **dict.fromkeys(("cutlass/", "cute/"), "nvidia-cutlass"),
+}
 
 
 def standard_headers() -> dict[str, str]:
@@ -111,6 +128,27 @@ def toolkit_folders() -> list[Path]:
     if not _has(folders, "crt/mma.h") and (compiler := find_nvidia_header_directory("nvcc")):
         folders.append(Path(compiler))
     return folders
+
+
+@cache
+def package_folders() -> list[Path]:
+    """Return the folders of headers of the installed packages. None of them is imported."""
+    found: list[Path] = []
+    for name, patterns in _IN_PACKAGES.items():
+        spec = find_spec(name)
+        for home in (spec and spec.submodule_search_locations) or ():
+            found += (each for pattern in patterns for each in sorted(Path(home).glob(pattern)))
+    # An extension of PyTorch includes Python.h.
+    return [each for each in (*found, Path(sysconfig.get_path("include"))) if each.is_dir()]
+
+
+def package_with(header: str) -> str:
+    """Return the package that brings this header for the installed CUDA, or else nothing."""
+    package = next((each for start, each in _PACKAGES.items() if header.startswith(start)), "")
+    is_per_release = package.startswith("nvidia-") and package != "nvidia-cutlass"
+    if is_per_release and version("cuda-bindings").startswith("12."):
+        return package.removesuffix("-cu13") + "-cu12"
+    return package
 
 
 def _has(folders: list[Path], header: str) -> bool:

@@ -5,40 +5,22 @@ CuPy's own compile path is not used, because it would append -ftz=true to a modu
 
 import os
 import re
-from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 from cuda.bindings import nvrtc
 
-from bench.devices.build_cache import cached_build
+from bench.devices.cuda.build import Build, Entry
 from bench.devices.cuda.diagnostics import compile_error
-from bench.devices.cuda.headers import PRELUDE, standard_headers, toolkit_folders
+from bench.devices.cuda.headers import PRELUDE, package_folders, standard_headers, toolkit_folders
 from bench.devices.cuda.signatures import SIGNATURE_HEADER, decode_signature, signature_expression
-from bench.devices.sources import include_folders, source_hash
+from bench.devices.sources import include_folders
 from bench.errors import MachineError, UsageError
-from bench.model.plan import Module, Parameter
+from bench.model.plan import Module
 from bench.paths import KERNELS
 
 _PRELUDE_NAME = "launchbench_prelude.h"
-_OVERLOADED = re.compile(r'overloaded function "(\w+)"( has "C" linkage)?')
-
-
-class Entry(NamedTuple):
-    """A kernel as the cubin has it."""
-
-    symbol: str
-    parameters: list[Parameter]
-
-
-class Build(NamedTuple):
-    cubin: bytes
-    ptx: str
-    log: str  # in which ptxas reports registers and spills
-    # For each of the module's `templates`.
-    entries: dict[str, Entry]
 
 
 def nvrtc_version() -> str:
@@ -49,37 +31,17 @@ def supported_architectures() -> list[int]:
     return list(*_checked(nvrtc.nvrtcGetSupportedArchs()))
 
 
-def cubin_path(module: Module, architecture: int, kernels: Path = KERNELS) -> Path:
-    return cached_build(
-        f"{Path(module.file).stem[:64]}.cubin",
-        ingredients_of(module, architecture, kernels),
-        lambda path: path.write_bytes(cached_compile(module, architecture, kernels).cubin),
-    )
-
-
-def cached_compile(module: Module, architecture: int, kernels: Path = KERNELS) -> Build:
-    """Our own modules are only ever asked for their cubins, which `cubin_path` keeps."""
-    if not module.templates:
-        return compile_module(module, architecture, kernels)
-    path = cached_build(
-        "build.msgpack",
-        ("all of the build", ingredients_of(module, architecture, kernels)),
-        lambda path: path.write_bytes(
-            msgspec.msgpack.encode(compile_module(module, architecture, kernels))
-        ),
-    )
-    return msgspec.msgpack.decode(path.read_bytes(), type=Build)
+def settings(module: Module, architecture: int, kernels: Path) -> object:
+    """Return all that decides a build, apart from the module and its files."""
+    return _options(module, architecture, kernels), _headers(module, kernels), nvrtc_version()
 
 
 def compile_module(
-    module: Module, architecture: int, kernels: Path = KERNELS, renamed: Sequence[str] = ()
+    module: Module, architecture: int, kernels: Path = KERNELS, prelude: str = ""
 ) -> Build:
-    """A kernel may have the name of one of CUDA's functions, such as `norm`, which the compiler
-    refuses as an overload. Such names are `renamed` in a second attempt.
-    """
     path, headers = kernels / module.file, _headers(module, kernels)
-    for name in renamed:
-        headers[_PRELUDE_NAME] += f"#define {name} {name}_kernel_\n"
+    if prelude:
+        headers[_PRELUDE_NAME] += prelude
     texts, names = ([each.encode() for each in part] for part in (headers.values(), headers))
     (program,) = _checked(
         nvrtc.nvrtcCreateProgram(
@@ -95,10 +57,6 @@ def compile_module(
         log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         report = log.decode(errors="replace").rstrip("\0")
         if status and module.is_users:
-            clashes = _OVERLOADED.findall(report)
-            taken = {name for name, linkage in clashes if linkage or name in module.templates}
-            if taken and not renamed:
-                return compile_module(module, architecture, kernels, sorted(taken))
             raise compile_error(module, report)
         if status:
             raise MachineError(f"NVRTC cannot build {module.file} for sm_{architecture}:\n{report}")
@@ -110,28 +68,30 @@ def compile_module(
             name: Entry(_lowered(program, kernel), decode_signature(_lowered(program, signature)))
             for name, (kernel, signature) in expressions.items()
         }
-        return Build(cubin, ptx.decode(errors="replace"), report, entries)
+        return Build(
+            cubin, ptx.decode(errors="replace"), report, entries, f"nvrtc {nvrtc_version()}"
+        )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def ingredients_of(module: Module, architecture: int, kernels: Path) -> object:
-    compiler = _options(module, architecture, kernels), _headers(module, kernels), nvrtc_version()
-    return source_hash(module, kernels), module, compiler
-
-
-def _options(module: Module, architecture: int, kernels: Path) -> list[str]:
-    """NVRTC takes some options only once, so the module's own replace ours."""
+def common_options(module: Module, architecture: int) -> list[str]:
+    """nvcc takes these too. Some may be given only once, so the module's own replace ours."""
     given = " ".join(module.options)
     options = [] if re.search(r"-std[= ]", given) else ["--std=c++17"]
     options += ["--ptxas-options=-v", *module.options]
     if not re.search(r"-(arch|gpu-architecture)[= ]", given):
         options.append(f"--gpu-architecture=sm_{architecture}")
-    folders = include_folders(module, kernels)
+    return options
+
+
+def _options(module: Module, architecture: int, kernels: Path) -> list[str]:
+    options, folders = common_options(module, architecture), include_folders(module, kernels)
     if module.is_users:
-        folders += toolkit_folders()
+        folders += dict.fromkeys([*toolkit_folders(), *package_folders()])
         # As under CuPy, a function with no annotation is a device function.
-        options += ["--device-as-default-execution-space"] * ("default" not in given)
+        if not any("default" in each for each in module.options):
+            options.append("--device-as-default-execution-space")
     if module.is_users or module.templates:
         options.append(f"--pre-include={_PRELUDE_NAME}")
     options += [f"-I{folder}" for folder in folders]

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from bench.devices.base import POISON_BYTES, Program
-from bench.devices.cuda.nvrtc import Build, nvrtc_version
+from bench.devices.cuda.build import Build
+from bench.devices.cuda.nvrtc import nvrtc_version
 from bench.devices.emulator.faults import FaultWriter
 from bench.devices.emulator.memory import HostMemory
 from bench.devices.emulator.modules import LoadedKernel, LoadedModule, build_of, table_of

@@ -12,7 +12,8 @@ import msgspec
 import numpy as np
 
 from bench.devices.build_cache import cached_build
-from bench.devices.cuda.nvrtc import Build, cached_compile, ingredients_of
+from bench.devices.cuda.build import Build
+from bench.devices.cuda.compilers import cached_compile, ingredients_of
 from bench.devices.emulator.linking import link
 from bench.devices.emulator.memory import HostMemory
 from bench.devices.emulator.native import runtime

@@ -5,19 +5,18 @@ from codecs import BOM_UTF8
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from bench.devices.base import Device
+from bench.devices.cuda.build import Build
+from bench.devices.cuda.compilers import with_compiler
+from bench.devices.cuda.ptx_text import text_of
 from bench.devices.sources import source_hash
 from bench.errors import UnsupportedError, UsageError, unknown
 from bench.families.own.copies import Files, edited_copy, users_files
 from bench.families.own.hooks import kernel_names, with_hooks, without_read_only_loads
-from bench.families.own.host_code import without_host_code
 from bench.families.own.workload import Workload
 from bench.model.plan import Kernel, Module
-
-if TYPE_CHECKING:
-    from bench.devices.cuda.nvrtc import Build
 
 Stamps = Literal["blocks", "tasks"] | None
 
@@ -39,15 +38,22 @@ class Builds:
                 self._kernels[step.kernel.module].add(step.kernel.name)
         self._made: dict[tuple[Module, bool, Stamps], Module] = {}
 
-    def module(self, declared: Module, dependent: bool = False, stamps: Stamps = None) -> Module:
+    def module(
+        self, declared: Module, device: Device, dependent: bool = False, stamps: Stamps = None
+    ) -> Module:
+        """Every build of a source is made by the compiler of its plain build."""
         if (key := (declared, dependent, stamps)) not in self._made:
             module = replace(declared, templates=tuple(sorted(self._kernels[declared])))
             if module.is_users:
                 module = edited_copy(module, lambda files: _edit(files, dependent, stamps))
             switches = ["DEPENDENT"] * dependent + [f"TRACE_{stamps}".upper()] * bool(stamps)
             added = ((f"LAUNCHBENCH_{name}", 1) for name in switches)
-            defines = (*module.defines, *added)
-            self._made[key] = replace(module, defines=defines, version=source_hash(module))
+            module = replace(module, defines=(*module.defines, *added), version=source_hash(module))
+            if switches:
+                module = replace(module, compiler=self.module(declared, device).compiler)
+            elif module.is_users:
+                module = with_compiler(module, device.architecture, device.compiled)
+            self._made[key] = module
         return self._made[key]
 
 
@@ -101,17 +107,16 @@ def require_own_wait(kernel: Kernel, device: Device) -> None:
         )
 
 
-def _ptx_of(kernel: Kernel, build: "Build") -> list[str]:
+def _ptx_of(kernel: Kernel, build: Build) -> list[str]:
     """The kernel's own code, and then every function that it may call."""
-    _, *functions = re.split(r"(?m)^(?=(?:\.\w+ +)*\.(?:entry|func)\b)", build.ptx)
-    entry = re.compile(rf"\.entry {re.escape(build.entries[kernel.name].symbol)}\b")
-    body = next(filter(entry.search, functions))
-    return [body, *(each for each in functions if ".entry" not in each and "call" in body)]
+    text = text_of(build.ptx)
+    reached = text.reached_from([build.entries[kernel.name].symbol])
+    return [text.functions[each] for each in reached if each in text.functions]
 
 
 def _edit(files: Files, dependent: bool, stamps: Stamps) -> Files:
     # NVRTC stumbles over a byte order mark, which some editors add.
-    files = without_host_code({path: text.removeprefix(BOM_UTF8) for path, text in files.items()})
+    files = {path: text.removeprefix(BOM_UTF8) for path, text in files.items()}
     if dependent:
         files = without_read_only_loads(files)
     return with_hooks(files) if dependent or stamps == "blocks" else files

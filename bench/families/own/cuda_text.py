@@ -16,11 +16,7 @@ _BRACKETS = {b"(": re.compile(rb"[()]"), b"{": re.compile(rb"[{}]")}
 
 def code_of(text: bytes) -> bytes:
     """Of the same length, with comments and strings blanked."""
-    return blanked(_NOT_CODE, text)
-
-
-def blanked(pattern: re.Pattern[bytes], text: bytes) -> bytes:
-    return pattern.sub(lambda found: b" " * len(found[0]), text)
+    return _NOT_CODE.sub(lambda found: b" " * len(found[0]), text)
 
 
 def with_macros(files: Files, *keywords: bytes) -> re.Pattern[bytes]:

@@ -89,8 +89,8 @@ class _Planner:
 
     def _launch(self, number: int, step: Step) -> Launch:
         builds, is_early = self._problem.builds, number in self._early
-        plain = replace(step.kernel, module=builds.module(step.kernel.module))
-        built = builds.module(step.kernel.module, self._dependent, self._stamps)
+        plain = replace(step.kernel, module=builds.module(step.kernel.module, self._device))
+        built = builds.module(step.kernel.module, self._device, self._dependent, self._stamps)
         kernel = replace(step.kernel, module=built)
         parameters = self._checked_parameters(plain, kernel, is_early)
         gpu = GpuFacts(self._device, kernel)

@@ -26,7 +26,8 @@ class WorkloadViews(FamilyViews):
         if counts := {loop.passes for loop in record.loops.values()}:
             fewest = f"{min(counts):,} to " if len(counts) > 1 else ""
             facts.append(fewest + counted(max(counts), "pass", "passes"))
-        return facts
+        by_nvcc = {each for each in record.compilers.values() if each.startswith("nvcc")}
+        return facts + [f"built with {each}" for each in sorted(by_nvcc)]
 
     def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
         yield timing_table(view)

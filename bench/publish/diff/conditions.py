@@ -50,6 +50,9 @@ def case_differences(old: TimedCase, new: TimedCase) -> Iterator[Difference]:
             if old.record.sources.get(variant, sources) != sources:
                 pair = (_described(each.sources[variant]) for each in (old.record, new.record))
                 yield Difference(f"source of {variant}", *pair)
+        for variant, compiler in new.record.compilers.items():
+            if (earlier_compiler := old.record.compilers.get(variant, compiler)) != compiler:
+                yield Difference(f"compiler of {variant}", earlier_compiler, compiler)
     before, after = (each.run.summary.graph_nodes.get(each.case, {}) for each in (old, new))
     for variant, nodes in after.items():
         if before.get(variant, nodes) != nodes:

@@ -114,6 +114,7 @@ def _record(summary: Summary, case: str) -> CaseRecord:
         graph_costs=_at_most(stored.assurances, stored.graph_costs),
         plan_sha256=_at_most(roles, stored.plan_sha256),
         loops=_exactly(_looping(stored), stored.loops),
+        compilers=_at_most(roles, stored.compilers),
         sources={},
     )
     if own := views_of(record.family).rebuilt_outcomes(record):
