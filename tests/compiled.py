@@ -14,11 +14,11 @@ build = cache(compile_module)
 
 def machine_code(module, architecture=90):
     """By the kernel's name."""
-    return _disassembled(build(module, architecture).cubin)
+    return disassembled(build(module, architecture).cubin)
 
 
 @cache
-def _disassembled(binary):
+def disassembled(binary):
     """Modules whose defines make no difference to the code share one call."""
     (nvdisasm,) = (file for file in files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
     with NamedTemporaryFile(suffix=".cubin") as cubin:

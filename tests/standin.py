@@ -229,6 +229,9 @@ class Driver:
             self.functions.append(kernel)
         return 1 + self.functions.index(kernel)
 
+    def variable_address(self, module, symbol):
+        return self.emulator.variable_address(module, symbol)
+
     def python_launcher(self, launches):
         from bench.devices.base import PackedArguments
 

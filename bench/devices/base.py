@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from bench.devices.cuda.build import Build
+from bench.devices.cuda.ptx_text import text_of
 from bench.model.plan import (
     Array,
     Buffer,
@@ -39,8 +40,16 @@ class Memory(ABC):
 
     def __init__(self) -> None:
         self._addresses: dict[Buffer, int] = {}
+        self._placed: dict[Buffer, int] = {}
+
+    def place(self, buffer: Buffer, address: int) -> None:
+        """Give a buffer memory that belongs to a module, and write its initial values there."""
+        self._placed[buffer] = address
+        self.reset(buffer)
 
     def address_of(self, buffer: Buffer) -> int:
+        if buffer in self._placed:
+            return self._placed[buffer]
         if buffer not in self._addresses:
             self._addresses[buffer] = self._allocate(buffer)
             self.reset(buffer)
@@ -73,6 +82,7 @@ class Memory(ABC):
 
     def release(self) -> None:
         self._addresses.clear()
+        self._placed.clear()
 
     @abstractmethod
     def free_bytes(self) -> int: ...
@@ -139,6 +149,14 @@ class Device(Capacity, Protocol):
 
     def release(self) -> None:
         """Frees every loaded program and every buffer."""
+
+
+def place_variables(plan: Plan, device: Device, address_of: Callable[[Module, str], int]) -> None:
+    """`address_of` takes a variable's module and its symbol."""
+    placed = {each: launch.kernel.module for launch in plan.launches for each in launch.variables}
+    for variable, module in placed.items():
+        symbol = text_of(device.compiled(module).ptx).symbols[variable.name]
+        device.memory.place(variable.buffer, address_of(module, symbol))
 
 
 def host_memory_bytes() -> int:

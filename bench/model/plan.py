@@ -139,6 +139,15 @@ class Parameter:
     points_to_const: bool = False
 
 
+@dataclass(frozen=True)
+class Variable:
+    """A buffer that lies at a module's `__constant__` or `__device__` variable, and fills it."""
+
+    # As in C++, such as `ops::taps`.
+    name: str
+    buffer: Buffer
+
+
 # Cooperative: all blocks are resident together. Dependent: may start before the last kernel ends.
 Start = Literal["ordinary", "cooperative", "dependent"]
 Pointer = Buffer | Offset | None
@@ -156,6 +165,7 @@ class Launch:
     stream: int = 0
     # The numbers of earlier steps, on other streams, that must have ended first.
     after: tuple[int, ...] = ()
+    variables: tuple[Variable, ...] = ()
 
     @property
     def blocks(self) -> int:

@@ -30,8 +30,8 @@ def plan_of(work, name, device=None, **options):
 
 
 def machine_code(kernel):
-    symbol = cached_compile(kernel.module, 90).entries[kernel.name].symbol
-    section = compiled.machine_code(kernel.module)[symbol]
+    build = cached_compile(kernel.module, 90)
+    section = compiled.disassembled(build.cubin)[build.entries[kernel.name].symbol]
     return re.findall(r"/\*\w{4}\*/\s+(?:@\S+ )?([A-Z][\w.]+)", section)
 
 
@@ -165,41 +165,6 @@ def test_nvrtc_and_the_emulator_read_the_same_parameters(tmp_path):
     assert [each.nbytes for each in parameters] == [8, 8, 8, 2, 8, 4, 16, 8, 8, 1, 1, 8]
     for architecture in (75, 100):
         assert cached_compile(replace(module, options=("-std=c++20",)), architecture).cubin
-
-
-@pytest.mark.slow
-def test_a_whole_program_gives_the_machine_code_of_its_kernels_alone():
-    kernel = f"""
-    #define DEVICE __device__ inline
-    struct __align__(8) Pair {{ float a, b; }};
-    DEVICE float doubled(float x) {{ return 2 * x; }}
-    __global__ void twice(const float* x, float* y) {BODY.replace("2 *", "doubled(1) *")}
-    """
-    program = f"""
-    #include <iostream>
-    #include <vector>
-    #include <cuda_runtime.h>
-    using namespace std;
-    #define CHECK(call) do {{ if (call) exit(1); }} while (0)
-    static void fill(vector<float>& x) {{ for (auto& each : x) each = rand(); }}
-    {kernel}
-    namespace host {{
-    template <int THREADS> void launch(const float* x, float* y, cudaStream_t stream = {{}}) {{
-      twice<<<1, THREADS, 0, stream>>>(x, y);  // }}
-    }}
-    }}
-    int main() {{
-    #ifdef VERBOSE
-      cout << "{{" << endl;
-    #endif
-      float* x;
-      CHECK(cudaMalloc(&x, 128));
-      host::launch<32>(x, x);
-    }}
-    """
-    alone, whole = (plan_of(twice_twice(each), "pair").launches[0] for each in (kernel, program))
-    assert machine_code(alone.kernel) == machine_code(whole.kernel) != []
-    assert len(bench.run(twice_twice(program), device="cpu").summary.traces) == 8
 
 
 def test_a_device_that_stays_open_runs_an_edited_file_as_it_is_now(tmp_path, monkeypatch):

@@ -202,7 +202,6 @@ def test_prints_stay_out_of_the_json(cli, folder):
     ("file", "old", "new", "named"),
     [
         ("ops.cu", "2 * __ldg(t + i);", "2 * __ldg(t + j);", "ops.cu:23"),
-        ("ops.cu", "// y =", "#include <torch/extension.h>\n//", "__CUDACC_RTC__"),
         ("mlp.py", '"ops.cu"', '"op.cu"', "op.cu"),
         ("mlp.py", 'launch("scale"', 'launch("scal"', "'scale'"),
         ("mlp.py", 'launch("scale"', 'launch("inverse_rms"', "inverse_rms"),

@@ -83,6 +83,10 @@ class CupyBackend:
                 ) from error
         return int(self._loaded[kernel].kernel.ptr)
 
+    def variable_address(self, module: Module, symbol: str) -> int:
+        """CuPy loads each path once, so this is the very module that the kernels come from."""
+        return int(cupy.RawModule(path=str(self.build(module))).get_global(symbol).ptr)
+
     def python_launcher(self, launches: Sequence[tuple[Launch, int]]) -> Callable[[], None]:
         streams = {handle: self.stream_object(handle) for handle in {on for _, on in launches}}
         prepared = []

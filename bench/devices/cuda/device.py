@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from cuda.bindings import driver as cu
 
-from bench.devices.base import Memory, PackedArguments, Program, cpu_model
+from bench.devices.base import Memory, PackedArguments, Program, cpu_model, place_variables
 from bench.devices.cuda import nvml
 from bench.devices.cuda.build import Build
 from bench.devices.cuda.calls import PythonCall, call_table
@@ -59,6 +59,8 @@ class Backend(Protocol):
     def build(self, module: Module) -> object: ...
 
     def function(self, kernel: Kernel) -> int: ...
+
+    def variable_address(self, module: Module, symbol: str) -> int: ...
 
     def python_launcher(self, launches: Sequence[tuple[Launch, int]]) -> Callable[[], None]:
         """Makes each launch, on the stream given with it, as a Python program would."""
@@ -151,6 +153,7 @@ class CudaDevice:
 
     def load(self, plan: Plan) -> Program:
         self._require_supported(plan)
+        place_variables(plan, self, self.backend.variable_address)
         if plan.repeat:
             from bench.devices.cuda.repeating import load_repeating
 

@@ -93,7 +93,8 @@ _IN_PACKAGES = {
 _PACKAGES = {
     **{name: f"nvidia-{name}" for name in ("cublas", "cufft", "curand", "cusolver", "cusparse")},
     **{"nvtx": "nvidia-nvtx", "cuda_profiler_api": "nvidia-cuda-profiler-api"},
-    **{"cudnn": "nvidia-cudnn-cu13", "nccl": "nvidia-nccl-cu13", "pybind11/": "pybind11"},
+    **dict.fromkeys(("cudnn.h", "cudnn_"), "nvidia-cudnn-cu13"),
+    **{"nccl": "nvidia-nccl-cu13", "pybind11/": "pybind11"},
     **dict.fromkeys(("torch/", "ATen/", "c10/"), "torch"),
     **dict.fromkeys(("cutlass/", "cute/"), "nvidia-cutlass"),
 }

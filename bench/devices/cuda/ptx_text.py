@@ -34,6 +34,8 @@ class PtxText:
             symbol: Variable(space == "const", int(bits) // 8 * int(count or 1), initialiser)
             for space, bits, symbol, count, initialiser in _VARIABLE.findall(ptx)
         }
+        # The symbol of each variable, by its name in C++.
+        self.symbols = {qualified_name(symbol): symbol for symbol in self.variables}
 
     def is_kernel(self, symbol: str) -> bool:
         return ".entry" in self.functions.get(symbol, "").partition(symbol)[0]

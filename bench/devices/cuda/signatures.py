@@ -50,6 +50,9 @@ template <unsigned long long... numbers> struct codes {{}};
 template <class... Types>
 __device__ codes<(sizeof(Types) * {_SIZE} + code_of<Types>)...> codes_of(void (*)(Types...));
 template <class Codes> __device__ char signature;
+template <class Type> struct element {{ using type = Type; }};
+template <class Type, size_t count> struct element<Type[count]> : element<Type> {{}};
+template <class Type> __global__ void takes_elements_of(typename element<Type>::type*) {{}}
 }}
 """
 

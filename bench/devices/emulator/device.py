@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.devices.base import POISON_BYTES, Program
+from bench.devices.base import POISON_BYTES, Program, place_variables
 from bench.devices.cuda.build import Build
 from bench.devices.cuda.nvrtc import nvrtc_version
 from bench.devices.emulator.faults import FaultWriter
@@ -81,6 +81,7 @@ class Emulator:
         """A graph orders its launches as their streams do, so every mode runs in the same way."""
         if plan.through_cupy or len(plan.launches) < len(plan.steps):
             raise UnsupportedError("it runs on a GPU only")
+        place_variables(plan, self, self.variable_address)
         poisons = itertools.cycle(POISON_BYTES)
 
         def load_pass(launches: Sequence[Launch]) -> RunPass:
@@ -107,6 +108,9 @@ class Emulator:
 
     def kernel(self, kernel: Kernel) -> LoadedKernel:
         return self._loaded[self._number_of(kernel)]
+
+    def variable_address(self, module: Module, symbol: str) -> int:
+        return self._module(module).addresses[symbol]
 
     def request(self, launch: Launch, arguments: Sequence[bytes]) -> LaunchRequest:
         resident = self._resident or self.sms * _BLOCKS_PER_SM
@@ -144,13 +148,16 @@ class Emulator:
     def _packed(self, launch: Launch) -> list[bytes]:
         return [each.tobytes() for each in pack_arguments(launch, self.memory.address_of)]
 
+    def _module(self, module: Module) -> LoadedModule:
+        if module not in self._modules:
+            self.prebuild(module)
+            self._modules[module] = LoadedModule(self._tables[module], self.memory)
+        return self._modules[module]
+
     def _number_of(self, kernel: Kernel) -> int:
         module, name = key = kernel.module, kernel.name
         if key not in self._numbers:
-            if module not in self._modules:
-                self.prebuild(module)
-                self._modules[module] = LoadedModule(self._tables[module], self.memory)
-            entries = self._tables[module].kernels
+            entries = self._module(module).table.kernels
             symbol = (
                 self.compiled(module).entries[name].symbol if name in module.templates else name
             )

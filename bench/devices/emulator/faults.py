@@ -110,7 +110,7 @@ class FaultWriter:
         return f"thread {_index(side.thread)} of block {_index(side.block)}{launch} at {line}"
 
     def _opcode(self, side: Side) -> str:
-        return self._kernels[side.kernel].module.opcode_of(side.instruction)
+        return self._kernels[int(side.kernel)].module.opcode_of(side.instruction)
 
     def _verb(self, side: Side) -> str:
         opcode = self._opcode(side)

@@ -74,7 +74,7 @@ class LoadedModule:
     def __init__(self, table: Table, memory: HostMemory) -> None:
         self.table = table
         self._forms = np.frombuffer(table.rows, np.uint32)[::_ROW_WORDS]
-        self._addresses = {
+        self.addresses = {
             name: memory.add_array(
                 Buffer(np.dtype("u1"), each.nbytes, None, plain_name(name), (), each.is_constant)
             )
@@ -84,9 +84,7 @@ class LoadedModule:
             initial = bytearray(variable.initial)
             for offset, pointer in variable.pointers:
                 initial[offset : offset + 8] = self._value(pointer).to_bytes(8, "little")
-            ctypes.memmove(
-                self._addresses[name], bytes(initial), min(len(initial), variable.nbytes)
-            )
+            ctypes.memmove(self.addresses[name], bytes(initial), min(len(initial), variable.nbytes))
 
         opcodes = (ctypes.c_char_p * len(table.opcodes))(*(each.encode() for each in table.opcodes))
         constants = array("Q", map(self._value, table.constants))
@@ -113,7 +111,7 @@ class LoadedModule:
         return found
 
     def _value(self, constant: Constant) -> int:
-        base = self._addresses[constant.variable] if constant.variable else 0
+        base = self.addresses[constant.variable] if constant.variable else 0
         return (base + constant.value) % 2**64
 
 

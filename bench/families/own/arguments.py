@@ -66,7 +66,7 @@ def _pointer(argument: Any, pointee: str | None, locate: _Locate) -> Pointer:
     if not isinstance(argument, ArrayHandle):
         is_array = hasattr(argument, "shape") and not isinstance(argument, np.generic)
         raise _MismatchError("Declare it with `input`, and pass what that returns." * is_array)
-    if pointee and not _may_point_to(np.dtype(pointee), argument.dtype):
+    if pointee and not may_point_to(np.dtype(pointee), argument.dtype):
         name = argument.declared.name
         raise _MismatchError(
             f"Make {name} an array of {pointee}. If the kernel is meant to read its raw bytes, "
@@ -75,7 +75,7 @@ def _pointer(argument: Any, pointee: str | None, locate: _Locate) -> Pointer:
     return locate(argument)
 
 
-def _may_point_to(pointee: np.dtype[Any], element: np.dtype[Any]) -> bool:
+def may_point_to(pointee: np.dtype[Any], element: np.dtype[Any]) -> bool:
     """Bytes may point to anything, and integers may differ in their sign."""
     if pointee.kind in "biu" and element.kind in "biu":
         return pointee.itemsize == element.itemsize

@@ -1,8 +1,11 @@
 """The builds of a user's source: as it is, with dependent launch, and with stamps."""
 
+import os
 import re
 from codecs import BOM_UTF8
 from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -15,6 +18,7 @@ from bench.devices.sources import source_hash
 from bench.errors import UnsupportedError, UsageError, unknown
 from bench.families.own.copies import Files, edited_copy, users_files
 from bench.families.own.hooks import kernel_names, with_hooks, without_read_only_loads
+from bench.families.own.launches import Launches
 from bench.families.own.workload import Workload
 from bench.model.plan import Kernel, Module
 
@@ -36,6 +40,8 @@ class Builds:
         for variant in work.variants.values():
             for step in variant.steps:
                 self._kernels[step.kernel.module].add(step.kernel.name)
+        # A loaded module keeps its variables, so a workload that fills others needs another.
+        self._filled = " ".join(sorted(work.constants))
         self._made: dict[tuple[Module, bool, Stamps], Module] = {}
 
     def module(
@@ -48,13 +54,29 @@ class Builds:
                 module = edited_copy(module, lambda files: _edit(files, dependent, stamps))
             switches = ["DEPENDENT"] * dependent + [f"TRACE_{stamps}".upper()] * bool(stamps)
             added = ((f"LAUNCHBENCH_{name}", 1) for name in switches)
-            module = replace(module, defines=(*module.defines, *added), version=source_hash(module))
+            version = source_hash(module) + self._filled
+            module = replace(module, defines=(*module.defines, *added), version=version)
             if switches:
                 module = replace(module, compiler=self.module(declared, device).compiler)
             elif module.is_users:
                 module = with_compiler(module, device.architecture, device.compiled)
             self._made[key] = module
         return self._made[key]
+
+    def prebuild(self, wanted: Iterable[tuple[Module, bool, Stamps]], device: Device) -> None:
+        """Make several builds side by side. Planning meets any failure again, and reports it."""
+        modules = dict.fromkeys(
+            self.module(declared, device, dependent, stamps)
+            for declared, dependent, stamps in wanted
+            if declared in self._kernels
+        )
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            for module in modules:
+                pool.submit(device.prebuild, module)
+
+
+def stamps_of(variant: Launches) -> Stamps:
+    return "tasks" if variant.task_table else "blocks"
 
 
 def require_defined(kernel: Kernel) -> None:

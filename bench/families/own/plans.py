@@ -16,6 +16,7 @@ from bench.families.own.builds import (
     require_own_wait,
     require_stamping,
     require_waiting,
+    stamps_of,
 )
 from bench.families.own.case import DEPENDENT_SUFFIX, WHILE_SUFFIX
 from bench.families.own.gpu_facts import GpuFacts
@@ -47,7 +48,7 @@ def build_plan(
     dependent = twin == DEPENDENT_SUFFIX
     if dependent and device.architecture < HOPPER:
         raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
-    stamps: Stamps = ("tasks" if variant.task_table else "blocks") if traced else None
+    stamps = stamps_of(variant) if traced else None
     plan = _Planner(variant, dependent, stamps, problem, device).plan(
         "while_node" if twin == WHILE_SUFFIX else "host_poll"
     )
@@ -80,12 +81,20 @@ class _Planner:
             if step.kernel.module.is_users:
                 with blaming(step.line):
                     require_defined(step.kernel)
+        self._require_constants()
         plan = Plan(tuple(map(self._launch, range(len(steps)), steps)), tasks=self._tasks)
         if self._stamps == "blocks":
             plan = _stamping_blocks(plan, steps)
         if loop := self._variant.loop:
             plan = with_loop(plan, loop.body, self._locate(loop.until), loop.limit, decider)
         return replace(plan, allows_races=self._variant.allows_races)
+
+    def _require_constants(self) -> None:
+        kernels = (step.kernel for step in self._variant.steps)
+        if names := dict.fromkeys(each.name for each in kernels if each.module.is_users):
+            module = self._problem.builds.module(self._variant.module, self._device)
+            self._problem.constants.require_fitting(module, self._device)
+            self._problem.constants.require_set(module, names, self._device)
 
     def _launch(self, number: int, step: Step) -> Launch:
         builds, is_early = self._problem.builds, number in self._early
@@ -110,6 +119,7 @@ class _Planner:
                 "dependent" if is_early else step.start,
                 step.stream,
                 step.after,
+                self._problem.constants.variables_of(kernel, self._device),
             )
         self._require_same_residency(launch, plain)
         return launch

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -20,9 +20,10 @@ from bench.contract.problem import (
 from bench.devices.base import Device, Program
 from bench.errors import CheckError, UnsupportedError, UsageError
 from bench.families.own.arrays import Declared
-from bench.families.own.builds import Builds
-from bench.families.own.case import FAMILY, WorkloadCase
+from bench.families.own.builds import Builds, stamps_of
+from bench.families.own.case import DEPENDENT_SUFFIX, FAMILY, WorkloadCase
 from bench.families.own.checks import WorkloadChecker
+from bench.families.own.constants import Constants
 from bench.families.own.gpu_facts import GpuFacts
 from bench.families.own.launch_orders import orders_of
 from bench.families.own.launches import Launches
@@ -55,6 +56,9 @@ class WorkloadProblem(Problem):
         self.outputs = {each.name: self._buffers[each] for each in self._work.outputs}
         self._described = {each.name: each.description for each in self._buffers}
         self._checker: WorkloadChecker | None = None
+        filling = (each.array for each in self._work.constants.values())
+        timed_values = {each.name: _draw(each, seed, TIMED_FIXTURE) for each in filling}
+        self.constants = Constants(self._work, self.builds, timed_values)
         # By variant, the plan with a loop that was checked first, which is the one that is timed.
         self._loops: dict[str, Plan] = {}
         # By a user's variant and the input: its passes, and the way that was first to make them.
@@ -112,16 +116,27 @@ class WorkloadProblem(Problem):
         return digest.hexdigest()
 
     def require_usable(self, device: Device, variants: Sequence[Variant]) -> None:
-        for variant in variants:
-            if variant.role != "floor":
-                # The run itself records why a variant is skipped.
-                with suppress(UnsupportedError):
-                    variant.plan(self, device)
+        declared = {each: own for each in variants if (own := self.case.declared(each.name))}
+        twins = [each for each in declared if each.name not in self._work.variants]
+        self._plan_each((each for each in declared if each not in twins), device)
+        wanted = (
+            (own.module, each in twins and each.name.endswith(DEPENDENT_SUFFIX), stamps)
+            for each, own in declared.items()
+            for stamps in (None, stamps_of(own) if each.is_traced else None)
+        )
+        self.builds.prebuild(wanted, device)
+        self._plan_each(twins, device)
         if self.checker(self.fixture(TIMED_FIXTURE)).is_right_at_start():
             raise UsageError(
                 f"The outputs of {self.case.name} match the reference before any kernel has run, "
                 "so no check could fail. Choose other inputs, or a closer tolerance."
             )
+
+    def _plan_each(self, variants: Iterable[Variant], device: Device) -> None:
+        for variant in variants:
+            # The run itself records why a variant is skipped.
+            with suppress(UnsupportedError):
+                variant.plan(self, device)
 
     def run_checked(
         self,
@@ -147,7 +162,8 @@ class WorkloadProblem(Problem):
                 memory.mark_unwritten(buffer)
         if program.plan.repeat:
             forget_passes(program.plan, memory)
-        program.run(mode)
+        with self.constants.filled(program.plan, values, memory):
+            program.run(mode)
         passes = passes_made(program.plan, memory) if program.plan.repeat else None
         for output in self.outputs.values():
             memory.require_defined(output)

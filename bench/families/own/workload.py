@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -35,8 +35,15 @@ _Values = ArrayLike | Callable[[np.random.Generator], ArrayLike]
 # Both kinds of name become parts of file names and of stored keys.
 _ARRAY_NAME = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
 _VARIANT_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,39}", re.ASCII)
+_VARIABLE_NAME = re.compile(r"(?:[A-Za-z_]\w*::)*_*(?P<array>[A-Za-z]\w*)", re.ASCII)
 # np.savez has parameters of these names.
 _RESERVED = ("file", "allow_pickle")
+
+
+class Constant(NamedTuple):
+    array: Declared
+    # Where the user declared it.
+    line: str
 
 
 class Workload:
@@ -45,7 +52,7 @@ class Workload:
     source: a CUDA file, relative to the Python file that makes the workload, or the text itself.
     reference: gets the inputs by name, floats as float64, and returns the outputs by name.
     name: the case's name. By default, that of the function that makes the workload.
-    defines, options, include: macros, NVRTC's options, and further folders of headers.
+    defines, options, include: macros, the compiler's options, and further folders of headers.
     rtol, atol: replace the tolerance of every output, which by default follows its type.
     bytes_moved: the least that the work reads and writes. By default, its inputs and outputs.
     """
@@ -79,12 +86,26 @@ class Workload:
         maker = caller.f_code.co_name
         self.default_name = as_name(maker if maker.isidentifier() else Path(module.file).stem)
         self.arrays: dict[str, Declared] = {}
+        # By the names of their variables in C++.
+        self.constants: dict[str, Constant] = {}
         self.variants: dict[str, Launches] = {}
 
     def input(self, name: str, values: _Values) -> ArrayHandle:
         """An array, or a function of a random generator, which is drawn again for each check."""
         with blaming():
             return self._add(self._input(name, values))
+
+    def constant(self, name: str, values: _Values) -> ArrayHandle:
+        """An input that also fills the source's `__constant__` or `__device__` variable.
+
+        `name` is the variable's, as in C++. The reference takes it without any namespace.
+        """
+        with blaming() as line:
+            if not (isinstance(name, str) and (found := _VARIABLE_NAME.fullmatch(name))):
+                raise UsageError(f"{name!r} cannot name a variable. Write it as in 'ops::taps'.")
+            handle = self._add(self._input(found["array"], values))
+            self.constants[name] = Constant(handle.declared, line)
+            return handle
 
     def inout(
         self, name: str, values: _Values, *, rtol: float | None = None, atol: float | None = None
