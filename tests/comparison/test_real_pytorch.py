@@ -10,8 +10,8 @@ from fakes.toy_state import hidden
 from helpers import flat
 
 import bench
+from bench.comparison.views import ComparisonViews
 from bench.publish.cases.case_view import CaseView
-from bench.publish.sweeps.table import over_first
 
 pytestmark = pytest.mark.gpu
 torch = pytest.importorskip("torch")
@@ -310,7 +310,7 @@ def test_a_sweep_sets_an_existing_graph_against_the_plain_calls_of_the_first(cli
         assert min(eager / graphed) <= reading.speedup.median <= max(eager / graphed)
         # The two graphs are alike, so the copies into one of them must not decide between them.
         graphs = point.samples("graph") / point["graphed"].samples("graph")
-        rivalry = over_first(CaseView(result.summary, reading.case), "graphed")
+        rivalry = ComparisonViews().over_first(CaseView(result.summary, reading.case), "graphed")
         assert min(graphs) <= rivalry.median <= max(graphs)
     assert cli("verify", "run").code == 0
 
