@@ -23,15 +23,12 @@ from bench.devices.emulator import native
 from bench.errors import UnsupportedError
 
 RUNTIME = Path(native.__file__).parent / "runtime"
-PACKED_ATOMICS = [each for each in ATOMIC_FORMS if re.fullmatch(r"atom.*x2", each.opcode)]
-# Each table, with the number of threads that run it and the GPU that it is built for.
 TABLES = {
     "integers": (INTEGER_FORMS, 1024, 90),
     "floats": (FLOAT_FORMS, 512, 90),
     "conversions": (CONVERSION_FORMS, 512, 90),
     "comparisons": (COMPARISON_FORMS, 512, 90),
-    "atomics": ([each for each in ATOMIC_FORMS if each not in PACKED_ATOMICS], 512, 90),
-    "packed-atomics": (PACKED_ATOMICS, 512, 90),
+    "atomics": (ATOMIC_FORMS, 512, 90),
     "warps": (WARP_FORMS, 1024, 90),
     "matrices": (MATRIX_FORMS, 64, 90),
     "later": (SM_100_FORMS, 512, 100),
@@ -39,10 +36,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_every_form_agrees_with_its_oracle(pytestconfig, request, name):
-    if name == "packed-atomics":
-        reason = "accesses.cpp returns only the low half of the old value"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_every_form_agrees_with_its_oracle(pytestconfig, name):
     table, threads, architecture = TABLES[name]
     if architecture == 100 and nvrtc_version() == "12.8":
         pytest.skip("min and max have a third source since CUDA 12.9")

@@ -11,6 +11,7 @@ from bench.devices.cuda.nvrtc import compile_module
 from bench.devices.emulator import ptx
 from bench.devices.emulator.linking import link
 from bench.devices.emulator.modules import plain_name, with_lines
+from bench.devices.emulator.operations import number_in
 from bench.model.plan import Module
 
 SAMPLE = """.version 8.0
@@ -113,3 +114,18 @@ def test_line_numbers_change_no_instruction(name):
     plans = [each.plan(problem, H100) for each in select_variants(case, []) if each.role != "peer"]
     for module in {launch.kernel.module for plan in plans for launch in plan.launches}:
         assert instructions(with_lines(module)) == instructions(module)
+
+
+@pytest.mark.parametrize(
+    ("literal", "opcode", "bits"),
+    [
+        ("1.5", "add.f32.ftz", 0x3FC00000),
+        ("0d3FF8000000000000", "cvt.f64.f32", 0x3FC00000),
+        ("0f3FC00000", "add.f64", 0x3FF8000000000000),
+        ("1.5", "slct.f64.s32", 0x3FF8000000000000),
+        ("0f7FC00001", "mov.b64", 0x7FC00001),
+        ("-1e39", "mul.f32", 0xFF800000),
+    ],
+)
+def test_a_float_literal_takes_the_type_of_its_instruction(literal, opcode, bits):
+    assert number_in(literal, opcode) == bits

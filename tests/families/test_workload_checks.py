@@ -13,6 +13,7 @@ import bench
 from bench.families.own.arguments import converted
 from bench.families.own.reference import Reference
 from bench.model.plan import Parameter
+from bench.records.summary import read_summary
 
 EVERYDAY = runpy.run_path(str(ROOT / "tests/families/workloads/everyday.py"))
 SOURCE = """
@@ -319,3 +320,23 @@ def test_an_array_must_have_the_pointers_type_or_be_viewed_as_it():
         with pytest.raises(bench.UsageError):
             converted("k", [x], [parameter], id)
     assert converted("k", [x.view("int32")[3:]], [words], lambda each: each.offset_bytes) == (12,)
+
+
+def test_only_the_variant_that_allows_races_may_have_them(tmp_path):
+    source = """__global__ void mark(const float* x, int* seen, float* y) {
+      if (!*seen) *seen = threadIdx.x + 1;
+      y[threadIdx.x] = 2 * x[threadIdx.x];
+    }"""
+    work = bench.Workload(source, lambda x: 2 * x)
+    x = work.input("x", lambda rng: rng.standard_normal(N, np.float32))
+    seen, y = work.scratch("seen", 1, np.int32), work.output("y", N, np.float32)
+    for name in ("strict", "chaotic"):
+        each = work.variant(name, trace=False, pdl=False, allow_races=name == "chaotic")
+        each.zero(seen)
+        each.launch("mark", 1, N, (x, seen, y))
+    result = bench.run(work, device="cpu", check=False)
+    assert list(result.failed) == ["strict"]
+    assert mentions(result.failed["strict"], "seen[0] ... source.cu:2")
+    result.save(tmp_path / "run")
+    (record,) = read_summary(tmp_path / "run").cases.values()
+    assert record.allows_races == ["chaotic"]

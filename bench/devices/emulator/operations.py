@@ -7,6 +7,7 @@ just past its own frame, and then moves the stack pointer there.
 
 import re
 import struct
+from ctypes import c_double, c_float
 from dataclasses import dataclass, field
 
 from bench.devices.emulator.ptx import (
@@ -73,21 +74,22 @@ def body_of(function: Function) -> Body:
 
 
 def number_in(text: str, opcode: str = "") -> int | None:
-    """Return the bits of a literal. A float takes the last type that the opcode names."""
+    """Return the bits of a literal. A float takes the last float type that the opcode names."""
+    widths = re.findall(r"\bf(32|64)\b", opcode)
     is_negative, digits = text.startswith("-"), text.removeprefix("-").strip()
     if found := _INTEGER.fullmatch(digits):
         number = int(re.sub(r"^0(?=\d)", "0o", found[1]), 0)
         return -number if is_negative else number
     if found := _FLOAT_BITS.fullmatch(text):
-        if found[1]:
+        if found[1] and widths[-1:] != ["64"]:
             return int(found[1], 16)
-        (value,) = struct.unpack(">d", bytes.fromhex(found[2]))
+        (value,) = struct.unpack(">f" if found[1] else ">d", bytes.fromhex(found[1] or found[2]))
     elif _DECIMAL.fullmatch(text):
         value = float(text)
     else:
         return 32 if text == "WARP_SZ" else None
-    is_single = opcode.endswith("32") and abs(value) <= 3.4028235e38
-    return int.from_bytes(struct.pack("<f" if is_single else "<d", value), "little")
+    is_single = (widths[-1] if widths else opcode[-2:]) == "32"
+    return int.from_bytes(bytes(c_float(value) if is_single else c_double(value)), "little")
 
 
 def laid_out(

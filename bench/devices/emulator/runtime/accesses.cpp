@@ -246,7 +246,10 @@ u8 update_element(Warp& warp, const Instruction& instruction, u32 lane, Place pl
   const Operand* values = instruction.sources() + 2;
   const u64 old = read_bits(place.data(), size),
             replacement = form.has("cas") ? warp.get(values[1], lane) : 0;
-  const u64 value = combine(form, old, warp.get(values[at], lane), replacement);
+  // How a float is added depends on the space, which a generic atomic's opcode does not name.
+  Form resolved = form;
+  if (place.region->address >= SHARED_WINDOW) resolved.space = Space::SHARED;
+  const u64 value = combine(resolved, old, warp.get(values[at], lane), replacement);
   const u8 origin =
       has_undefined(place, size) ? origin_at(warp, instruction, lane, place, size) : 0;
   const Undefined given = warp.undefined_in(values[at]);
@@ -255,7 +258,7 @@ u8 update_element(Warp& warp, const Instruction& instruction, u32 lane, Place pl
   const bool overrules = form.has("exch") || form.has("and") || form.has("or");
   if (given.lanes >> lane & 1) set_undefined(place, size, given.origin);
   else if (origin && !overrules) set_undefined(place, size, origin);
-  if (instruction.results) warp.set(instruction.operands[at], lane, form.type().extend(old));
+  if (instruction.results) warp.set(instruction.operands[at], lane, old);
   return origin;
 }
 
