@@ -48,7 +48,8 @@ def call_table(calls: Sequence[Sequence[int]]) -> Array:
 
 
 def function_address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    # `ctypes.cast` would tie the function into a cycle, which keeps all that it holds alive.
+    return ctypes.c_void_p.from_address(ctypes.addressof(function)).value or 0
 
 
 class PythonCall:
@@ -62,7 +63,7 @@ class PythonCall:
             try:
                 function()
             except BaseException as error:
-                self.pending.append(error)
+                PythonCall.pending.append(error)
                 return -1
             return 0
 
