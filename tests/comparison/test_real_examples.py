@@ -3,12 +3,15 @@
 import re
 import runpy
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cuda.pathfinder import find_nvidia_header_directory
 from helpers import ROOT, flat
 
 import bench
+from bench.devices.cuda.nvcc import find_nvcc
 
 pytestmark = pytest.mark.gpu
 compare = partial(bench.compare, rounds=2, batch=1)
@@ -79,6 +82,25 @@ def test_the_cupy_example(with_values):
 
     result = compare(partial(with_values, example["normalise"], on_numpy, example["x"]), cold=True)
     assert (result.verified, result.modes) == (True, ["stream", "native", "graph"]), result
+
+
+def test_the_cpp_example(with_values):
+    if not (find_nvcc() and find_nvidia_header_directory("cublas")):
+        pytest.skip("it needs nvcc and cuBLAS")
+    example = runpy.run_path(str(ROOT / "examples/with_cpp.py"))
+    arrays = [example[name] for name in ("x", "weights", "bias")]
+
+    def on_numpy(x, weights, bias):
+        return np.maximum(x @ weights + bias, 0)
+
+    def layer(stream):
+        return with_values(lambda: example["layer"](stream), on_numpy, *arrays)
+
+    result = compare(layer, inputs=arrays[0], reference=example["reference"])
+    assert (result.verified, result.mismatches) == (True, {}), result
+    assert result.nodes >= 2
+    with pytest.raises(bench.CheckError):
+        compare(lambda: layer(SimpleNamespace(ptr=0)))
 
 
 @pytest.mark.alone

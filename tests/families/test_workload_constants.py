@@ -18,7 +18,8 @@ __global__ void weigh(const float* x, float* y)
 { y[threadIdx.x] = x[threadIdx.x] * tap(threadIdx.x); }
 __global__ void add(float* y) { y[threadIdx.x] += shift; }
 """
-MAIN = "int main() { add<<<1, 32>>>(nullptr); }"
+PROGRAM = SOURCE.replace("__device__ int", "__managed__ int")
+PROGRAM += "int main() { add<<<1, 32>>>(nullptr); }"
 
 
 def uniform(count):
@@ -44,7 +45,7 @@ def weighted(source=SOURCE, taps=uniform(20), name="ops::taps", shift=np.int32(3
 @pytest.mark.parametrize("device", ["cpu", pytest.param("0", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
     "source",
-    [SOURCE, pytest.param(SOURCE + MAIN, marks=[pytest.mark.slow, needs_nvcc])],
+    [SOURCE, pytest.param(PROGRAM, marks=[pytest.mark.slow, needs_nvcc])],
     ids=["kernels", "program"],
 )
 def test_every_build_gets_the_values_of_both_inputs(source, device):

@@ -113,6 +113,16 @@ def test_a_source_that_neither_compiler_takes(source, kernel, said, unsaid):
     assert unsaid not in message
 
 
+@needs_nvcc
+@pytest.mark.slow
+def test_a_kernel_that_is_not_launched_may_need_separate_compilation():
+    parent = "__global__ void parent(float* x) { twice<<<1, 32>>>(x, x); }\n"
+    work = twice_twice(KERNEL + parent + MAIN, options="-rdc=true")
+    cubin = cached_compile(plan_of(work, "pair").launches[0].kernel.module, 90).cubin
+    # ELF's type 2 is an executable. A driver does not load type 1, which needs linking.
+    assert cubin[16] == 2
+
+
 def test_without_nvcc_a_program_asks_for_it(monkeypatch):
     monkeypatch.setattr(nvcc, "find_nvcc", lambda: None)
     assert mentions(error_of(twice_twice(KERNEL + MAIN)), "needs nvcc ... cu13")
@@ -125,7 +135,10 @@ def test_the_headers_of_an_installed_package_are_found(tmp_path, monkeypatch, re
     folder = tmp_path / "cutlass_library/source/include/cutlass"
     folder.mkdir(parents=True)
     (tmp_path / "cutlass_library/__init__.py").write_text("raise SystemExit")
-    (folder / "factor.h").write_text("#include <thread>\nconstexpr int FACTOR = 2;")
+    (folder / "factor.h").write_text(
+        "#include <thread>\n#if __cplusplus < 202002L\n#error C++20 is required\n#endif\n"
+        "constexpr int FACTOR = 2;"
+    )
     source = "#include <cutlass/factor.h>\n" + KERNEL.replace("2", "FACTOR")
     assert "pip install nvidia-cutlass" in error_of(twice_twice(source))
     monkeypatch.syspath_prepend(tmp_path)

@@ -76,13 +76,18 @@ def ingredients_of(module: Module, architecture: int, kernels: Path) -> object:
 
 
 def _compile(module: Module, architecture: int, kernels: Path) -> Build:
-    """A kernel may have the name of one of CUDA's functions, such as `norm`, which the compilers
-    refuse as an overload. Such names are renamed in a second attempt.
+    """A second attempt mends two things that the compiler may say.
+
+    A kernel may have the name of one of CUDA's functions, such as `norm`, and is then renamed.
+    And a header may ask for C++20, as those of PyTorch do.
     """
     compile_module = nvcc.compile_module if module.compiler == "nvcc" else nvrtc.compile_module
     try:
         return compile_module(module, architecture, kernels)
     except CompileError as error:
+        if error.asks_for_cpp20 and not any("-std" in each for each in module.options):
+            newer = replace(module, options=(*module.options, "--std=c++20"))
+            return _compile(newer, architecture, kernels)
         if not error.taken_names:
             raise
         renaming = "".join(f"#define {name} {name}_kernel_\n" for name in error.taken_names)

@@ -31,6 +31,7 @@ class CompileError(UsageError):
         # The other errors are about the names of the kernels that were asked for.
         self.in_source = [each for each in errors if not each.startswith(NAME_FILE)]
         self.missing_header = _missing_header(log)
+        self.asks_for_cpp20 = bool(re.search(r"#error.*C\+\+20", log))
         # The names of kernels that CUDA uses for functions of its own.
         self.taken_names = sorted(
             {name for name, in_c in _OVERLOADED.findall(log) if in_c or name in module.templates}

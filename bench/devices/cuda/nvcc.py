@@ -17,7 +17,7 @@ from cuda.pathfinder import find_nvidia_binary_utility
 from bench.devices.cuda.build import Build, Entry
 from bench.devices.cuda.diagnostics import NAME_FILE, compile_error
 from bench.devices.cuda.headers import package_folders
-from bench.devices.cuda.nvrtc import common_options
+from bench.devices.cuda.nvrtc import RELOCATING, common_options
 from bench.devices.cuda.ptx_text import PtxText
 from bench.devices.cuda.signatures import SIGNATURE_HEADER, decode_signature, signature_expression
 from bench.devices.sources import include_folders
@@ -59,16 +59,19 @@ def compile_module(module: Module, architecture: int, kernels: Path, prelude: st
         folder = Path(name)
 
         def run(*arguments: str) -> str:
-            done = _nvcc([*options, *arguments], folder)
+            done = _nvcc([*arguments], folder)
             if done.returncode:
                 raise compile_error(module, done.stdout)
             return done.stdout
 
         (folder / "whole.cu").write_bytes(os.fsencode(_main_file(module, prelude)))
-        log = run(*_link_folders(module, kernels, folder), "--ptx", "whole.cu", "-o", "whole.ptx")
+        searching = _link_folders(module, kernels, folder)
+        # The program's other kernels may not compile without this option.
+        relocating = filter(RELOCATING.fullmatch, module.options)
+        log = run(*options, *relocating, *searching, "--ptx", "whole.cu", "-o", "whole.ptx")
         ptx, entries = _launched_kernels(module, (folder / "whole.ptx").read_text(errors="replace"))
         (folder / "kernels.ptx").write_text(ptx)
-        log += run("--cubin", "kernels.ptx", "-o", "kernels.cubin")
+        log += run(*options, "--cubin", "kernels.ptx", "-o", "kernels.cubin")
         cubin = (folder / "kernels.cubin").read_bytes()
     return Build(cubin, ptx, log, entries, f"nvcc {nvcc_version()}")
 

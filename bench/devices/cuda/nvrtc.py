@@ -5,7 +5,7 @@ CuPy's own compile path is not used, because it would append -ftz=true to a modu
 
 import os
 import re
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ from bench.errors import MachineError, UsageError
 from bench.model.plan import Module
 from bench.paths import KERNELS
 
+# This option would give a cubin that needs linking, which a driver does not load.
+RELOCATING = re.compile(r"(?:-rdc|--relocatable-device-code)=true")
 _PRELUDE_NAME = "launchbench_prelude.h"
 
 
@@ -79,7 +81,7 @@ def common_options(module: Module, architecture: int) -> list[str]:
     """nvcc takes these too. Some may be given only once, so the module's own replace ours."""
     given = " ".join(module.options)
     options = [] if re.search(r"-std[= ]", given) else ["--std=c++17"]
-    options += ["--ptxas-options=-v", *module.options]
+    options += ["--ptxas-options=-v", *filterfalse(RELOCATING.fullmatch, module.options)]
     if not re.search(r"-(arch|gpu-architecture)[= ]", given):
         options.append(f"--gpu-architecture=sm_{architecture}")
     return options

@@ -51,6 +51,7 @@ template <class... Types>
 __device__ codes<(sizeof(Types) * {_SIZE} + code_of<Types>)...> codes_of(void (*)(Types...));
 template <class Codes> __device__ char signature;
 template <class Type> struct element {{ using type = Type; }};
+template <class Type> struct element<Type&> : element<Type> {{}};
 template <class Type, size_t count> struct element<Type[count]> : element<Type> {{}};
 template <class Type> __global__ void takes_elements_of(typename element<Type>::type*) {{}}
 }}

@@ -125,7 +125,7 @@ class Constants:
 
 def _elements_of(names: Iterable[str], module: Module, device: Device) -> dict[str, Parameter]:
     """Return a pointer to each variable's elements. PTX has no types, so this takes a build."""
-    probes = {name: f"launchbench::takes_elements_of<decltype({name})>" for name in names}
+    probes = {name: f"launchbench::takes_elements_of<decltype(({name}))>" for name in names}
     probing = replace(module, templates=tuple(probes.values()))
     return {name: device.parameters(Kernel(probing, each, 1))[0] for name, each in probes.items()}
 
