@@ -14,12 +14,11 @@ from bench.comparison.state.arrays import DeviceArray
 from bench.devices.cuda.calls import call_table
 from bench.devices.cuda.device import CudaDevice
 from bench.errors import CheckError, DeviceFaultError, UnsupportedError
-from bench.measure.batches import MAX_GATED_LAUNCHES
 from bench.measure.rounds import Submitter
 from bench.measure.unrolling import MAX_NODES, UnrolledGraph, Unroller
 from bench.model.modes import COPYING, GRAPH, NATIVE, STREAM
 from bench.model.plan import Array
-from bench.records.summary import CaseRecord, Settings
+from bench.records.summary import MAX_GATED_LAUNCHES, CaseRecord, Settings
 
 # Half the suite's, since the verdict rests on single calls, and short rounds give more of those.
 FULLEST_BATCH = 16

@@ -6,9 +6,9 @@ the rest only when it is needed.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bench.errors import UsageError
@@ -29,10 +29,12 @@ class Trial(NamedTuple):
     libraries: Mapping[str, str]
 
 
-class Family(ABC):
-    """A new family overrides `problem`, and whichever of the rest it needs."""
+class Family:
+    """A new family names its `problem_class`, and overrides whichever of the rest it needs."""
 
     name: str
+    # Its `Problem`, as `package.module:Class`. That class takes a case and a seed.
+    problem_class: str
     # The baseline comes first, and the floors last.
     variants: Sequence[Variant] = ()
     # How its cases are named, for messages.
@@ -45,8 +47,9 @@ class Family(ABC):
     # A glob of those of its cases that time launching alone, from which `explain` takes its costs.
     launch_cost_cases: str | None = None
 
-    @abstractmethod
-    def problem(self, case: Any, seed: int) -> Problem: ...
+    def problem(self, case: Any, seed: int) -> Problem:
+        problem: Problem = resolve_name(self.problem_class)(case, seed)
+        return problem
 
     def variants_of(self, case: Any) -> Sequence[Variant]:
         return self.variants
@@ -84,5 +87,5 @@ class Family(ABC):
         """Further keys of a trace's record."""
         return {}
 
-    def summarise(self, summary: Summary) -> None:  # noqa: B027
+    def summarise(self, summary: Summary) -> None:
         """Adds to a run what follows from several of the family's cases together."""

@@ -7,8 +7,7 @@ import numpy as np
 from bench.devices.cuda.calls import GATE_PATIENCE_NS, Instruments
 from bench.measure.timed_loop import time_call_and_sync
 from bench.model.plan import Array
-from bench.records.summary import MAX_GATED_LAUNCHES as MAX_GATED_LAUNCHES
-from bench.records.summary import Batches, calls_that_fit
+from bench.records.summary import MAX_GATED_LAUNCHES, Batches, calls_that_fit
 
 WARM_UPS = 10
 _WARM_UP_BUDGET_US = 1_000_000

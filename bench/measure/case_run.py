@@ -13,9 +13,8 @@ from bench.contract.registry import family_of
 from bench.devices.base import Device, Program
 from bench.devices.sources import sources_of
 from bench.errors import CheckError, DeviceFaultError, UnsupportedError
-from bench.measure.fingerprints import fingerprint
 from bench.measure.output_check import LoadedVariant, OutputCheck, load_variant, write_inputs
-from bench.measure.planning import PlannedVariant, plan_variant, prebuild
+from bench.measure.planning import PlannedVariant, fingerprint, plan_variant, prebuild
 from bench.measure.tuning.winners import choose_config
 from bench.model.modes import USUAL_MODES, Mode
 from bench.model.plan import Array

@@ -13,9 +13,8 @@ from bench.devices.cuda.device import CudaDevice
 from bench.devices.cuda.driver import native_calls, optional_work
 from bench.devices.cuda.launching import Row
 from bench.errors import UnsupportedError
-from bench.measure.batches import FULL_BATCH, MAX_GATED_LAUNCHES, choose_batches, warm_up
-from bench.measure.order import balanced_orders
-from bench.measure.stopping import take_rounds
+from bench.measure.batches import FULL_BATCH, choose_batches, warm_up
+from bench.measure.schedule import balanced_orders, take_rounds
 from bench.measure.throttling import ThrottleWatch
 from bench.measure.timed_loop import Untimed, time_rounds
 from bench.measure.unrolled_rounds import UnrolledRounds
@@ -29,6 +28,7 @@ from bench.records.statistics import half_width
 from bench.records.summary import (
     AA_CONTROL,
     EMPTY_SYNC,
+    MAX_GATED_LAUNCHES,
     METRICS,
     UNROLLED,
     Batches,

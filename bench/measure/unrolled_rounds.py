@@ -8,7 +8,7 @@ from bench.devices.cuda.calls import GATE_PATIENCE_NS, submit
 from bench.devices.cuda.device import CudaDevice
 from bench.devices.cuda.driver import native_calls, optional_work
 from bench.errors import UnsupportedError
-from bench.measure.stopping import MIN_ROUNDS
+from bench.measure.schedule import MIN_ROUNDS
 from bench.measure.timed_loop import Untimed, time_batch, time_gated
 from bench.measure.unrolling import UnrolledGraph
 from bench.model.plan import Array

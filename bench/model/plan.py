@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bench.errors import UnsupportedError
 from bench.model.repeat import Repeat
 from bench.model.tasks import TaskGraph
 
@@ -269,6 +270,11 @@ class Capacity(Protocol):
     architecture: int  # 90 for sm_90
 
     def blocks_per_sm(self, kernel: Kernel) -> int: ...
+
+
+def require_dependent_launch(capacity: Capacity) -> None:
+    if capacity.architecture < HOPPER:
+        raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
 
 
 def pack_arguments(launch: Launch, address_of: Callable[[Buffer], int]) -> Iterator[Array]:

@@ -63,8 +63,19 @@ class Variant:
 
 
 def lazily(name: str) -> Callable[..., Any]:
-    """The function `package.module:function`, imported when it is first called."""
+    """Return `package.module:function`, which is imported when it is first called."""
     return lambda *given, **named: resolve_name(name)(*given, **named)
+
+
+def planned_in(
+    module: str, name: str, description: str, is_tunable: bool = False, **more: Any
+) -> Variant:
+    """Return a variant whose plan comes from the function of its name in that module.
+
+    If it is tunable, its configurations come from the function `NAME_configs` there.
+    """
+    configs = lazily(f"{module}:{name}_configs") if is_tunable else None
+    return Variant(name, description, lazily(f"{module}:{name}"), configs, **more)
 
 
 def is_selected(name: str, role: str, names: Sequence[str], peers: bool) -> bool:

@@ -10,7 +10,7 @@ from bench.errors import CheckError, UnsupportedError
 from bench.families.softmax.checks import same_bits
 from bench.families.softmax.dataflow import PATIENCE
 from bench.families.softmax.problem import SoftmaxProblem
-from bench.families.softmax.split_rows import split_rows
+from bench.families.softmax.tuned import split_rows
 from bench.measure.output_check import LoadedVariant, OutputCheck
 from bench.model.modes import USUAL_MODES
 from bench.records.summary import Validation

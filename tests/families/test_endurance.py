@@ -8,8 +8,7 @@ from endurance import launch_many_times
 from helpers import BY_NAME, matrix, packed
 
 from bench.devices.emulator.device import Emulator
-from bench.families.softmax.checks import check_softmax
-from bench.families.softmax.device_check import check_launch
+from bench.families.softmax.checks import check_launch, check_softmax
 from bench.families.softmax.inputs import fixture_input
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.reference import Reference

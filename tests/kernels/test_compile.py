@@ -16,7 +16,7 @@ from bench.devices.cuda.nvrtc import compile_module
 from bench.devices.cuda.timed_stream import GATE, gate_launch
 from bench.errors import MachineError, UnsupportedError
 from bench.families.chain.plans import Links
-from bench.families.softmax.device_check import check_launch
+from bench.families.softmax.checks import check_launch
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.measure.case_files import shipped_cases
 from bench.paths import KERNELS

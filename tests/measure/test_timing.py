@@ -14,8 +14,7 @@ from standin import Script, installed_driver
 
 from bench.devices.cuda.calls import submit
 from bench.errors import UnsupportedError
-from bench.measure.batches import MAX_GATED_LAUNCHES
-from bench.records.summary import MODE_METRICS, Batches
+from bench.records.summary import MAX_GATED_LAUNCHES, MODE_METRICS, Batches
 
 CASE = "row-2-64-balanced"
 STUDY = {"rounds": 21, "batch": 32}
@@ -161,7 +160,7 @@ def test_a_peers_python_cost_is_in_stream_mode_only_and_the_table_says_so(
         installed_driver().now += 10_000
 
     peer = peer_that_launches_tuned(device, spend_10_us)
-    monkeypatch.setattr("bench.families.softmax.peers.softmax_callable", peer)
+    monkeypatch.setattr("bench.families.softmax.libraries.softmax_callable", peer)
     monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: device)
     assert "torch" not in cli("run", "--case", CASE, "--rounds", 1).out
     text = " ".join(cli("run", "--case", CASE, "--peers", "--rounds", 6, "--details").out.split())
@@ -180,7 +179,7 @@ def test_a_peer_that_cannot_be_captured_leaves_the_other_variants_their_timings(
             raise UnsupportedError("not in a capture")
 
     peer = peer_that_launches_tuned(device, refuse_the_second_call)
-    monkeypatch.setattr("bench.families.softmax.peers.softmax_callable", peer)
+    monkeypatch.setattr("bench.families.softmax.libraries.softmax_callable", peer)
     result = run(CASE, device, "torch", "tuned", rounds=1)
     assert list(result.record.skipped) == ["torch"]
     assert "tuned" in result.timings.variants
@@ -192,7 +191,7 @@ def test_ctrl_c_inside_a_peer_is_not_swallowed(scripted, monkeypatch):
 
     device = scripted(Script())
     peer = peer_that_launches_tuned(device, interrupt)
-    monkeypatch.setattr("bench.families.softmax.peers.softmax_callable", peer)
+    monkeypatch.setattr("bench.families.softmax.libraries.softmax_callable", peer)
     with pytest.raises(KeyboardInterrupt):
         run(CASE, device, "torch")
 

@@ -10,8 +10,7 @@ from pytest import approx  # noqa: PT013
 from standin import Script, installed_driver
 
 from bench.devices.cuda.device import flush_launch
-from bench.measure.order import balanced_orders
-from bench.measure.stopping import take_rounds
+from bench.measure.schedule import balanced_orders, take_rounds
 from bench.model.plan import Plan
 from bench.records.statistics import half_width, paired_ratio
 from bench.records.summary import MODE_METRICS

@@ -18,7 +18,7 @@ from bench.contract.registry import named_case
 from bench.errors import DeviceFaultError, MachineError
 from bench.measure.buffer_copies import MAX_COPIES, BufferCopies, OneCopy, copies_needed
 from bench.measure.case_run import run_case
-from bench.measure.stopping import MIN_ROUNDS
+from bench.measure.schedule import MIN_ROUNDS
 from bench.measure.unrolling import MAX_NODES
 from bench.model.plan import EMPTY_PLAN, Buffer, LibraryCall, Offset, Plan, pack_arguments
 from bench.records.samples import Samples

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import bootstrap
 
-from bench.measure.order import balanced_orders
+from bench.measure.schedule import balanced_orders
 from bench.records.statistics import median_interval, paired_ratio, percentiles, verdict
 
 

@@ -58,6 +58,8 @@ class _Stream(NamedTuple):
 
 
 class CupyBackend:
+    """The memory and the loaded kernels of the current context."""
+
     def __init__(self, ordinal: int, architecture: int, kernels: Path) -> None:
         cupy.cuda.Device(ordinal).use()
         self.memory: Memory = GpuMemory()
@@ -88,6 +90,7 @@ class CupyBackend:
         return int(cupy.RawModule(path=str(self.build(module))).get_global(symbol).ptr)
 
     def python_launcher(self, launches: Sequence[tuple[Launch, int]]) -> Callable[[], None]:
+        """Return a function that makes each launch on its stream, as a Python program would."""
         streams = {handle: self.stream_object(handle) for handle in {on for _, on in launches}}
         prepared = []
         for launch, handle in launches:
@@ -103,11 +106,14 @@ class CupyBackend:
         return launch_all
 
     def stream_object(self, handle: int) -> AbstractContextManager[Any]:
+        """Return a context in which the stream is current."""
         stream: AbstractContextManager[Any] = cupy.cuda.Stream.from_external(_Stream(handle))
         return stream
 
     @contextmanager
     def private_pool(self, blocks: list[Any]) -> Iterator[None]:
+        """Give arrays new memory meanwhile, which lives as long as it stays in `blocks`."""
+
         def allocate(nbytes: int) -> Any:
             # A capture forbids cudaMalloc, since a replay would not repeat it. None needs to.
             relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED

@@ -2,14 +2,13 @@
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver as cu
 
-from bench.devices.base import Memory, PackedArguments, Program, cpu_model, place_variables
+from bench.devices.base import PackedArguments, Program, cpu_model, place_variables
 from bench.devices.cuda import nvml
 from bench.devices.cuda.build import Build
 from bench.devices.cuda.calls import PythonCall, call_table
@@ -42,36 +41,16 @@ from bench.model.plan import (
     Plan,
     Step,
     dimensions,
+    require_dependent_launch,
 )
 from bench.records.summary import Environment, GpuState, KernelResources, Setup
+
+if TYPE_CHECKING:
+    from bench.devices.cuda.cupy_backend import CupyBackend
 
 _FLUSH_THREADS = 256
 # Replacement is not strictly by age, so reading L2's size once would leave old lines behind.
 _FLUSH_TIMES_L2 = 4
-
-
-class Backend(Protocol):
-    """The memory and loaded kernels of the current context."""
-
-    memory: Memory
-    kernels: Path
-
-    def build(self, module: Module) -> object: ...
-
-    def function(self, kernel: Kernel) -> int: ...
-
-    def variable_address(self, module: Module, symbol: str) -> int: ...
-
-    def python_launcher(self, launches: Sequence[tuple[Launch, int]]) -> Callable[[], None]:
-        """Makes each launch, on the stream given with it, as a Python program would."""
-
-    def stream_object(self, handle: int) -> AbstractContextManager[Any]:
-        """Entering it makes the stream current."""
-
-    def private_pool(self, blocks: list[Any]) -> AbstractContextManager[Any]:
-        """Meanwhile arrays take new memory, which lives as long as it stays in `blocks`."""
-
-    def versions(self) -> dict[str, str]: ...
 
 
 class Gpu:
@@ -96,7 +75,7 @@ class Gpu:
 
 
 class CudaDevice:
-    def __init__(self, gpu: Gpu, backend: Backend, clock: Any = None) -> None:
+    def __init__(self, gpu: Gpu, backend: "CupyBackend", clock: Any = None) -> None:
         """`clock` is a C function like clock_gettime, which is the default."""
         self._gpu = gpu
         self.backend = backend
@@ -239,8 +218,8 @@ class CudaDevice:
     def _require_supported(self, plan: Plan) -> None:
         for launch in plan.launches:
             kernel = launch.kernel
-            if launch.start == "dependent" and self.architecture < HOPPER:
-                raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
+            if launch.start == "dependent":
+                require_dependent_launch(self)
             if launch.start == "dependent" and checked(cu.cuDriverGetVersion()) < EDGE_DATA_SINCE:
                 raise UnsupportedError("a graph of dependent launches needs a driver for CUDA 12.3")
             if kernel.cluster_blocks > 1 and self.architecture < HOPPER:

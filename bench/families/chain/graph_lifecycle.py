@@ -15,7 +15,7 @@ from bench.devices.cuda.launching import Row
 from bench.errors import CheckError
 from bench.families.chain import plans
 from bench.families.chain.lifecycle_samples import STAGES, LifecycleSamples
-from bench.measure.stopping import BUDGET_NS, MIN_ROUNDS
+from bench.measure.schedule import BUDGET_NS, MIN_ROUNDS
 from bench.measure.timed_loop import time_call_and_sync, time_gated
 from bench.model.plan import Array
 from bench.records.family_keys import ChainShape

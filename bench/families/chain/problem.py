@@ -15,7 +15,7 @@ from bench.records.summary import CaseRecord, Settings
 
 
 class ChainProblem(Links, Problem):
-    def __init__(self, case: Chain) -> None:
+    def __init__(self, case: Chain, seed: int) -> None:
         super().__init__(case.shape)
         self.case, self.outputs = case, {"spans": self.spans}
         # The samples of the graph's life, or the reason that there are none.

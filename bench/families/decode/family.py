@@ -2,70 +2,55 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bench.contract.family import Family
 from bench.families.decode import cases
 from bench.families.decode.cases import DecodeCase
 from bench.families.decode.shapes import BF16_BYTES
-from bench.model.variant import Variant, lazily
-
-if TYPE_CHECKING:
-    from bench.contract.problem import Problem
+from bench.model.variant import Variant, lazily, planned_in
 
 _PLANS, _PEERS = "bench.families.decode.plans", "bench.families.decode.peers"
+_CONFIGS, _FLOOR = "bench.families.decode.kernel_configs", "bench.families.decode.read_floor"
 # Both fixtures, what a check reads back, and a real model's prompt.
 _CACHES_ON_HOST = 4
 
 
 def _ours(name: str, description: str, **more: Any) -> Variant:
-    build, configs = lazily(f"{_PLANS}:{name}"), lazily(f"{_PLANS}:{name}_configs")
-    return Variant(name, description, build, configs, **more)
+    build, configs = lazily(f"{_PLANS}:{name}"), lazily(f"{_CONFIGS}:{name}_configs")
+    return Variant(name, description, build, configs, is_traced=True, **more)
 
 
 class Decode(Family):
     name = "decode"
     name_forms = cases.DECODE_FORM
+    problem_class = "bench.families.decode.problem:DecodeProblem"
     views = "bench.families.decode.views:DecodeViews"
     variants = (
-        _ours("separate", "a kernel for each operation", is_traced=True, colour="orange"),
-        _ours("fused", "about five kernels a layer", is_traced=True, colour="green"),
-        _ours(
-            "fused_pdl",
-            "the same with programmatic dependent launch",
-            is_traced=True,
-            colour="indigo",
+        _ours("separate", "a kernel for each operation", colour="orange"),
+        _ours("fused", "about five kernels a layer", colour="green"),
+        _ours("fused_pdl", "the same with programmatic dependent launch", colour="indigo"),
+        _ours("megakernel", "one persistent kernel", is_featured=True, colour="blue"),
+        planned_in(
+            _PEERS, "torch", "peer: the model in plain PyTorch", role="peer", colour="vermilion"
         ),
-        _ours(
-            "megakernel", "one persistent kernel", is_traced=True, is_featured=True, colour="blue"
-        ),
-        Variant(
-            "torch",
-            "peer: the model in plain PyTorch",
-            lazily(f"{_PEERS}:torch_eager"),
-            role="peer",
-            colour="vermilion",
-        ),
-        Variant(
+        planned_in(
+            _PEERS,
             "torch_compile",
             "peer: the same under torch.compile",
-            lazily(f"{_PEERS}:torch_compile"),
-            lazily(f"{_PEERS}:torch_compile_configs"),
+            is_tunable=True,
             role="peer",
             colour="purple",
         ),
-        _ours(
+        planned_in(
+            _FLOOR,
             "read",
             "reads a decode step's weights and cache",
+            is_tunable=True,
             role="floor",
-            check=lazily(f"{_PLANS}:check_read"),
+            check=lazily(f"{_FLOOR}:check_read"),
         ),
     )
-
-    def problem(self, case: DecodeCase, seed: int) -> "Problem":
-        from bench.families.decode.problem import DecodeProblem
-
-        return DecodeProblem(case, seed)
 
     def case_from_name(self, name: str) -> DecodeCase | None:
         return cases.case_from_name(name)

@@ -15,7 +15,7 @@ from bench.model.variant import Config
 _AMPERE = 80
 
 
-def torch_eager(problem: DecodeProblem, capacity: Capacity) -> Plan:
+def torch(problem: DecodeProblem, capacity: Capacity) -> Plan:
     return _plan(problem, capacity, compiled=False, attention_kernel=True)
 
 

@@ -5,18 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from bench.errors import CheckError, UnsupportedError
+from bench.errors import CheckError
 from bench.families.decode.kernel_arguments import (
     Scratch,
     activations,
     model_defines,
     step_argument,
-)
-from bench.families.decode.kernel_configs import (
-    fused_configs,
-    fused_pdl_configs,
-    megakernel_configs,
-    separate_configs,
 )
 from bench.families.decode.kernel_geometry import PDL_OVERLAP, Geometry
 from bench.families.decode.operations import (
@@ -27,9 +21,7 @@ from bench.families.decode.operations import (
     tasks_of,
 )
 from bench.families.decode.problem import DecodeProblem
-from bench.families.decode.read_floor import check_read, read, read_configs
 from bench.model.plan import (
-    HOPPER,
     Argument,
     Array,
     Buffer,
@@ -38,22 +30,9 @@ from bench.model.plan import (
     Launch,
     Module,
     Plan,
+    require_dependent_launch,
 )
 from bench.model.variant import Config
-
-__all__ = [
-    "check_read",
-    "fused",
-    "fused_configs",
-    "fused_pdl",
-    "fused_pdl_configs",
-    "megakernel",
-    "megakernel_configs",
-    "read",
-    "read_configs",
-    "separate",
-    "separate_configs",
-]
 
 # Polls before a wait of the megakernel gives up. They take seconds, and a whole step milliseconds.
 PATIENCE = 2**22
@@ -81,8 +60,7 @@ def fused(problem: DecodeProblem, capacity: Capacity, config: Config, traced: bo
 def fused_pdl(
     problem: DecodeProblem, capacity: Capacity, config: Config, traced: bool = False
 ) -> Plan:
-    if capacity.architecture < HOPPER:
-        raise UnsupportedError("dependent launch needs sm_90 or later")
+    require_dependent_launch(capacity)
     geometry = Geometry(problem.shape, capacity, config, PDL_OVERLAP)
     build = _Build("fused", problem, geometry, fused_operations(geometry), traced)
     return build.kernels("fused_", {}, is_dependent=True)

@@ -1,14 +1,17 @@
 """The study's numerical checks. Each asks that something hold, so that NaN cannot pass."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from bench.contract.problem import Checker
+from bench.devices.base import Device, Program
 from bench.errors import CheckError, UnsupportedError
 from bench.families.softmax.elements import Tolerance
+from bench.families.softmax.layout import Layout
 from bench.families.softmax.reference import Reference
-from bench.model.plan import Array, Memory, Plan
+from bench.model.plan import Array, Buffer, Kernel, Launch, Memory, Plan
 from bench.model.variant import Variant
 
 # Small enough for the float64 temporaries to stay in the CPU's cache.
@@ -18,7 +21,8 @@ _FP32 = Tolerance()
 _SAME_BITS_AS = {"phased": "separate", "dag": "separate"}
 # On some shapes cuDNN keeps exponentials in the output type. In fp16 and bf16 the second rounding
 # can exceed the tolerance, which rules it out of that case but is no fault of the run.
-MAY_ROUND_TWICE = ("cudnn",)
+_MAY_ROUND_TWICE = ("cudnn",)
+_CHECK_THREADS = 256
 
 
 class SoftmaxChecker(Checker):
@@ -35,7 +39,7 @@ class SoftmaxChecker(Checker):
         self._passed.pop(variant.name, None)  # so that no other is held to a variant that fails
         # Bits that have passed once need no second comparison with float64.
         if not (first and same_bits(output, first[0])):
-            error = check_softmax_of(variant, output, self._reference)
+            error = _check_softmax_of(variant, output, self._reference)
             if first:
                 raise CheckError(f"the output is not bit-identical to the first output of {twin}")
             first = output, error
@@ -87,13 +91,13 @@ def check_softmax(output: Array, reference: Reference) -> float:
     return worst
 
 
-def check_softmax_of(variant: Variant, output: Array, reference: Reference) -> float:
+def _check_softmax_of(variant: Variant, output: Array, reference: Reference) -> float:
     """A variant that may round twice is ruled out by an error of two roundings, and not failed."""
     try:
         return check_softmax(output, reference)
     except CheckError as fault:
         once = reference.layout.element.tolerance
-        if variant.name not in MAY_ROUND_TWICE or once == _FP32:
+        if variant.name not in _MAY_ROUND_TWICE or once == _FP32:
             raise
         twice = Tolerance(2 * once.rounding, 2 * once.underflow)
         values = output.astype(np.float32)
@@ -104,3 +108,42 @@ def check_softmax_of(variant: Variant, output: Array, reference: Reference) -> f
 def same_bits(first: Array, second: Array) -> bool:
     unsigned = f"u{first.itemsize}"
     return np.array_equal(first.view(unsigned), second.view(unsigned))
+
+
+class DeviceCheck:
+    """The tuner has many outputs to check, so this compares them on the device."""
+
+    def __init__(self, device: Device, reference: Reference) -> None:
+        layout, tolerance = reference.layout, reference.layout.element.tolerance
+        self._memory = device.memory
+        self._output, self._reference = layout.output, reference
+        self._is_wrong = Buffer.holding(np.zeros(1, np.uint32))
+
+        def against(expected: Array, absolute: float, relative: float) -> Program:
+            buffer = Buffer.holding(expected.astype(np.float32, copy=False))
+            launch = check_launch(layout, buffer, absolute, relative, self._is_wrong, device.sms)
+            return device.load(Plan((launch,)))
+
+        self._softmax = against(reference.softmax, tolerance.absolute, tolerance.relative)
+        self._copy = against(reference.input, 0, 0)
+
+    def passes(self, variant: Variant, program: Program) -> bool:
+        """Raises UnsupportedError where `run` would skip the variant for rounding twice."""
+        self._memory.reset(self._output)
+        self._memory.reset(self._is_wrong)
+        program.run("graph")
+        (self._copy if variant.role == "floor" else self._softmax).run("stream")
+        is_wrong = self._memory.read(self._is_wrong)[0]
+        if is_wrong and variant.name in _MAY_ROUND_TWICE:
+            with suppress(CheckError):
+                _check_softmax_of(variant, self._memory.read(self._output), self._reference)
+        return not is_wrong
+
+
+def check_launch(
+    layout: Layout, expected: Buffer, absolute: float, relative: float, is_wrong: Buffer, sms: int
+) -> Launch:
+    module = layout.module("device_check.cu", THREADS=_CHECK_THREADS)
+    kernel = Kernel(module, "device_check", _CHECK_THREADS)
+    bounds = (np.int64(layout.elements), np.float32(absolute), np.float32(relative))
+    return Launch(kernel, 4 * sms, (layout.output, expected, *bounds, is_wrong))

@@ -2,14 +2,22 @@
 
 import numpy as np
 
-from bench.errors import UnsupportedError
 from bench.families.cache_hints import hint_defines, with_hints
 from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
-from bench.families.softmax.configs import team_kernel
 from bench.families.softmax.problem import SoftmaxProblem
 from bench.families.softmax.task_graphs import IN_PHASES
-from bench.model.plan import HOPPER, Buffer, Capacity, Intermediate, Kernel, Launch, Plan, Start
+from bench.model.plan import (
+    HOPPER,
+    Buffer,
+    Capacity,
+    Intermediate,
+    Kernel,
+    Launch,
+    Plan,
+    Start,
+    require_dependent_launch,
+)
 from bench.model.variant import Config
 
 # Past this many tiles in a row, a whole block merges it.
@@ -74,8 +82,7 @@ def pipelined(
 def pipelined_pdl(
     layout: SoftmaxProblem, capacity: Capacity, config: Config, traced: bool = False
 ) -> Plan:
-    if capacity.architecture < HOPPER:
-        raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
+    require_dependent_launch(capacity)
     return pipelined(layout, capacity, config, traced, dependent=True)
 
 
@@ -87,10 +94,12 @@ def pipelined_configs(layout: SoftmaxProblem, capacity: Capacity) -> list[Config
     return with_hints(shapes, layout, capacity, rereads=True)
 
 
+pipelined_pdl_configs = pipelined_configs
+
+
 def rowwise(layout: SoftmaxProblem, capacity: Capacity, config: Config) -> Plan:
-    kernel = team_kernel(
+    kernel = layout.team_kernel(
         "rowwise",
-        layout,
         config["lanes"],
         config["threads"],
         VECTORS=config["values"] // layout.element.per_vector,

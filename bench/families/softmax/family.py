@@ -1,6 +1,6 @@
 """The row and dag families. A new variant takes a kernel file, a plan builder and an entry here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,32 +8,26 @@ from bench.contract.family import Family, Trial
 from bench.families.floors import COPY, EMPTY
 from bench.families.softmax import cases
 from bench.families.softmax.cases import Case
-from bench.model.variant import Variant, lazily
+from bench.model.variant import planned_in
 from bench.records.summary import CaseRecord
 
 if TYPE_CHECKING:
-    from bench.contract.problem import Problem
     from bench.records.traces import Trace
 
+_STUDY, _CONTROLS = "bench.families.softmax.study", "bench.families.softmax.controls"
+_TUNED, _DATAFLOW = "bench.families.softmax.tuned", "bench.families.softmax.dataflow"
+_LIBRARIES = "bench.families.softmax.libraries"
 # The float64 reference, its temporaries and each variant's output.
 _HOST_BYTES_PER_ELEMENT = 52
 
 
-def _function(name: str) -> Callable[..., Any]:
-    return lazily(f"bench.families.softmax.{name}")
-
-
 class _Softmax(Family):
     name_forms = cases.SOFTMAX_FORMS
+    problem_class = "bench.families.softmax.problem:SoftmaxProblem"
     views = "bench.families.softmax.views:SoftmaxViews"
     device_bytes_per_element: int
     # On the device and on the host: tile tables, statistics, stamps and traces.
     bytes_per_row: tuple[int, int]
-
-    def problem(self, case: Case, seed: int) -> "Problem":
-        from bench.families.softmax.problem import SoftmaxProblem
-
-        return SoftmaxProblem(case, seed)
 
     def case_from_name(self, name: str) -> Case | None:
         case = cases.case_from_name(name)
@@ -60,29 +54,13 @@ class Row(_Softmax):
     # The input, the output and `staged`'s temporary.
     device_bytes_per_element, bytes_per_row = 13, (8, 80)
     variants = (
-        Variant("staged", "the study's four kernels", _function("study_rows:staged")),
-        Variant("fused", "the study's fusion of those", _function("study_rows:fused")),
-        Variant("cudnn", "cuDNN's accurate softmax", _function("libraries:cudnn"), is_library=True),
-        Variant(
-            "torch",
-            "PyTorch's softmax",
-            _function("libraries:torch"),
-            role="peer",
-            is_library=True,
-        ),
-        Variant(
-            "triton",
-            "our kernel in Triton",
-            _function("libraries:triton"),
-            _function("libraries:triton_configs"),
-            role="peer",
-        ),
-        Variant(
-            "tuned",
-            "our fusion, built per width",
-            _function("tuned:tuned"),
-            _function("tuned:tuned_configs"),
-            is_featured=True,
+        planned_in(_STUDY, "staged", "the study's four kernels"),
+        planned_in(_STUDY, "fused", "the study's fusion of those"),
+        planned_in(_LIBRARIES, "cudnn", "cuDNN's accurate softmax", is_library=True),
+        planned_in(_LIBRARIES, "torch", "PyTorch's softmax", role="peer", is_library=True),
+        planned_in(_LIBRARIES, "triton", "our kernel in Triton", is_tunable=True, role="peer"),
+        planned_in(
+            _TUNED, "tuned", "our fusion, built per width", is_tunable=True, is_featured=True
         ),
         COPY,
         EMPTY,
@@ -99,53 +77,35 @@ class Dag(_Softmax):
     name = "dag"
     device_bytes_per_element, bytes_per_row = 9, (700, 2600)
     variants = (
-        Variant(
-            "separate",
-            "the study's three kernels",
-            _function("study_tiles:separate"),
-            is_traced=True,
+        planned_in(_STUDY, "separate", "the study's three kernels", is_traced=True),
+        planned_in(_STUDY, "phased", "persistent, grid barriers", is_traced=True),
+        planned_in(
+            _STUDY, "dag", "persistent, a queue of tasks", is_traced=True, colour="vermilion"
         ),
-        Variant(
-            "phased",
-            "persistent, grid barriers",
-            _function("study_tiles:phased"),
-            is_traced=True,
-        ),
-        Variant(
-            "dag",
-            "persistent, a queue of tasks",
-            _function("study_tiles:dag"),
-            is_traced=True,
-            colour="vermilion",
-        ),
-        Variant(
+        planned_in(
+            _CONTROLS,
             "pipelined",
             "three tuned kernels",
-            _function("controls:pipelined"),
-            _function("controls:pipelined_configs"),
+            is_tunable=True,
             is_traced=True,
             colour="green",
         ),
-        Variant(
+        planned_in(
+            _CONTROLS,
             "pipelined_pdl",
             "those, with dependent launch",
-            _function("controls:pipelined_pdl"),
-            _function("controls:pipelined_configs"),
+            is_tunable=True,
             is_traced=True,
             colour="indigo",
         ),
-        Variant(
-            "rowwise",
-            "one kernel, no scheduler",
-            _function("controls:rowwise"),
-            _function("controls:rowwise_configs"),
-            colour="purple",
+        planned_in(
+            _CONTROLS, "rowwise", "one kernel, no scheduler", is_tunable=True, colour="purple"
         ),
-        Variant(
+        planned_in(
+            _DATAFLOW,
             "dataflow",
             "our tile scheduler",
-            _function("dataflow:dataflow"),
-            _function("dataflow:dataflow_configs"),
+            is_tunable=True,
             is_traced=True,
             is_featured=True,
             colour="blue",

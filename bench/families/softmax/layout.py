@@ -13,7 +13,7 @@ from bench.families.softmax.cases import (
     zipf_lengths,
 )
 from bench.families.softmax.elements import element_type
-from bench.model.plan import Array, Buffer, Module, Tasks
+from bench.model.plan import Array, Buffer, Kernel, Module, Tasks
 from bench.model.tasks import TaskGraph
 from bench.records.traces import stamp_buffer
 
@@ -80,6 +80,11 @@ class Layout:
     def module(self, file: str, **defines: int) -> Module:
         # Without contraction, the same source gives the same bits wherever it is inlined.
         return Module.of(f"softmax/{file}", "--fmad=false", ELEMENT=self.element.code, **defines)
+
+    def team_kernel(self, name: str, lanes: int, threads: int, **defines: int) -> Kernel:
+        """Return a kernel whose rows are each held by `lanes` threads, as team.cuh describes."""
+        module = self.module(f"{name}.cu", LANES=lanes, THREADS=threads, **defines)
+        return Kernel(module, name, threads, cluster=max(1, lanes // threads))
 
     def locate(self, element: int) -> str:
         row = int(np.searchsorted(self.row_starts, element, side="right")) - 1

@@ -1,8 +1,11 @@
 """Plans for other people's softmax: cuDNN, and the peers PyTorch and Triton."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from bench.errors import UnsupportedError
+from bench.families.pytorch import import_peer, skipped_if_it_raises, tensor_of, torch_on
 from bench.families.sizes import ceil_div
 from bench.families.softmax.layout import Layout
 from bench.model.plan import BoundCall, Capacity, LibraryCall, Memory, Plan
@@ -39,11 +42,31 @@ def triton_configs(layout: Layout, capacity: Capacity) -> list[Config]:
 
 def _plan(library: str, layout: Layout, config: Config) -> Plan:
     def bind(memory: Memory, stream: int, cleanup: ExitStack) -> BoundCall:
-        # These need the CUDA packages, and only a GPU binds a call.
-        from bench.families.softmax import cudnn, peers
+        if library != "cudnn":
+            return softmax_callable(library, layout, config, memory, stream)
+        # This needs the CUDA packages, and only a GPU binds a call.
+        from bench.families.softmax.cudnn import softmax_call
 
-        if library == "cudnn":
-            return cudnn.softmax_call(layout, memory, stream, cleanup)
-        return peers.softmax_callable(library, layout, config, memory, stream)
+        return softmax_call(layout, memory, stream, cleanup)
 
     return Plan((LibraryCall(bind),))
+
+
+def softmax_callable(
+    library: str, layout: Layout, config: Config, memory: Memory, stream: int
+) -> Callable[[], object]:
+    """Return PyTorch's or Triton's softmax, on our buffers and our stream."""
+    torch = torch_on(stream)
+    x, y = (
+        tensor_of(each, memory).view(layout.rows, layout.cols)
+        for each in (layout.input, layout.output)
+    )
+    launch: Callable[[], object] = partial(torch.softmax, x, 1, out=y)
+    if library == "triton":
+        import_peer("triton")
+        from bench.families.softmax.triton_softmax import launcher
+
+        launch = launcher(x, y, **config)
+    with skipped_if_it_raises():
+        launch()
+    return launch

@@ -8,8 +8,7 @@ import numpy as np
 from bench.contract.problem import TIMED_FIXTURE, Arrays, Problem
 from bench.devices.base import Device, Program
 from bench.families.softmax.cases import Case
-from bench.families.softmax.checks import SoftmaxChecker
-from bench.families.softmax.device_check import DeviceCheck
+from bench.families.softmax.checks import DeviceCheck, SoftmaxChecker
 from bench.families.softmax.inputs import fixture_input
 from bench.families.softmax.layout import Layout
 from bench.families.softmax.reference import Reference

@@ -1,4 +1,4 @@
-"""The plan for `tuned`: how many threads hold a row, in how many blocks."""
+"""The plans for `tuned`, whose configuration chooses a kernel and the threads that hold a row."""
 
 from collections.abc import Iterator
 
@@ -6,18 +6,26 @@ import numpy as np
 
 from bench.families.cache_hints import fits_in_l2, hint_defines, with_hints
 from bench.families.sizes import ceil_div
-from bench.families.softmax.configs import fits_in_registers, team_kernel
-from bench.families.softmax.dataflow import dataflow, dataflow_shapes
+from bench.families.softmax.cases import TILE
+from bench.families.softmax.dataflow import PATIENCE, dataflow, dataflow_shapes
+from bench.families.softmax.layout import Layout
 from bench.families.softmax.problem import SoftmaxProblem
-from bench.families.softmax.shared_rows import shared_rows, shared_shapes
-from bench.families.softmax.split_rows import split_rows, split_shapes
-from bench.model.plan import HOPPER, PORTABLE_CLUSTER, Capacity, Launch, Plan
+from bench.model.plan import HOPPER, PORTABLE_CLUSTER, Buffer, Capacity, Kernel, Launch, Plan
 from bench.model.variant import Config
 
+_REGISTERS_AN_SM = 65536
+# A thread needs about this many registers beside the values that it holds.
+_OTHER_REGISTERS = 24
 # Half of the registers that a block can have.
 _VALUES_IN_A_BLOCK = 32768
 # With more values than this, the compiler may give a block over half of an SM's registers.
 _LARGE_BLOCK = 12288
+_SHORTEST_SPLIT_ROW = 8192
+# Parts start at multiples of this many elements, so that few cache lines belong to two.
+_PART_STEP = 64
+# A thread holds at most this many. At 256 threads, that keeps a block within the 48 KiB of static
+# shared memory.
+_MOST_SHARED_VALUES = 40
 
 
 def tuned(layout: SoftmaxProblem, capacity: Capacity, config: Config) -> Plan:
@@ -30,9 +38,8 @@ def tuned(layout: SoftmaxProblem, capacity: Capacity, config: Config) -> Plan:
         return shared_rows(layout, config)
     lanes, threads = config["lanes"], config["threads"]
     cap = {"BLOCKS_PER_SM": config["blocks_per_sm"]} if "blocks_per_sm" in config else {}
-    kernel = team_kernel(
+    kernel = layout.team_kernel(
         "tuned",
-        layout,
         lanes,
         threads,
         COLS=layout.cols,
@@ -56,7 +63,7 @@ def tuned_configs(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
     shapes = [default, *filter(None, teams), *(tiles[:2] if layout.cols > 8192 else [])]
     shapes += _large_clusters(layout, capacity)
     shapes += _teams_that_share_an_sm(layout, shapes)
-    shapes += [*split_shapes(layout, capacity), *shared_shapes(layout)]
+    shapes += [*_split_shapes(layout, capacity), *_shared_shapes(layout)]
     return with_hints(shapes, layout, capacity)
 
 
@@ -95,7 +102,7 @@ def _teams_that_share_an_sm(layout: SoftmaxProblem, shapes: list[Config]) -> lis
         for shape in shapes
         if shape.get("lanes", 0) > 32
         and (values := ceil_div(layout.cols, shape["lanes"])) * shape["threads"] > _LARGE_BLOCK
-        and fits_in_registers(values, shape["threads"], 2)
+        and _fits_in_registers(values, shape["threads"], 2)
     ]
 
 
@@ -119,3 +126,70 @@ def _team(
     if not 32 < threads <= max_threads or threads * values > _VALUES_IN_A_BLOCK:
         return None
     return {"lanes": threads * cluster, "threads": threads}
+
+
+def split_rows(
+    layout: Layout, capacity: Capacity, config: Config, patience: int = PATIENCE
+) -> Plan:
+    """Split each of a few long rows over many SMs."""
+    threads, part = config["threads"], config["part"]
+    blocks = layout.rows * ceil_div(layout.cols, part)
+    module = layout.module(
+        "split_rows.cu",
+        COLS=layout.cols,
+        PART=part,
+        THREADS=threads,
+        LANES=threads,
+        VECTORS=ceil_div(part, threads * layout.element.per_vector),
+        BLOCKS_PER_SM=ceil_div(blocks, capacity.sms),
+        PATIENCE=patience,
+        **hint_defines(config),
+    )
+    words, parities = (Buffer.holding(np.zeros(blocks, dtype)) for dtype in (np.uint64, np.uint32))
+    arguments = (layout.input, layout.output, words, parities)
+    return Plan((Launch(Kernel(module, "split_rows", threads), blocks, arguments),))
+
+
+def _split_shapes(layout: Layout, capacity: Capacity) -> Iterator[Config]:
+    """Every block must be resident at once, or its row would wait and then be read again."""
+    for blocks in (capacity.sms, capacity.sms // 2, 2 * capacity.sms, 4 * capacity.sms):
+        parts = min(blocks // layout.rows, layout.cols // TILE)
+        if layout.cols < _SHORTEST_SPLIT_ROW or parts < 2:
+            continue
+        part = _PART_STEP * ceil_div(layout.cols, _PART_STEP * parts)
+        blocks_per_sm = ceil_div(layout.rows * ceil_div(layout.cols, part), capacity.sms)
+        for values in (16, 8, 40):
+            # A warp polls up to 64 parts, so there must be a thread for every two.
+            threads = 32 * max(2, ceil_div(part, 32 * values), ceil_div(parts, 64))
+            if _fits_in_registers(ceil_div(part, threads), threads, blocks_per_sm):
+                yield {"part": part, "threads": threads}
+
+
+def shared_rows(layout: Layout, config: Config) -> Plan:
+    """Stage narrow, unaligned rows in shared memory."""
+    rows, threads = config["shared_rows"], config["threads"]
+    module = layout.module(
+        "shared_rows.cu",
+        COLS=layout.cols,
+        LANES=threads // rows,
+        THREADS=threads,
+        **hint_defines(config),
+    )
+    arguments = (layout.input, layout.output, np.int32(layout.rows))
+    kernel = Kernel(module, "shared_rows", threads)
+    return Plan((Launch(kernel, ceil_div(layout.rows, rows), arguments),))
+
+
+def _shared_shapes(layout: Layout) -> Iterator[Config]:
+    """The three narrowest teams that can hold a row. Wider ones would spend more on shuffles."""
+    teams = [1 << shift for shift in range(6) if layout.cols <= _MOST_SHARED_VALUES << shift]
+    for lanes in [] if layout.is_aligned else teams[:3]:
+        for threads in (128, 256):
+            if lanes <= layout.cols and threads // lanes % layout.element.per_vector == 0:
+                yield {"shared_rows": threads // lanes, "threads": threads}
+
+
+def _fits_in_registers(values: int, threads: int, blocks_per_sm: int) -> bool:
+    """Return whether an SM holds that many blocks. Every GPU since sm_75 holds 1,024 threads."""
+    resident = threads * blocks_per_sm
+    return resident <= 1024 and resident * (values + _OTHER_REGISTERS) <= _REGISTERS_AN_SM

@@ -13,7 +13,7 @@ from bench import user_code
 from bench.devices import selection
 from bench.families import pytorch
 from bench.families.decode import cases as decode_cases
-from bench.families.decode import plans as decode_plans
+from bench.families.decode import kernel_configs, read_floor
 from bench.families.softmax import cases
 from bench.measure import case_files
 from bench.paths import CASES
@@ -74,6 +74,7 @@ selection.has_nvidia_gpu = lambda: True
 selection._open_cuda = lambda *_: stand_in()
 cases.case_from_name, case_files.read_case_file = small_case, short_suite
 decode_cases.case_from_name = tiny_decode
-for name in (each for each in decode_plans.__all__ if each.endswith("_configs")):
-    setattr(decode_plans, name, first_two(getattr(decode_plans, name)))
+for module in (kernel_configs, read_floor):
+    for name in (each for each in dir(module) if each.endswith("_configs")):
+        setattr(module, name, first_two(getattr(module, name)))
 user_code.Target.load = toy_work

@@ -1,9 +1,12 @@
-"""When there are enough rounds."""
+"""The order of the submitters in each round, and when there are enough rounds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import ceil
 from typing import Literal
 
+import numpy as np
+
+from bench.model.plan import Array
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL
 
 MIN_ROUNDS = 21
@@ -13,6 +16,22 @@ BUDGET_NS = 2_000_000_000
 PATIENCE_NS = 20_000_000_000
 # Control returns to Python about this often, so that Ctrl-C is heard.
 _STRETCH_NS = 250_000_000
+
+
+def balanced_orders(count: int, seed: int) -> Iterator[Array]:
+    """One order a round, from Williams squares with shuffled labels and rows.
+
+    In each `count` rounds, or twice that for an odd count, every submitter takes every position
+    and follows every other equally often, so neither drift nor a neighbour favours any.
+    """
+    random = np.random.default_rng(seed)
+    places = np.arange(count)
+    first_row = np.where(places % 2, (places + 1) // 2, -(places // 2))
+    while True:
+        labels = random.permutation(count)
+        for shift in random.permutation(count):
+            order = labels[(first_row + shift) % count]
+            yield from (order, order[::-1]) if count % 2 else (order,)
 
 
 def take_rounds(

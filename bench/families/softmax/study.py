@@ -1,16 +1,51 @@
-"""Plans for the study's DAG variants: separate, phased and dag."""
+"""Plans for the study's variants: staged and fused on rows; separate, phased and dag on tiles."""
 
 import numpy as np
 
+from bench.errors import UnsupportedError
 from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
 from bench.families.softmax.layout import Layout
-from bench.families.softmax.study_rows import STUDY_THREADS
 from bench.families.softmax.task_graphs import AFTER_PRODUCERS, IN_PHASES
 from bench.model.plan import Argument, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
 from bench.model.tasks import TaskGraph
 
+_THREADS = 256
+_FUSED_SLOTS = 16
 _QUEUE_CURSORS = 3
+
+
+def staged(layout: Layout, capacity: Capacity) -> Plan:
+    module = layout.module("staged.cu", THREADS=_THREADS)
+    row_max, row_sum = (Buffer.empty(np.float32, layout.rows) for _ in range(2))
+    exponentials = Buffer.empty(np.float32, layout.elements)
+
+    def stage(name: str, *buffers: Buffer) -> Launch:
+        cols = np.int32(layout.cols)
+        return Launch(Kernel(module, name, _THREADS), layout.rows, (*buffers, cols))
+
+    return Plan(
+        steps=(
+            stage("staged_max", layout.input, row_max),
+            stage("staged_exp", layout.input, row_max, exponentials),
+            stage("staged_sum", exponentials, row_sum),
+            stage("staged_divide", exponentials, row_sum, layout.output),
+        ),
+        intermediates=(
+            Intermediate("row_max", row_max),
+            Intermediate("exponentials", exponentials),
+            Intermediate("row_sum", row_sum),
+        ),
+    )
+
+
+def fused(layout: Layout, capacity: Capacity) -> Plan:
+    cols = np.int32(layout.cols)
+    if cols > _THREADS * _FUSED_SLOTS:
+        raise UnsupportedError(f"it holds at most {_THREADS * _FUSED_SLOTS:,} columns")
+    module = layout.module("fused.cu", THREADS=_THREADS, SLOTS=_FUSED_SLOTS)
+    kernel = Kernel(module, "fused", _THREADS)
+    return Plan((Launch(kernel, layout.rows, (layout.input, layout.output, cols)),))
 
 
 class _TiledSoftmax:
@@ -18,7 +53,7 @@ class _TiledSoftmax:
 
     def __init__(self, file: str, layout: Layout, graph: TaskGraph, traced: bool) -> None:
         self._layout = layout
-        self._module = layout.module(file, THREADS=STUDY_THREADS, TILE=TILE, TRACED=traced)
+        self._module = layout.module(file, THREADS=_THREADS, TILE=TILE, TRACED=traced)
         self._tasks = layout.tasks(graph, traced)
         self._intermediates = (
             Intermediate("tile_max", Buffer.empty(np.float32, layout.tiles)),
@@ -37,7 +72,7 @@ class _TiledSoftmax:
         )
 
     def kernel(self, name: str) -> Kernel:
-        return Kernel(self._module, name, STUDY_THREADS)
+        return Kernel(self._module, name, _THREADS)
 
     def workers(self, kernel: Kernel, capacity: Capacity) -> int:
         return min(capacity.blocks_per_sm(kernel) * capacity.sms, self._layout.tiles)
@@ -68,6 +103,6 @@ def dag(layout: Layout, capacity: Capacity, traced: bool = False) -> Plan:
     slots = layout.rows + layout.tiles
     queue = tuple(Buffer.empty(np.uint32, size) for size in (_QUEUE_CURSORS, slots, layout.rows))
     return work.plan(
-        Launch(work.kernel("dag_reset"), ceil_div(slots, STUDY_THREADS), (queue, *work.counts)),
+        Launch(work.kernel("dag_reset"), ceil_div(slots, _THREADS), (queue, *work.counts)),
         Launch(kernel, work.workers(kernel, capacity), (work.argument, queue, *work.counts)),
     )
