@@ -23,12 +23,12 @@ def factor(value: float) -> str:
 
 
 def judged(ratio: Ratio | None) -> str:
-    """The factor, then the verdict. Padded so that the factors of a column line up."""
+    """Return the factor, followed by the verdict."""
     if ratio is None:
-        return f"{MISSING:>5}"
+        return MISSING
     verdict = "?" if ratio.verdict == "undecided" else ratio.verdict or ""
     times = 1 / ratio.median if verdict == "slower" else ratio.median
-    return f"{factor(times):>5} {verdict}"
+    return f"{factor(times)} {verdict}".rstrip()
 
 
 def size(nbytes: int) -> str:

@@ -15,4 +15,4 @@ from bench.records.summary import Ratio
     ],
 )
 def test_a_slowdown_is_the_factor_by_which_it_is_slower(median, verdict, shown):
-    assert judged(Ratio(median, median, median, verdict=verdict)).strip() == shown
+    assert judged(Ratio(median, median, median, verdict=verdict)) == shown

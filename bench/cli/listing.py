@@ -7,7 +7,7 @@ def list_all(as_json: JsonOption = False) -> None:
     from bench.contract.registry import families, name_forms
     from bench.formatting import MISSING, size
     from bench.measure.case_files import shipped_suites
-    from bench.publish.document import Block, table
+    from bench.publish.document import Block, Words, table
 
     suites = shipped_suites()
     owners = {
@@ -34,24 +34,19 @@ def list_all(as_json: JsonOption = False) -> None:
         return
 
     def count(case: object, key: str) -> str:
-        return f" {getattr(case, key):,}" if hasattr(case, key) else MISSING
+        return f"{getattr(case, key):,}" if hasattr(case, key) else MISSING
 
     case_rows = (
-        [
-            case.name,
-            f" {suite}",
-            count(case, "rows"),
-            count(case, "elements"),
-            f" {size(case.bytes_moved)}",
-        ]
+        [case.name, suite, count(case, "rows"), count(case, "elements"), size(case.bytes_moved)]
         for suite, cases in suites.items()
         for case in cases
         if case.bytes_moved
     )
-    blocks: list[Block] = [table(["<case", "< suite", "rows", "elements", "moved"], case_rows), ""]
+    headers = [Words("case"), Words("suite"), "rows", "elements", "moved"]
+    blocks: list[Block] = [table(headers, case_rows), ""]
     for suite, cases in suites.items():
         if names := [case.name for case in cases if not case.bytes_moved]:
             blocks += [f"The {suite} suite: {', '.join(names)}.", ""]
-    variant_rows = ([name, f" {family}", f" {text}"] for (name, family), text in variants)
+    variant_rows = ([name, family, text] for (name, family), text in variants)
     blocks += [f"Any other shape works too: {name_forms()}.", ""]
-    print_all([*blocks, table(["<variant", "< family", "< what it is"], variant_rows)])
+    print_all([*blocks, table(map(Words, ["variant", "family", "what it is"]), variant_rows)])

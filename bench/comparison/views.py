@@ -9,11 +9,11 @@ from bench.model.modes import COPYING, MODES, NATIVE, Series
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews
 from bench.publish.cases.tables import shown_metrics
-from bench.publish.document import Block, Items, Note, Table, table
+from bench.publish.document import Block, Items, Note, Table, Words, table
 from bench.records.summary import CaseRecord, Ratio, Settings, Summary
 
-_HEADERS = ["<median µs a call", "  call and\nsync", "  host time\nto enqueue", "  in a\nbatch"]
-_HEADERS += ["  between\nevents", "  GPU time\n(gated)", "  in one\ngraph"]
+_METRIC_TITLES = ["call and sync", "host time to enqueue", "in a batch", "between events"]
+_METRIC_TITLES += ["GPU time (gated)", "in one graph"]
 _IF_THEY_DIFFER = (
     "If a difference of that size is fine, give `rtol` or `atol`. If an array is only scratch "
     "space, name it in `scratch`. If the callables are meant to differ, give outputs_differ=True "
@@ -176,7 +176,7 @@ def _timing_table(view: CaseView) -> Table:
         if (name := f"{variant}_{mode}") in timed
         and (mode == "stream" or not view.is_graph_already(variant))
     )
-    return table(_HEADERS[: 1 + len(metrics)], rows)
+    return table([Words("median µs a call"), *_METRIC_TITLES[: len(metrics)]], rows)
 
 
 def _setup(view: CaseView, variant: str) -> Iterator[str]:
@@ -221,11 +221,10 @@ def _rival_table(view: CaseView) -> Table:
         if view.timings.unrolled:
             yield view.unrolled_speed_up(variant)
 
-    headers = [f"<speed-up over {view.baseline}", "< call and sync,\n stream"]
-    headers += ["< call and sync,\n graph", "< GPU time,\n graph"]
-    headers += ["< in one\n graph"] if view.timings.unrolled else []
+    titles = [f"speed-up over {view.baseline}", "call and sync, stream", "call and sync, graph"]
+    titles += ["GPU time, graph", *(["in one graph"] if view.timings.unrolled else [])]
     others = (variant for variant in view.timings.variants if variant != view.baseline)
-    return table(headers, ([each, *(f" {judged(r)}" for r in ratios(each))] for each in others))
+    return table(map(Words, titles), ([each, *map(judged, ratios(each))] for each in others))
 
 
 def _costs(view: CaseView, variant: str) -> Iterator[str]:

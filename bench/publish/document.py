@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from bench.formatting import MISSING
+
 # Control characters drive a terminal, and direction marks make text read as what it is not.
 UNPRINTABLE = re.compile(
     r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ufffe\uffff]"
@@ -32,27 +34,23 @@ class Items:
     lines: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Column:
-    header: str
-    is_text: bool
+class Words(str):
+    """The title of a column of text, which may fold. Any other column holds figures."""
 
-    @property
-    def title(self) -> str:
-        return " ".join(self.header.split())
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
 class Table:
-    """Spaces around headers and cells, and breaks in headers, lay it out in a terminal."""
+    """Titles and cells hold no spaces or breaks for layout, which is the renderer's job."""
 
-    columns: Sequence[Column]
+    columns: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Picture:
-    """Shown in HTML only."""
+    """Only HTML shows it."""
 
     title: str
     svg: bytes
@@ -60,21 +58,33 @@ class Picture:
 
 @dataclass(frozen=True)
 class Fold:
-    """Closed until the reader opens it, where the format allows."""
+    """It is closed until the reader opens it, where the format allows."""
 
     title: str
     blocks: Sequence["Block"]
 
 
 Block = str | Heading | Note | Items | Table | Picture | Fold
+# The cells of one row, by the titles of their columns.
+Row = dict[str, str]
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """A header that starts with "<" marks a column of text, which is left-aligned."""
-    columns = [Column(header.removeprefix("<"), header.startswith("<")) for header in headers]
-    return Table(columns, list(rows))
+def table(columns: Iterable[str], rows: Iterable[Sequence[str]]) -> Table:
+    return Table(list(columns), list(rows))
+
+
+def table_of(rows: Sequence[Row]) -> Table:
+    """Return a table with the columns of all the rows. A new one goes behind its neighbour."""
+    order: list[str] = []
+    for columns in dict.fromkeys(map(tuple, rows)):
+        place = 0
+        for column in columns:
+            if column not in order:
+                order.insert(place, column)
+            place = order.index(column) + 1
+    return table(order, ([row.get(column, MISSING) for column in order] for row in rows))
 
 
 def printable(text: str) -> str:
-    """For text from a user or a file. It keeps its line breaks."""
+    """Make text from a user or a file safe to print. It keeps its line breaks."""
     return UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)

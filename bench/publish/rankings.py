@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bench.formatting import counted, microseconds, spelled
-from bench.publish.document import Block, Heading, table
+from bench.publish.document import Block, Heading, Words, table
 from bench.records.rankings import CaseTuning, Entry, Ranking
 
 _SHOWN = 6
@@ -30,14 +30,15 @@ def _ranking(ranking: Ranking) -> Iterator[Block]:
         rows = (
             [
                 spelled(entry.config) or entry.variant,
-                f" {microseconds(time)}{'*' if entry.afresh else ' '}",
+                microseconds(time),
+                "*" if entry.afresh else "",
                 f"{timed[0][0] / time:.1%}",
-                f" {_standing(entry, ranking)}",
+                _standing(entry, ranking),
             ]
             for place, (time, entry) in enumerate(timed)
             if place < _SHOWN or entry.afresh
         )
-        yield table(["<choice", "µs ", "of best", "<"], rows)
+        yield table([Words("choice"), "µs", Words(""), "of best", Words("")], rows)
     dropped = Counter((entry.variant, entry.dropped) for entry in ranking.entries if entry.dropped)
     for (variant, reason), count in dropped.items():
         yield f"Dropped {count} of {variant}: {reason}."

@@ -12,9 +12,9 @@ from programs import export, loop
 
 from bench.formatting import judged
 from bench.paths import RESULTS
-from bench.publish.document import table
+from bench.publish.document import Words, table
 from bench.publish.render.html import to_html
-from bench.publish.report.stacked_tables import Part, stacked
+from bench.publish.report.tables import StackedTables
 from bench.records.summary import Ratio, read_summary
 
 MARKUP = '"></td><script>alert(1)</script><img src=//example.org>'
@@ -31,21 +31,20 @@ def tables_of(page):
 
 
 def test_stacked_tables_keep_every_cell_under_its_own_header():
-    old = table(
-        ["<name", "a", "per node", "per node"], [["x", "1", "2", "3"], ["x", "4", "5", "6"]]
-    )
-    new = table(["<name", "a", "b", "per node"], [["y", "7", "8", "9"], ["x", "10", "11", "12"]])
-    other = table(["<name", "c"], [["x", "13"]])
-    parts = [Part("one", "old", old), Part("one", "old", other), Part("one", "new", new)]
-    joined, apart = stacked(parts, "case")
-    assert [[each.title for each in joined.columns], *joined.rows] == [
-        ["case", "name", "run", "a", "b", "per node", "per node"],
-        ["one", "x", "old", "1", "-", "2", "3"],
-        ["one", "x", "new", "10", "11", "12", "-"],
-        ["one", "x", "old", "4", "-", "5", "6"],
-        ["one", "y", "new", "7", "8", "9", "-"],
+    name = Words("name")
+    tables = StackedTables("case")
+    tables.add("one", "old", table([name, "a", "d"], [["x", "1", "2"], ["z", "3", "4"]]))
+    tables.add("one", "old", table([name, "c"], [["x", "11"]]))
+    tables.add("one", "new", table([name, "a", "b"], [["y", "5", "6"], ["x", "7", "8"]]))
+    joined, apart = tables
+    assert [joined.columns, *joined.rows] == [
+        ["case", "name", "run", "a", "b", "d"],
+        ["one", "x", "old", "1", "-", "2"],
+        ["one", "x", "new", "7", "8", "-"],
+        ["one", "z", "old", "3", "-", "4"],
+        ["one", "y", "new", "5", "6", "-"],
     ]
-    assert apart.rows == [["one", "x", "old", "13"]]
+    assert apart.rows == [["one", "x", "old", "11"]]
 
 
 @pytest.mark.slow
@@ -144,7 +143,7 @@ def test_tables_sort_in_a_browser(tmp_path):
         ["dag", "9.50x faster", "1 s"],
         ["row-100", judged(Ratio(0.02, 0.02, 0.02, verdict="slower")), "900 ns"],
     ]
-    page = to_html("title", [table(["<case", "figure", "time"], rows)]).decode()
+    page = to_html("title", [table([Words("case"), "figure", "time"], rows)]).decode()
     (tmp_path / "page.html").write_text(page.replace("</body>", CLICKS))
     command = ["chromium", "--headless", "--disable-gpu", "--disable-background-networking"]
     command += ["--no-sandbox"] if os.geteuid() == 0 else []

@@ -9,12 +9,22 @@ from bench.counters.rules import headline, ranked
 from bench.counters.views.groups import Group, grouped, longest
 from bench.formatting import MISSING, counted, duration, factor, listed, percent, size
 from bench.kernel_names import clipped
-from bench.publish.document import Block, Fold, Heading, Items, Note, Table, table
+from bench.publish.document import (
+    Block,
+    Fold,
+    Heading,
+    Items,
+    Note,
+    Row,
+    Table,
+    table,
+    table_of,
+    Words,
+)
 
 _MOST_KERNELS, _MOST_METRICS = 25, 12
 _MOST_RULES = 3
 _WIDTH = 80
-_Column = tuple[str, Callable[[Group], str]]
 
 
 def counter_origin(record: Record) -> str:
@@ -105,7 +115,7 @@ def _correctness(found: Correctness) -> str:
 
 def _kernel_blocks(groups: list[Group], details: bool) -> Iterator[Block]:
     shown = groups if details else longest(groups, _MOST_KERNELS)
-    tables = [each for columns in (_PACE, _TRAFFIC) if (each := _table(shown, columns))]
+    tables = [each for cells in (_pace_cells, _traffic_cells) if (each := _table(shown, cells))]
     for number, each in enumerate(tables):
         yield from ("", each) if number else (each,)
     if hidden := len(groups) - len(shown):
@@ -119,34 +129,52 @@ def _kernel_blocks(groups: list[Group], details: bool) -> Iterator[Block]:
     yield from [Fold("Every metric", listing)] if details else listing
 
 
-def _table(groups: Sequence[Group], columns: Sequence[_Column]) -> Table | None:
-    filled = {title: [cell(group) for group in groups] for title, cell in columns}
-    filled = {title: cells for title, cells in filled.items() if set(cells) - {MISSING}}
-    if not filled.keys() - {"n"}:
+def _table(groups: Sequence[Group], cells: Callable[[Group], Row]) -> Table | None:
+    """A column that no kernel fills is left out, and the kernels' names get the remaining room."""
+    rows = list(map(cells, groups))
+    filled = {column for row in rows for column, cell in row.items() if cell != MISSING}
+    if not filled - {"n"}:
         return None
-    numbers = [str(group.number) for group in groups]
+    figures = table_of([{key: row[key] for key in row if key in filled} for row in rows])
     taken = sum(
-        2 + max(map(len, [*title.lstrip("<").split("\n"), *cells]))
-        for title, cells in filled.items()
+        2 + max(map(len, [*column.split(), *below]))
+        for column, *below in zip(figures.columns, *figures.rows, strict=True)
     )
-    room = max(12, _WIDTH - taken - len(numbers[-1]) - 2)
-    names = [f" {group.label(room)}" for group in groups]
-    headers = [f"< {title[1:]}" if title[0] == "<" else f" {title}" for title in filled]
-    padded = ([f" {cell}" for cell in cells] for cells in filled.values())
-    return table(["#", "< kernel", *headers], zip(numbers, names, *padded, strict=True))
+    room = max(12, _WIDTH - taken - len(str(groups[-1].number)) - 2)
+    named = zip(groups, figures.rows, strict=True)
+    lines = ([str(group.number), group.label(room), *row] for group, row in named)
+    return table(["#", Words("kernel"), *figures.columns], lines)
 
 
-def _cell(key: str, spell: Callable[[Number], str]) -> Callable[[Group], str]:
-    return lambda group: MISSING if (value := group.typical(key)) is None else spell(value)
+def _pace_cells(group: Group) -> Row:
+    time = _cell(group, "time_ns", duration)
+    return {
+        "n": f"{group.launches:,}",
+        "time": f"~{time}" if group.has("derived_duration_ns") else time,
+        "SM %": _cell(group, "sm_percent", _share),
+        "mem %": _cell(group, "memory_percent", _share),
+        "DRAM %": _cell(group, "dram_percent", _share),
+        "L2 %": _cell(group, "l2_percent", _share),
+        "occ. %": _cell(group, "occupancy_percent", _share),
+        Words("bound"): group.bound or MISSING,
+    }
 
 
-def _time(group: Group) -> str:
-    return "~" * group.has("derived_duration_ns") + _cell("time_ns", duration)(group)
+def _traffic_cells(group: Group) -> Row:
+    read, rate = _cell(group, "bytes_read", _bytes), _cell(group, "gflop_per_s", _rate)
+    return {
+        "read": read,
+        "written": _cell(group, "bytes_written", _bytes),
+        "moved": _cell(group, "dram_bytes", _bytes) if read == MISSING else MISSING,
+        "DRAM GB/s": _cell(group, "gb_per_s", _rate),
+        "GFLOP/s": f"≥{rate}" if group.has("flops_partial") and rate != MISSING else rate,
+        "regs": _cell(group, "registers", "{:,.0f}".format),
+        "shared": _cell(group, "shared_bytes", _bytes),
+    }
 
 
-def _operations(group: Group) -> str:
-    rate = _cell("gflop_per_s", _rate)(group)
-    return "≥" * (group.has("flops_partial") and rate != MISSING) + rate
+def _cell(group: Group, key: str, spell: Callable[[Number], str]) -> str:
+    return MISSING if (value := group.typical(key)) is None else spell(value)
 
 
 def _rate(value: Number) -> str:
@@ -161,54 +189,21 @@ def _share(value: Number) -> str:
     return "<1" if 0 < value < 0.5 else f"{value:.0f}"
 
 
-_PACE: list[_Column] = [
-    ("n", lambda group: f"{group.launches:,}"),
-    ("time", _time),
-    *(
-        (f"{title}\n%", _cell(f"{key}_percent", _share))
-        for title, key in {
-            "SM": "sm",
-            "mem": "memory",
-            "DRAM": "dram",
-            "L2": "l2",
-            "occ.": "occupancy",
-        }.items()
-    ),
-    ("<bound", lambda group: group.bound or MISSING),
-]
-_TRAFFIC: list[_Column] = [
-    ("read", _cell("bytes_read", _bytes)),
-    ("written", _cell("bytes_written", _bytes)),
-    (
-        "moved",
-        lambda group: (
-            MISSING
-            if group.typical("bytes_read") is not None
-            else _cell("dram_bytes", _bytes)(group)
-        ),
-    ),
-    ("DRAM\nGB/s", _cell("gb_per_s", _rate)),
-    ("GFLOP/s", _operations),
-    ("regs", _cell("registers", "{:,.0f}".format)),
-    ("shared", _cell("shared_bytes", _bytes)),
-]
-
-
 def _metric_blocks(group: Group, details: bool) -> Iterator[Block]:
-    """A column for each of the first few launches."""
+    """Each of the first few launches gets a column."""
     kernels = group.kernels[: 1 if details else 2]
     names = list(dict.fromkeys(name for kernel in kernels for name in kernel.metrics))
     rows = (
-        [name, *(f" {_spelled(kernel.metrics.get(name))}" for kernel in kernels)]
+        [name, *(_spelled(kernel.metrics.get(name)) for kernel in kernels)]
         for name in (names if details else names[:_MOST_METRICS])
     )
     launches = [
-        f" average of {kernel.invocations:,} invocations"
+        f"average of {kernel.invocations:,} invocations"
         if kernel.invocations > 1
-        else f" launch {number} of {group.launches:,}"
+        else f"launch {number} of {group.launches:,}"
         for number, kernel in enumerate(kernels, start=1)
     ]
-    yield from ("", f"{group.number} {group.label(70)}", table(["<metric", *launches], rows))
+    yield from ("", f"{group.number} {group.label(70)}", table([Words("metric"), *launches], rows))
     if not details and len(names) > _MOST_METRICS:
         yield f"{counted(len(names) - _MOST_METRICS, 'more metric')}. --details has all."
 
@@ -259,22 +254,24 @@ def _over_links(job: Job) -> Iterator[str]:
                 sum(getattr(kernel, each) * kernel.invocations for kernel in using)
                 for each in (key, "time_ns")
             )
-            who = f"{count:,} launches move" if count > 1 else "One launch moves"
-            yield (
-                f"{who} {_bytes(moved / count)} of {where}{' each' * (count > 1)}, at "
-                f"{moved / time:,.{int(moved < 10 * time)}f} GB/s."
+            amount, decimals = f"{_bytes(moved / count)} of {where}", 1 if moved < 10 * time else 0
+            said = (
+                f"{count:,} launches move {amount} each"
+                if count > 1
+                else f"One launch moves {amount}"
             )
+            yield f"{said}, at {moved / time:,.{decimals}f} GB/s."
 
 
 def _rule_blocks(groups: list[Group], details: bool) -> Iterator[Block]:
-    """Of each kernel's longest launch. Without details, the longest kernels share a few rules."""
+    """Show the rules of each kernel's longest launch, or without details just a few of them."""
     advised = [group for group in groups if group.has("rules")]
     advised = advised if details else longest(advised, _MOST_RULES)
     for group in advised:
         kernel = max(group.kernels, key=lambda each: (bool(each.rules), each.time_ns or 0))
         rules = ranked(kernel.rules)
         shown = rules if details else rules[: ceil(_MOST_RULES / len(advised))]
-        some = f" ({len(shown)} of {len(rules)} rules)" * (len(shown) < len(rules))
+        some = f" ({len(shown)} of {len(rules)} rules)" if len(shown) < len(rules) else ""
         yield from ("", f"Nsight Compute on kernel {group.number}, {group.label(30)}{some}:")
         yield Items(
             [_estimate(rule) + (rule.text if details else headline(rule)) for rule in shown]
@@ -284,7 +281,8 @@ def _rule_blocks(groups: list[Group], details: bool) -> Iterator[Block]:
 def _estimate(rule: Rule) -> str:
     if rule.speedup_percent is None:
         return ""
-    return f"Estimated {'local ' * rule.is_local}speed-up {percent(rule.speedup_percent / 100)}. "
+    kind = "local speed-up" if rule.is_local else "speed-up"
+    return f"Estimated {kind} {percent(rule.speedup_percent / 100)}. "
 
 
 def _bounds(groups: Sequence[Group]) -> str:
@@ -307,15 +305,15 @@ def _bounds(groups: Sequence[Group]) -> str:
 
 
 def _traffic_table(record: Record) -> Table:
-    def row(number: int, job: Job) -> list[str]:
-        sizes = [job.total(key) for key in ("bytes_read", "bytes_written", "dram_bytes")]
-        cells = [MISSING if each is None else _bytes(each) for each in (*sizes, job.least_bytes)]
-        moved = sizes[-1]
-        cells.append(factor(moved / job.least_bytes) if moved and job.least_bytes else MISSING)
-        failed = " (FAILED)" * (job.status == counters.FAILED)
-        return [job_title(record, number) + failed, *(f" {cell}" for cell in cells)]
+    def row(number: int, job: Job) -> Row:
+        title, moved = job_title(record, number), job.total("dram_bytes")
+        cells: Row = {Words("job"): f"{title} (FAILED)" if job.status == counters.FAILED else title}
+        totals = {"read": job.total("bytes_read"), "written": job.total("bytes_written")}
+        for column, total in (totals | {"moved": moved}).items():
+            cells[column] = MISSING if total is None else _bytes(total)
+        if job.least_bytes:
+            cells["least"] = size(job.least_bytes)
+            cells["of least"] = factor(moved / job.least_bytes) if moved else MISSING
+        return cells
 
-    headers = ["<job", " read", " written", " moved", " least", " of least"]
-    kept = len(headers) - 2 * (not any(job.least_bytes for job in record.jobs))
-    rows = (row(number, job)[:kept] for number, job in enumerate(record.jobs) if job.kernels)
-    return table(headers[:kept], rows)
+    return table_of([row(number, job) for number, job in enumerate(record.jobs) if job.kernels])

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from bench.explain.brief_names import distinct_brief_names
 from bench.explain.phrases import span
 from bench.explain.results import IDLE_LABELS, Change, Comparison, Rung
-from bench.explain.views.step_tables import spaced
 from bench.explain.views.tables import origin
 from bench.formatting import counted, duration, percent
-from bench.publish.document import Block, Note
+from bench.publish.document import Block, Note, Words, table
 
 _RUNGS: dict[Rung, str] = {
     "graph_ns": "a graph",
@@ -36,7 +35,7 @@ def change_blocks(found: Comparison, top: int) -> Iterator[Block]:
         ["kernels in it", f"{old.kernels:,}", f"{new.kernels:,}", more],
         ["steps profiled", f"{old.repeats:,}", f"{new.repeats:,}", ""],
     ]
-    yield from ("", spaced(["<a step, by cause", "before", "after", "change"], rows))
+    yield from ("", table([Words("a step, by cause"), "before", "after", "change"], rows))
     labels = distinct_brief_names((each.name for each in change.by_kernel[:top]), _NAME_WIDTH)
     rows = [
         [
@@ -47,8 +46,8 @@ def change_blocks(found: Comparison, top: int) -> Iterator[Block]:
         for each in change.by_kernel[:top]
     ]
     if rows:
-        first = f"<{len(rows)} of {counted(len(change.by_kernel), 'kernel')}"
-        yield from ("", spaced([first, "launches", "before", "after", "change"], rows))
+        first = Words(f"{len(rows)} of {counted(len(change.by_kernel), 'kernel')}")
+        yield from ("", table([first, "launches", "before", "after", "change"], rows))
 
 
 def _outcome(change: Change) -> str:

@@ -10,7 +10,7 @@ from bench.explain.phrases import how_often, span
 from bench.explain.results import Explanation, FoundBy, FusionChain, Step
 from bench.formatting import MISSING, counted, duration, listed
 from bench.kernel_names import clipped
-from bench.publish.document import Block, Heading, Items, Note, Table, table
+from bench.publish.document import Block, Heading, Items, Note, Table, Words, table
 
 _FOUND_BY: dict[FoundBy, str] = {
     "marks": "marked by",
@@ -26,19 +26,14 @@ _BRIEF_WIDTH, _FULL_WIDTH = 62, 400
 _LEAST_NAME = 14
 
 
-def spaced(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    """Figures get a space more in a terminal, and stay on one line."""
-    return table(headers, ([row[0], *(f" {cell}" for cell in row[1:])] for row in rows))
-
-
 def all_steps(steps: Sequence[Step]) -> Table:
     rows = []
     for step in steps:
         times = step.now_ns, step.graph_ns, step.pdl_ns, step.fused_ns, step.persistent_ns
         shown = (MISSING if time is None else duration(time) for time in times)
         rows.append([step.owner, f"{step.kernels:,}", f"{step.repeats:,}", *shown])
-    rungs = ["now", "graph", "dependent\nlaunch", "fusion", "persistent\nkernel"]
-    return spaced(["<on", "kernels", "repeats", *rungs], rows)
+    rungs = ["now", "graph", "dependent launch", "fusion", "persistent kernel"]
+    return table([Words("on"), "kernels", "repeats", *rungs], rows)
 
 
 def leading_steps(steps: Sequence[Step]) -> list[Step]:
@@ -52,7 +47,7 @@ def leading_steps(steps: Sequence[Step]) -> list[Step]:
 
 def step_blocks(found: Explanation, step: Step, *, brief: bool) -> Iterator[Block]:
     yield from ("", Heading(_title(found, step), _how_found(step)))
-    yield spaced(["<", "a step", "range", "< assuming"], list(_ladder(found, step)))
+    yield table([Words(""), "a step", "range", Words("assuming")], list(_ladder(found, step)))
     if step.fused_ns is None:
         yield "To see the kernels inside a graph, record with --cuda-graph-trace=node."
     could_gain = step.graph_saving_range_ns[1] >= WORTHWHILE * step.now_ns
@@ -73,8 +68,8 @@ def fusion_blocks(step: Step, top: int, *, brief: bool) -> Iterator[Block]:
     ]
     if rows:
         some = f"{len(rows)} of {len(chains):,} " if len(rows) < len(chains) else ""
-        header = f"<{some}fusion candidates in a step (data flow is not known)"
-        yield from ("", spaced([header, "count", "saving"], rows))
+        header = Words(f"{some}fusion candidates in a step (data flow is not known)")
+        yield from ("", table([header, "count", "saving"], rows))
 
 
 def assumptions(found: Explanation) -> Iterator[Block]:

@@ -10,12 +10,11 @@ from bench.explain.views.step_tables import (
     assumptions,
     fusion_blocks,
     leading_steps,
-    spaced,
     step_blocks,
 )
 from bench.formatting import MISSING, counted, duration, listed, percent
 from bench.kernel_names import clipped
-from bench.publish.document import Block, Fold, Heading, Items, Note, Picture
+from bench.publish.document import Block, Fold, Heading, Items, Note, Picture, Words, table
 from bench.publish.render.terminal import to_text
 
 _SCREEN_LINES = 30
@@ -142,7 +141,7 @@ def _processes(scopes: Sequence[Scope], narrow: bool, in_full: bool) -> Iterator
         ]
         for each in scopes
     ]
-    yield spaced(["process", "GPU", "kernels", "kernel time", "busy", "syncs", "storm"], rows)
+    yield table(["process", "GPU", "kernels", "kernel time", "busy", "syncs", "storm"], rows)
     if not in_full:
         yield Note("--per-process adds every table for each.", "aside")
     for each, (name, *_) in zip(scopes, rows, strict=True) if in_full else ():
@@ -162,7 +161,7 @@ def _devices(scope: Scope) -> Iterator[Block]:
         ]
         for row in scope.devices
     ]
-    yield spaced(["GPU", "window", "busy", "share", *(f"idle:\n{cause}" for cause in causes)], rows)
+    yield table(["GPU", "window", "busy", "share", *(f"idle: {cause}" for cause in causes)], rows)
     if files := [f"GPU {row.device} is from {row.file}." for row in scope.devices if row.file]:
         yield Note(" ".join(files), "aside")
     rows = [
@@ -173,7 +172,8 @@ def _devices(scope: Scope) -> Iterator[Block]:
         for gap in scope.longest_gaps
     ]
     if rows:
-        yield from ("", spaced(["GPU", "at ms", "longest gaps", "< cause", "< next work"], rows))
+        headers = ["GPU", "at ms", "longest gaps", Words("cause"), Words("next work")]
+        yield from ("", table(headers, rows))
 
 
 def _kernels(scope: Scope, narrow: bool) -> Iterator[Block]:
@@ -190,8 +190,8 @@ def _kernels(scope: Scope, narrow: bool) -> Iterator[Block]:
         ]
         for number, row in numbered
     ]
-    first = f"<top {len(rows)} of {scope.distinct_kernels:,}"
-    yield spaced([first, "count", "total", "share", "min", "p50", "p90", "max"], rows)
+    first = Words(f"top {len(rows)} of {scope.distinct_kernels:,}")
+    yield table([first, "count", "total", "share", "min", "p50", "p90", "max"], rows)
     if narrow:
         yield from (
             Note(f"{number} {longer}", "aside")
@@ -231,8 +231,8 @@ def _barriers(scope: Scope) -> Iterator[Block]:
         ]
         for row in scope.barriers
     ]
-    headers = ["<barrier", "< kind", "count", "host time", "longest", "GPU idle"]
-    yield spaced(headers, rows) if rows else "None was recorded."
+    headers = [Words("barrier"), Words("kind"), "count", "host time", "longest", "GPU idle"]
+    yield table(headers, rows) if rows else "None was recorded."
 
 
 def _nccl(scope: Scope) -> Iterator[Block]:
@@ -247,7 +247,8 @@ def _nccl(scope: Scope) -> Iterator[Block]:
         for row in scope.nccl
     ]
     if rows:
-        yield spaced(["<operation", "count", "total", "longest", "overlap", "< slowest rank"], rows)
+        headers = [Words("operation"), "count", "total", "longest", "overlap"]
+        yield table([*headers, Words("slowest rank")], rows)
 
 
 def _nvlink(found: Explanation) -> Iterator[Block]:
@@ -262,7 +263,7 @@ def _nvlink(found: Explanation) -> Iterator[Block]:
         for row in found.nvlink
     ]
     if rows:
-        yield spaced(["<metric", "GPU", "samples", "mean", "max", "mean at\nother times"], rows)
+        yield table([Words("metric"), "GPU", "samples", "mean", "max", "mean at other times"], rows)
 
 
 def _ranges(scope: Scope) -> Iterator[Block]:
@@ -274,7 +275,7 @@ def _ranges(scope: Scope) -> Iterator[Block]:
         for row in scope.ranges
     ]
     if rows:
-        first = f"<top {len(rows)} of {scope.distinct_ranges:,}"
-        yield spaced([first, "count", "host time", "kernels", "kernel time", "share"], rows)
+        first = Words(f"top {len(rows)} of {scope.distinct_ranges:,}")
+        yield table([first, "count", "host time", "kernels", "kernel time", "share"], rows)
     if scope.range_coverage is not None:
         yield f"Ranges cover {percent(scope.range_coverage)} of the kernel time."

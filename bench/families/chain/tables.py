@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from bench.formatting import MISSING, counted, duration, judged, microseconds, percent
 from bench.model.modes import MODES
 from bench.publish.cases.case_view import CaseView
-from bench.publish.document import Block, Heading, Note, Table, table
+from bench.publish.document import Block, Heading, Note, Table, Words, table
 from bench.records.family_keys import ChainFit
 from bench.records.summary import CaseTimings, Durations
 
@@ -26,15 +26,15 @@ def launch_table(view: CaseView) -> Table:
     def row(variant: str) -> list[str]:
         replays = view.payback_replays(variant)
         return [
-            f"{variant}*" if variant in view.through_python else variant,
+            view.starred(variant),
             *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
-            f" {judged(view.graph_gain(variant))}",
+            judged(view.graph_gain(variant)),
             *(microseconds(view.timings.median(f"{variant}_{mode}", "gated_us")) for mode in MODES),
             f"{replays:,}" if replays else MISSING,
         ]
 
-    headers = ["<variant", " stream\nµs", "  graph\nµs", "< graph\n speed-up"]
-    headers += [" stream\ngated µs", "  graph\n gated µs", "  replays to\npay back"]
+    headers = [Words("variant"), "stream µs", "graph µs", Words("graph speed-up")]
+    headers += ["stream gated µs", "graph gated µs", "replays to pay back"]
     return table(headers, map(row, view.timings.variants))
 
 
@@ -43,7 +43,7 @@ def life_table(timings: CaseTimings) -> Table:
         return [microseconds(each) for each in (spread.p10, spread.median, spread.p90)]
 
     rows = ([stage.removesuffix("_us"), *cells(spread)] for stage, spread in timings.life.items())
-    return table(["<the graph's life, µs", "  p10", "  median", "  p90"], rows)
+    return table([Words("the graph's life, µs"), "p10", "median", "p90"], rows)
 
 
 def life_sentence(timings: CaseTimings) -> str:
@@ -64,8 +64,8 @@ def life_sentence(timings: CaseTimings) -> str:
 
 
 def fit_blocks(fits: Sequence[ChainFit], level: int = 3) -> Iterator[Block]:
-    headers = ["<variant", " stream\nfixed", "  per\n  node", "   graph\nfixed", "  per\n  node"]
-    headers += ["   miss", "  lines\ncross", "  faster\nfrom"]
+    headers = [Words("variant"), "stream fixed", "stream per node", "graph fixed"]
+    headers += ["graph per node", "miss", "lines cross", "faster from"]
     for key in dict.fromkeys((fit.spin_ns, fit.streams) for fit in fits):
         series = [fit for fit in fits if (fit.spin_ns, fit.streams) == key]
         lengths = counted(max(len(fit.cases) for fit in series), "length")

@@ -11,7 +11,7 @@ from bench.model.modes import MODES
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews, OwnFigure, paged
 from bench.publish.cases.findings import findings
-from bench.publish.document import Block, Note, table
+from bench.publish.document import Block, Note, Words, table
 from bench.records.summary import CaseRecord, Summary
 
 if TYPE_CHECKING:
@@ -38,18 +38,18 @@ class DecodeViews(FamilyViews):
             is_floor, time = variant in view.floors, view.device_us(variant)
             rate, share = view.gigabytes_per_second(variant), view.share_of_floor(variant)
             return [
-                f"{variant}*" if variant in view.through_python else variant,
+                view.starred(variant),
                 f"{view.nodes[variant]:,}" if variant in view.nodes else MISSING,
                 *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
                 microseconds(time),
                 f"{1e6 / time:,.0f}" if time and not is_floor else MISSING,
                 f"{rate:,.0f}" if rate else MISSING,
                 percent(share) if share else MISSING,
-                f" {judged(None if is_floor else view.speed_up(variant, over=view.baseline))}",
+                judged(None if is_floor else view.speed_up(variant, over=view.baseline)),
             ]
 
-        headers = ["<variant", "graph\nnodes", " stream\nµs", " graph\nµs", " GPU µs\na token"]
-        headers += [" tokens\n/s", " GB/s", " of\n read", f"< speed-up\n vs {view.baseline}"]
+        headers = [Words("variant"), "graph nodes", "stream µs", "graph µs", "GPU µs a token"]
+        headers += ["tokens /s", "GB/s", "of read", Words(f"speed-up vs {view.baseline}")]
         return table(headers, map(row, view.timings.variants))
 
     def legend(self, details: bool) -> Note:

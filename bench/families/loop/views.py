@@ -19,7 +19,7 @@ from bench.formatting import MISSING, counted, factor, judged, microseconds, per
 from bench.model.modes import GRAPH, MODES, Series
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews, OwnFigure, paged
-from bench.publish.document import Block, Heading, Note, table
+from bench.publish.document import Block, Heading, Note, Words, table
 from bench.records.summary import CaseRecord, Summary
 
 SIDES_A_PAGE = 6
@@ -56,11 +56,11 @@ class LoopViews(FamilyViews):
                 variant,
                 *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
                 microseconds(time / case.iterations if time and case else None),
-                f" {judged(ratios.get(f'{view.baseline}_graph/{variant}_graph'))}",
+                judged(ratios.get(f"{view.baseline}_graph/{variant}_graph")),
             ]
 
-        headers = ["<variant", " stream\nµs", "  graph\nµs", "  graph µs an\niteration"]
-        headers.append(f"< speed-up\n vs {view.baseline}")
+        headers = [Words("variant"), "stream µs", "graph µs", "graph µs an iteration"]
+        headers.append(Words(f"speed-up vs {view.baseline}"))
         return table(headers, map(row, view.timings.variants))
 
     def timing_blocks(self, view: CaseView, details: bool) -> Iterator[Block]:
@@ -85,7 +85,7 @@ class LoopViews(FamilyViews):
     def run_blocks(self, summary: Summary, level: int) -> Iterator[Block]:
         solves = solves_of_run(summary)
         fitted = list(fit_costs(solves))
-        headers = ["<variant", "< mode", "  µs an\n  iteration", "  fixed\nµs", "   GB/s", "  miss"]
+        headers = [Words("variant"), Words("mode"), "µs an iteration", "fixed µs", "GB/s", "miss"]
         for side, group in groupby(fitted, lambda costs: costs.side):
             of_side = list(group)
             counts = f"from {max(len(costs.cases) for costs in of_side)} counts of iterations"
@@ -151,7 +151,7 @@ def _costs_row(costs: Costs) -> list[str]:
     time, nbytes = costs.iteration_us, LoopCase(costs.side, 1).bytes_moved
     return [
         costs.series.variant,
-        f" {costs.series.mode}",
+        costs.series.mode,
         f"{time:z,.2f}",
         f"{costs.fixed_us:z,.1f}",
         f"{nbytes / time / 1000:,.1f}" if time >= 0.01 else MISSING,

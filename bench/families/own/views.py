@@ -7,7 +7,7 @@ from bench.model.modes import GRAPH, MODES, Series
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews
 from bench.publish.cases.tables import timing_table, twins_note
-from bench.publish.document import Block, Note, Table, table
+from bench.publish.document import Block, Note, Table, Words, table
 from bench.records.summary import CaseRecord
 
 _PASS_NOTE = Note(
@@ -61,11 +61,12 @@ def _pass_table(view: CaseView, record: CaseRecord) -> Table:
     rows = (
         [
             variant,
-            " host" if loop.host_launches else " WHILE node",
+            "host" if loop.host_launches else "WHILE node",
             f"{loop.passes:,}",
             *(microseconds(view.pass_us(variant, mode)) for mode in MODES),
         ]
         for variant, loop in record.loops.items()
     )
-    headers = ["<variant", "< decided by", " passes", " stream µs\na pass", " graph µs\na pass"]
+    headers = [Words("variant"), Words("decided by"), "passes"]
+    headers += ["stream µs a pass", "graph µs a pass"]
     return table(headers, rows)

@@ -70,6 +70,10 @@ class CaseView:
                 return False
         return True
 
+    def starred(self, variant: str) -> str:
+        """A star marks a variant whose stream mode is submitted by Python."""
+        return f"{variant}*" if variant in self.through_python else variant
+
     def ranking(self) -> dict[str, float]:
         """Without the floors, and without any rival whose work is in doubt."""
         in_doubt = [*self.unmatched, *self.unverified] if len(self.timings.variants) > 1 else []

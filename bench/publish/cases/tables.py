@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from bench.formatting import MISSING, judged, listed, microseconds
 from bench.model.modes import MODES, Series
 from bench.publish.cases.case_view import CaseView, in_order
-from bench.publish.document import Note, Table, table
+from bench.publish.document import Note, Table, Words, table
 from bench.records.summary import (
     AA_CONTROL,
     COPY_FLOOR,
@@ -28,18 +28,18 @@ def timing_table(view: CaseView) -> Table:
         rate = None if variant == EMPTY_FLOOR else view.gigabytes_per_second(variant)
         share = None if is_floor else view.share_of_floor(variant)
         return [
-            f"{variant}*" if variant in view.through_python else variant,
+            view.starred(variant),
             *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
-            f" {judged(view.graph_gain(variant))}",
+            judged(view.graph_gain(variant)),
             microseconds(view.device_us(variant)),
-            f" {judged(None if is_floor else view.speed_up(variant, over=view.baseline))}",
+            judged(None if is_floor else view.speed_up(variant, over=view.baseline)),
             _rate(rate),
             MISSING if share is None else f"{share:.{0 if share >= 0.1 else 1}%}",
         ]
 
     device = "gated" if view.device_metric == "gated_us" else "events"
-    headers = ["<variant", " stream\nµs", "  graph\nµs", "< graph\n speed-up", f" {device}\nµs"]
-    headers += [_speed_up_header(view), "  GB/s", f"   of\n {view.yardstick or COPY_FLOOR}"]
+    headers = [Words("variant"), "stream µs", "graph µs", Words("graph speed-up"), f"{device} µs"]
+    headers += [_speed_up_header(view), "GB/s", f"of {view.yardstick or COPY_FLOOR}"]
     return table(headers, map(row, in_order(view.record, view.shown_variants)))
 
 
@@ -55,16 +55,16 @@ def described_table(view: CaseView, descriptions: Mapping[str, str]) -> Table:
     def row(variant: str) -> list[str]:
         gain = None if variant in view.floors else view.speed_up(variant, over=view.baseline)
         return [
-            f"{variant}*" if variant in view.through_python else variant,
-            f" {descriptions.get(variant, '')}",
+            view.starred(variant),
+            descriptions.get(variant, ""),
             microseconds(view.device_us(variant)),
-            f" {judged(gain)}",
+            judged(gain),
             judged(view.graph_gain(variant)),
         ]
 
-    headers = ["<variant", "< what it is", "GPU\nµs", f"< against\n {view.baseline}"]
+    headers = [Words("variant"), Words("what it is"), "GPU µs", Words(f"against {view.baseline}")]
     rows = map(row, in_order(view.record, view.timings.variants))
-    return table([*headers, "<graph against\nstream"], rows)
+    return table([*headers, Words("graph against stream")], rows)
 
 
 def check_table(summary: Summary, name: str) -> Table:
@@ -74,15 +74,15 @@ def check_table(summary: Summary, name: str) -> Table:
         traces = [each for each in summary.traces if (each.case, each.variant) == (name, variant)]
         return [
             variant,
-            " passed",
+            "passed",
             str(summary.graph_nodes.get(name, {}).get(variant, MISSING)),
             MISSING if variant in record.floors or not record.bytes_moved else f"{error:.1%}",
             str(len(traces) or MISSING),
             f"{traces[0].tasks:,}" if traces else MISSING,
         ]
 
-    headers = ["<variant", "< checks", "  graph\nnodes", "  worst error\nof tolerance"]
-    headers += ["  traces\nin order", "  tasks\na trace"]
+    headers = [Words("variant"), Words("checks"), "graph nodes", "worst error of tolerance"]
+    headers += ["traces in order", "tasks a trace"]
     return table(headers, (row(*passed) for passed in record.passed.items()))
 
 
@@ -98,20 +98,20 @@ def unrolled_table(view: CaseView) -> Table:
             variant,
             f"{shape.calls:,}",
             f"{shape.copies:,}",
-            " nested" if shape.nested else " flat",
+            "nested" if shape.nested else "flat",
             microseconds(time),
-            f" {judged(None if variant in view.floors else view.unrolled_speed_up(variant))}",
+            judged(None if variant in view.floors else view.unrolled_speed_up(variant)),
             _rate(rate),
         ]
 
-    headers = ["<in one graph", " calls", " buffer\ncopies", "< graph", " µs a\ncall"]
-    headers += [_speed_up_header(view), "  GB/s"]
+    headers = [Words("in one graph"), "calls", "buffer copies", Words("graph"), "µs a call"]
+    headers += [_speed_up_header(view), "GB/s"]
     return table(headers, (row(*each) for each in view.timings.unrolled.items()))
 
 
-def _speed_up_header(view: CaseView) -> str:
+def _speed_up_header(view: CaseView) -> Words:
     baseline = view.baseline if len(view.baseline or "") <= _LONGEST_IN_HEADER else "baseline"
-    return f"< speed-up\n vs {baseline}"
+    return Words(f"speed-up vs {baseline}")
 
 
 def _rate(gigabytes_per_second: float | None) -> str:
@@ -121,26 +121,26 @@ def _rate(gigabytes_per_second: float | None) -> str:
 
 def metric_table(timings: CaseTimings) -> Table:
     metrics = shown_metrics(timings)
-    headers = ["<median µs", *(" " + m.removesuffix("_us").replace("_", "\n ") for m in metrics)]
+    titles = (metric.removesuffix("_us").replace("_", " ") for metric in metrics)
     rows = (
-        [name, *(f" {microseconds(timings.median(name, metric))}" for metric in metrics)]
+        [name, *(microseconds(timings.median(name, metric)) for metric in metrics)]
         for name in timings.timing_variants
     )
-    return table(headers, rows)
+    return table([Words("median µs"), *titles], rows)
 
 
 def ratio_table(timings: CaseTimings) -> Table:
     rows = (
         [
             *_pair_cells(pair, metric),
-            f" {ratio.median:#.4g}",
-            MISSING if None in (ratio.low, ratio.high) else f" {ratio.low:#.4g}-{ratio.high:#.4g}",
-            f" {ratio.verdict or MISSING}",
+            f"{ratio.median:#.4g}",
+            MISSING if None in (ratio.low, ratio.high) else f"{ratio.low:#.4g}-{ratio.high:#.4g}",
+            ratio.verdict or MISSING,
         ]
         for metric, ratios in (*timings.ratios_by_metric.items(), *timings.control_ratios.items())
         for pair, ratio in ratios.items()
     )
-    return table(["<ratio", "< of", "median", "95% interval", "< verdict"], rows)
+    return table([Words("ratio"), Words("of"), "median", "95% interval", Words("verdict")], rows)
 
 
 def _pair_cells(pair: str, metric: str) -> tuple[str, str]:
@@ -148,14 +148,14 @@ def _pair_cells(pair: str, metric: str) -> tuple[str, str]:
     above, _, below = pair.partition("/")
     short = metric.removeprefix("host_").removesuffix("_us")
     if below == AA_CONTROL:
-        return f"{above} A/A", f" {short}"
+        return f"{above} A/A", short
     (first, first_mode), (second, second_mode) = Series.parse(above), Series.parse(below)
     if first_mode == second_mode:
         # Only one mode is ever unrolled.
         mode = "" if metric == UNROLLED else f", {first_mode}"
-        return f"{first}/{second}", f" {short}{mode}"
+        return f"{first}/{second}", f"{short}{mode}"
     other = "" if first == second else f"{second} "
-    return f"{first} {first_mode}/{other}{second_mode}", f" {short}"
+    return f"{first} {first_mode}/{other}{second_mode}", short
 
 
 def setup_table(timings: CaseTimings) -> Table:
@@ -166,7 +166,7 @@ def setup_table(timings: CaseTimings) -> Table:
         ]
         for variant, setup in timings.setup.items()
     )
-    return table(["<graph set-up, µs", " capture", " instantiate", " first launch"], rows)
+    return table([Words("graph set-up, µs"), "capture", "instantiate", "first launch"], rows)
 
 
 def resource_table(record: CaseRecord) -> Table:
@@ -180,5 +180,5 @@ def resource_table(record: CaseRecord) -> Table:
         for kernels in record.resources.values()
         for used in kernels
     )
-    headers = ["<kernel", " blocks", " threads", " registers", " local\nbytes", " shared\nbytes"]
-    return table([*headers, " blocks\nan SM"], rows)
+    headers = [Words("kernel"), "blocks", "threads", "registers", "local bytes", "shared bytes"]
+    return table([*headers, "blocks an SM"], rows)

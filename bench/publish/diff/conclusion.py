@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from bench.formatting import MISSING, counted, listed
 from bench.publish.diff.matching import variant_of
 from bench.publish.diff.record import CALL, LAUNCH, Change, Diff, timings_in
-from bench.publish.document import Block, Note, table
+from bench.publish.document import Block, Note, Words, table
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL
 
 
@@ -19,8 +19,8 @@ def conclusion(diff: Diff) -> Iterator[Block]:
 
 
 def tally(diff: Diff) -> Iterator[Block]:
-    headers = ["<judged", " threshold", " slower", " faster", " same", " undecided"]
-    headers += [" new/old,\ngraphs", " new/old,\nstreams"]
+    headers = [Words("judged"), "threshold", "slower", "faster", "same", "undecided"]
+    headers += ["new/old, graphs", "new/old, streams"]
     if rows := [[title, *_tally_cells(changes)] for title, changes in _judged(diff).items()]:
         yield table(headers, rows)
         unrolled = "Unrolled time is GPU time with many calls in one graph. "

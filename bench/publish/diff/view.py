@@ -8,7 +8,7 @@ from bench.publish.cases.run_view import origin
 from bench.publish.diff.conclusion import conclusion, tally
 from bench.publish.diff.matching import variant_of
 from bench.publish.diff.record import LAUNCH, Change, Diff, Unmatched, timings_in
-from bench.publish.document import Block, Fold, Heading, Items, Table, table
+from bench.publish.document import Block, Fold, Heading, Items, Row, Table, Words, table, table_of
 from bench.records.summary import UNROLLED, Summary
 
 _HASH_DIGITS = 12
@@ -63,20 +63,19 @@ def _case_tables(diff: Diff) -> Iterator[Block]:
 
 
 def _table(changes: Sequence[Change], with_case: bool = False) -> Table:
-    rows = (
-        [
-            *([change.case, change.metric] if with_case else []),
-            change.variant,
-            f" {microseconds(change.old_us)}",
-            f" {microseconds(change.new_us)}",
-            f" {change.ratio:.3f}",
-            MISSING if change.low is None else f"  {change.low:.3f}-{change.high:.3f}",
-            f" {'suspect' if change.suspect else change.verdict}",
-        ]
-        for change in changes
-    )
-    headers = ["<variant", "  old µs", "  new µs", " new/old", "95% interval", "< verdict"]
-    return table(["<case", "<metric", *headers] if with_case else headers, rows)
+    def row(change: Change) -> Row:
+        place: Row = {Words("case"): change.case, Words("metric"): change.metric}
+        interval = MISSING if change.low is None else f"{change.low:.3f}-{change.high:.3f}"
+        return (place if with_case else {}) | {
+            Words("variant"): change.variant,
+            "old µs": microseconds(change.old_us),
+            "new µs": microseconds(change.new_us),
+            "new/old": f"{change.ratio:.3f}",
+            "95% interval": interval,
+            Words("verdict"): "suspect" if change.suspect else change.verdict,
+        }
+
+    return table_of(list(map(row, changes)))
 
 
 def _unmatched(title: str, unmatched: Sequence[Unmatched]) -> Iterator[Block]:
@@ -97,34 +96,23 @@ def _context(diff: Diff) -> Iterator[Block]:
     yield from _unmatched("Compared by the host's time alone", diff.host_only)
     yield from _unmatched("Compared without the unrolled time", diff.not_unrolled)
     yield ""
-    if both := [each for each in diff.environment if each.old and each.new]:
-        rows = (
-            [
-                each.what,
-                f" {shown_condition(each.what, each.old)}",
-                f" {shown_condition(each.what, each.new)}",
-            ]
-            for each in both
-        )
+    both, only_old, only_new = [], [], []
+    for each in diff.environment:
+        old, new = shown_condition(each.what, each.old), shown_condition(each.what, each.new)
+        if each.old and each.new:
+            both.append([each.what, old, new])
+        elif each.old:
+            only_old.append(f"{each.what} {old}")
+        else:
+            only_new.append(f"{each.what} {new}")
+    if both:
         yield Heading("What else differs", level=4)
-        yield table(["<condition", "< old", "< new"], rows)
+        yield table(map(Words, ["condition", "old", "new"]), both)
     elif not diff.environment:
         yield "Nothing that is recorded of the environments and inputs differs."
-    one_sided = {
-        "old": [
-            f"{each.what} {shown_condition(each.what, each.old)}"
-            for each in diff.environment
-            if not each.new
-        ],
-        "new": [
-            f"{each.what} {shown_condition(each.what, each.new)}"
-            for each in diff.environment
-            if not each.old
-        ],
-    }
     notes = [
         f"Only the {side} run records {listed(facts, 40)}."
-        for side, facts in one_sided.items()
+        for side, facts in (("old", only_old), ("new", only_new))
         if facts
     ]
     yield Items([*notes, *diff.notes])

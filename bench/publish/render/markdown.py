@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable
 
-from bench.publish.document import Block, Fold, Heading, Items, Note, Table, printable
+from bench.publish.document import Block, Fold, Heading, Items, Note, Table, Words, printable
 
 # An underscore inside a word is no markup. The rest are lists and headings at a line's start.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=\s|-|=|$)")
@@ -31,9 +31,9 @@ def _block(block: Block) -> str:
             return "\n".join(f"- {_text(line)}" for line in lines)
         case Table(columns, rows):
             cells = [
-                [_text(column.title) for column in columns],
-                ["---" if column.is_text else "--:" for column in columns],
-                *([_text(cell) if cell.strip() != "-" else "-" for cell in row] for row in rows),
+                list(map(_text, columns)),
+                ["---" if isinstance(column, Words) else "--:" for column in columns],
+                *([_text(cell) if cell != "-" else "-" for cell in row] for row in rows),
             ]
             return "\n".join(f"| {' | '.join(line)} |" for line in cells)
         case Fold(title, inner):

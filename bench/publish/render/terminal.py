@@ -5,12 +5,16 @@ from collections.abc import Iterable, Iterator
 
 import rich.table
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from bench.publish.document import Block, Fold, Heading, Items, Note, Table, printable
+from bench.publish.document import Block, Fold, Heading, Items, Note, Table, Words, printable
 
 _STYLES = {"strong": "bold", "aside": "dim", "warning": "yellow", "fault": "red"}
+_WIDTH = 80
+# A table of no more columns gains too little from narrower gaps, and folds its text instead.
+_FEW_COLUMNS = 4
 
 
 def to_terminal(blocks: Iterable[Block]) -> Iterator[RenderableType]:
@@ -33,7 +37,7 @@ def to_terminal(blocks: Iterable[Block]) -> Iterator[RenderableType]:
 def to_text(blocks: Iterable[Block]) -> str:
     text = io.StringIO()
     plain = Console(
-        file=text, width=80, color_system=None, force_jupyter=False, markup=False, emoji=False
+        file=text, width=_WIDTH, color_system=None, force_jupyter=False, markup=False, emoji=False
     )
     for part in to_terminal(blocks):
         plain.print(part)
@@ -50,19 +54,40 @@ def _items(lines: Iterable[str]) -> rich.table.Table:
 
 
 def _table(table: Table) -> rich.table.Table:
-    built = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
-    for column in table.columns:
-        # Where room is short, text folds and figures stay whole.
-        is_text = column.is_text
+    cells = [list(map(_one_line, row)) for row in table.rows]
+    widths = [
+        max((cell_len(row[at]) for row in cells), default=0) for at in range(len(table.columns))
+    ]
+    titles, gap = list(map(_one_line, table.columns)), 2
+
+    def is_too_wide() -> bool:
+        longest = (max(map(cell_len, title.split("\n"))) for title in titles)
+        return sum(map(max, widths, longest)) + gap * (len(titles) - 1) > _WIDTH
+
+    if is_too_wide():
+        titles = list(map(_in_two_lines, titles, widths))
+    if is_too_wide() and len(titles) > _FEW_COLUMNS:
+        gap = 1
+    # The box puts one space between columns.
+    built = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0)
+    )
+    for title, column in zip(titles, table.columns, strict=True):
+        is_text = isinstance(column, Words)
         built.add_column(
-            printable(column.header),
-            justify="left" if is_text else "right",
-            overflow="fold",
-            no_wrap=not is_text,
+            title, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text
         )
-    for row in table.rows:
-        built.add_row(*map(_one_line, row))
+    for row in cells:
+        built.add_row(*row)
     return built
+
+
+def _in_two_lines(title: str, room: int) -> str:
+    """Break a title that is wider than its cells where that leaves it narrowest."""
+    if cell_len(title) <= room:
+        return title
+    halves = [(title[:at], title[at + 1 :]) for at, letter in enumerate(title) if letter == " "]
+    return "\n".join(min(halves, key=lambda pair: max(map(cell_len, pair)), default=[title]))
 
 
 def _one_line(text: str) -> str:

@@ -8,7 +8,7 @@ from bench.publish.cases.side_by_side import LabelledRun
 from bench.publish.diff import view as diff_view
 from bench.publish.diff.conclusion import conclusion, tally
 from bench.publish.diff.judging import compare_runs
-from bench.publish.document import Block, Fold, Heading, Items, Note, Picture, table
+from bench.publish.document import Block, Fold, Heading, Items, Note, Picture, Words, table
 from bench.publish.figures.drawing import encode_all
 from bench.publish.figures.overlay import MAX_RUNS, overlaid_figures
 from bench.publish.publication import FigureSet, Publication
@@ -114,6 +114,4 @@ def _environments(labels: Sequence[str], runs: Sequence[Publication]) -> Block:
         [key, *(diff_view.shown_condition(key, each.get(key)) for each in found)]
         for key in dict.fromkeys(key for each in found for key in each)
     ]
-    return (
-        table(["<condition", *(f"<{label}" for label in labels)], rows) if rows else "Not recorded."
-    )
+    return table(map(Words, ["condition", *labels]), rows) if rows else "Not recorded."

@@ -46,7 +46,7 @@ def sweep_blocks(
     for table in other_tables:
         yield from ("", table)
     if timed:
-        titles = (column.title for table in tables for column in table.columns)
+        titles = (title for table in tables for title in table.columns)
         yield from ("", Note(_legend(titles), "aside"))
 
 

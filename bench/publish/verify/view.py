@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bench.formatting import counted
-from bench.publish.document import Block, Heading, Items, Note, table
+from bench.publish.document import Block, Heading, Items, Note, Words, table
 from bench.records.verification import BOUND_VALUES, Check, UnboundValue, Verification
 
 _SHOWN_FAULTS = 50
@@ -12,10 +12,8 @@ _SHOWN_CANDIDATES = 3
 
 def verification_blocks(record: Verification) -> Iterator[Block]:
     checks = record.checks or []
-    rows = (
-        [f"{check.name} ", *_outcome(check)] for check in checks if check.verified or check.faults
-    )
-    yield table(["<check", "<result ", "<what held"], rows)
+    rows = ([each.name, *_outcome(each)] for each in checks if each.verified or each.faults)
+    yield table(map(Words, ["check", "result", "what held"]), rows)
     if left := [line for check in checks for line in check.not_checked]:
         yield from ("", Heading("Not checked", level=4), Items(left))
     if record.kernels_changed:
