@@ -16,7 +16,7 @@ from bench.devices.cuda.device import CudaDevice
 from bench.errors import CheckError, DeviceFaultError, UnsupportedError
 from bench.measure.rounds import Submitter
 from bench.measure.unrolling import MAX_NODES, UnrolledGraph, Unroller
-from bench.model.modes import COPYING, GRAPH, NATIVE, STREAM
+from bench.model.modes import COPYING, GRAPH, NATIVE, STREAM, Series
 from bench.model.plan import Array
 from bench.records.summary import MAX_GATED_LAUNCHES, CaseRecord, Settings
 
@@ -33,13 +33,13 @@ def submitter_of(
         graph.caller.rewind(fully=False, for_timing=True)
         plain.waits_at = "" if waits_behind_the_gate(device, program.calls[STREAM.name]) else None
     if isinstance(graph, OwnGraph):
-        record.skipped[f"{graph.name}_{NATIVE}"] = why = "it launches a graph of its own"
+        record.skipped[str(Series(graph.name, NATIVE))] = why = "it launches a graph of its own"
         waiting = [mode.name for mode in record.modes if plain.waits]
         return Submitter(program.calls, 0, unrolled=why, waiting_modes=waiting)
     try:
         program.calls[NATIVE] = _native_launches(graph, device)
     except UnsupportedError as reason:
-        record.skipped[f"{graph.name}_{NATIVE}"] = str(reason)
+        record.skipped[str(Series(graph.name, NATIVE))] = str(reason)
     submitter = Submitter.of(program, partial(_unrolled, graph, device, settings))
     seeded = _with_mode(submitter, GRAPH.name, before_graph=graph.seeding)
     return replace(seeded, waiting_modes=[STREAM.name] if plain.waits else [])

@@ -10,7 +10,7 @@ from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews
 from bench.publish.cases.tables import shown_metrics
 from bench.publish.document import Block, Items, Note, Table, Words, table
-from bench.records.summary import CaseRecord, Ratio, Settings, Summary
+from bench.records.summary import UNROLLED, CaseRecord, Ratio, Settings, Summary
 
 _METRIC_TITLES = ["call and sync", "host time to enqueue", "in a batch", "between events"]
 _METRIC_TITLES += ["GPU time (gated)", "in one graph"]
@@ -41,7 +41,7 @@ class ComparisonViews(FamilyViews):
         # We copy nothing for work that launches its own graph, so its rival's copies do not count.
         has_own_graph = any(map(view.is_graph_already, (view.baseline or variant, variant)))
         mode = "graph" if has_own_graph else view.judged_mode(variant)
-        return view.timings.paired_completion_ratios.get(f"{view.baseline}_{mode}/{variant}_{mode}")
+        return view.over_baseline(variant, mode, "host_single_us")
 
     def checks_passed(self, summary: Summary, case: str) -> str:
         """That line comes before the table here."""
@@ -168,12 +168,12 @@ def _graph_verdict(view: CaseView, variant: str) -> str:
 
 
 def _timing_table(view: CaseView) -> Table:
-    timed, metrics = view.timings.timing_variants, shown_metrics(view.timings)
+    timings, metrics = view.timings, shown_metrics(view.timings)
     rows = (
-        [f"{variant}, {mode}", *(microseconds(view.timings.median(name, m)) for m in metrics)]
+        [f"{variant}, {mode}", *(microseconds(timings.median(series, m)) for m in metrics)]
         for variant in view.timings.variants
         for mode in ("stream", NATIVE, "graph", COPYING.name)
-        if (name := f"{variant}_{mode}") in timed
+        if timings.has(series := Series(variant, mode))
         and (mode == "stream" or not view.is_graph_already(variant))
     )
     return table([Words("median µs a call"), *_METRIC_TITLES[: len(metrics)]], rows)
@@ -194,7 +194,7 @@ def _shares(view: CaseView, record: CaseRecord, variant: str) -> str:
     gain = view.graph_gain(variant)
     if not gain or gain.verdict != "faster":
         return ""
-    if why := record.skipped.get(f"{variant}_{NATIVE}"):
+    if why := record.skipped.get(str(Series(variant, NATIVE))):
         return f"The gain is not split into Python's share and the driver's, as {why}."
     stream, native, graph = (view.completion_us(variant, m) for m in ("stream", NATIVE, "graph"))
     if not (stream and native and graph):
@@ -214,12 +214,10 @@ def _shares(view: CaseView, record: CaseRecord, variant: str) -> str:
 
 def _rival_table(view: CaseView) -> Table:
     def ratios(variant: str) -> Iterator[Ratio | None]:
-        for mode in MODES:
-            pair = f"{view.baseline}_{mode}/{variant}_{mode}"
-            yield view.timings.paired_completion_ratios.get(pair)
-        yield view.timings.gated_ratios.get(f"{view.baseline}_graph/{variant}_graph")
+        yield from (view.over_baseline(variant, mode, "host_single_us") for mode in MODES)
+        yield view.over_baseline(variant, "graph", "gated_us")
         if view.timings.unrolled:
-            yield view.unrolled_speed_up(variant)
+            yield view.over_baseline(variant, "graph", UNROLLED)
 
     titles = [f"speed-up over {view.baseline}", "call and sync, stream", "call and sync, graph"]
     titles += ["GPU time, graph", *(["in one graph"] if view.timings.unrolled else [])]
@@ -235,7 +233,7 @@ def _costs(view: CaseView, variant: str) -> Iterator[str]:
     cost = view.record.graph_costs.get(variant) if view.record else None
     if cost is None:
         return
-    alone = view.timings.paired_completion_ratios.get(f"{variant}_stream/{variant}_graph")
+    alone = view.timings.ratio(Series.stream(variant), Series.graph(variant), "host_single_us")
     bare_us, whole_us = view.completion_us(variant, "graph"), view.graph_us(variant)
     if view.copies_inputs(variant) and not cost.input_arrays:
         yield "It reaches none of the inputs, so nothing is copied for it."

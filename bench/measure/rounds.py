@@ -101,11 +101,11 @@ class Rounds:
         self._results: list[Array] = []
         self._positions: list[Array] = []
         twinned = record.baseline if record.baseline in submitters else next(iter(submitters))
-        self._twin = f"{twinned}_graph"
+        self._twin = Series.graph(str(twinned))
         self._gpu_before = device.state()
         with native_calls():
             turns = self._warm_up()
-            self._turns = turns | {AA_CONTROL: turns[self._twin]}
+            self._turns = turns | {AA_CONTROL: turns[str(self._twin)]}
             self._orders = balanced_orders(len(self._turns), settings.seed)
             watch = self._watch = ThrottleWatch(device.throttle_reasons, self._now_ns)
             self._untimed = Untimed(
@@ -113,8 +113,10 @@ class Rounds:
                 before_span=call_table(device.flush_rows() if settings.cold else []),
                 after_round=call_table([device.row_calling(watch.after_round), device.stream.sync]),
             )
-            graphs = {f"{variant}_graph": each.unrolled for variant, each in submitters.items()}
-            graphs[AA_CONTROL] = graphs[self._twin]
+            graphs = {
+                str(Series.graph(variant)): each.unrolled for variant, each in submitters.items()
+            }
+            graphs[AA_CONTROL] = graphs[str(self._twin)]
             self._unrolled = UnrolledRounds(device, graphs, self._untimed, settings.rounds)
             self._time_rounds(np.empty((0, len(self._turns)), np.int64))  # compiles the loop
             start = self._now_ns()
@@ -138,7 +140,9 @@ class Rounds:
             timings.batches[variant] = self._batches[variant]
             if setup := self._submitters[variant].setup:
                 timings.setup[variant] = setup
-            if isinstance(graph := self._unrolled.graphs[f"{variant}_graph"], UnrolledGraph):
+            if isinstance(
+                graph := self._unrolled.graphs[str(Series.graph(variant))], UnrolledGraph
+            ):
                 timings.unrolled[variant] = graph.shape
         timings.unrolled_rounds = self._unrolled.rounds
         for name, turn in turns.items():

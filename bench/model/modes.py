@@ -1,5 +1,6 @@
 """The ways in which a plan can be submitted, and the names of their timings."""
 
+from collections.abc import Iterable
 from typing import Annotated, NamedTuple, Self
 
 from msgspec import Meta, Struct
@@ -40,3 +41,32 @@ class Series(NamedTuple):
     def parse(cls, stored: str) -> Self:
         variant, _, mode = stored.rpartition("_")
         return cls(variant, mode)
+
+    @classmethod
+    def graph(cls, variant: str) -> Self:
+        return cls(variant, GRAPH.name)
+
+    @classmethod
+    def stream(cls, variant: str) -> Self:
+        return cls(variant, STREAM.name)
+
+
+class Pair(NamedTuple):
+    """The two sides of a ratio, which is stored as `<above>/<below>`."""
+
+    above: Series
+    below: Series
+
+    def __str__(self) -> str:
+        return f"{self.above}/{self.below}"
+
+    @classmethod
+    def parse(cls, stored: str) -> Self:
+        above, _, below = stored.partition("/")
+        return cls(Series.parse(above), Series.parse(below))
+
+
+def graphed_variants(stored: Iterable[str]) -> list[str]:
+    """Return the variants that have a graph among these stored names of series."""
+    every = map(Series.parse, stored)
+    return [each.variant for each in every if each.variant and each.mode == GRAPH.name]

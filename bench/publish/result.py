@@ -104,9 +104,9 @@ class Result(UnsavedRun):
 
     @property
     def modes(self) -> list[str]:
-        timed, modes = self._view.timings.timing_variants, self._case.record.modes
+        timed, modes = self._view.timings, self._case.record.modes
         names = [mode.name for mode in sorted(modes, key=lambda mode: mode.is_graph)]
-        return [mode for mode in names if str(Series(self.name, mode)) in timed]
+        return [mode for mode in names if timed.has(Series(self.name, mode))]
 
     def samples(self, mode: str, metric: str = "host_single_us") -> Array:
         """Microseconds, one for each round. NaN where none was taken."""
@@ -114,7 +114,7 @@ class Result(UnsavedRun):
             if asked not in known:
                 raise unknown(kind, asked, known, f"There are {', '.join(known)}.")
         taken = Samples.from_csv(self._case.files[samples_file(self._case.name)].decode())
-        return taken.of(str(Series(self.name, mode)), metric)
+        return taken.of(Series(self.name, mode), metric)
 
     @property
     def _view(self) -> CaseView:

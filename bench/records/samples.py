@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from bench.model.modes import USUAL_MODES, Mode, Series
+from bench.model.modes import USUAL_MODES, Mode, Pair, Series, graphed_variants
 from bench.model.plan import Array
 from bench.records.statistics import paired_ratio, percentiles
 from bench.records.summary import (
@@ -25,6 +25,7 @@ from bench.records.summary import (
 from bench.records.ways import deciding_pairs
 
 _COLUMNS = ["round", "position", "variant", *METRICS]
+_CONTROL = Series.parse(AA_CONTROL)
 _CONTROL_METRICS = ("host_single_us", "gated_us", UNROLLED)
 
 
@@ -69,10 +70,10 @@ class Samples:
 
     @property
     def variants(self) -> list[str]:
-        return [name.removesuffix("_graph") for name in self.names if name.endswith("_graph")]
+        return graphed_variants(self.names)
 
-    def of(self, name: str, metric: str) -> Array:
-        return self.microseconds[:, self.names.index(name), METRICS.index(metric)]
+    def of(self, series: Series | str, metric: str) -> Array:
+        return self.microseconds[:, self.names.index(str(series)), METRICS.index(metric)]
 
     def keeping(self, names: list[str]) -> Self:
         kept = [self.names.index(name) for name in names]
@@ -94,7 +95,7 @@ class Samples:
         `main_only` keeps just each graph against the first of those.
         """
         pairs = (
-            (str(Series(variant, other)), str(Series(variant, mode.name)))
+            Pair(Series(variant, other), Series(variant, mode.name))
             for variant in self.variants
             for mode in self.modes
             if mode.is_graph or not main_only
@@ -108,16 +109,17 @@ class Samples:
         """The baseline over each other variant, in each mode."""
         others = [name for name in self.variants if name != baseline and name not in floors]
         pairs = (
-            (f"{baseline}_{mode.name}", f"{other}_{mode.name}")
+            Pair(Series(baseline or "", mode.name), Series(other, mode.name))
             for other in others
             for mode in self.modes
             if mode.is_graph or mode in USUAL_MODES
         )
         return self.ratios(pairs, metric)
 
-    def control(self, name: str) -> Control:
-        found = ((metric, self._ratio(name, AA_CONTROL, metric)) for metric in _CONTROL_METRICS)
-        return Control(name, {metric: ratio for metric, ratio in found if ratio})
+    def control(self, series: Series) -> Control:
+        pair = Pair(series, _CONTROL)
+        found = ((metric, self._ratio(pair, metric)) for metric in _CONTROL_METRICS)
+        return Control(str(series), {metric: ratio for metric, ratio in found if ratio})
 
     def summarise(self, record: CaseRecord) -> CaseTimings:
         timings = CaseTimings(
@@ -134,10 +136,9 @@ class Samples:
                 record.baseline, "host_single_us", record.floors
             )
         if record.twins is not None:
-            known = timings.paired_completion_ratios
-            for above, below in deciding_pairs(record, timings):
-                if known.keys().isdisjoint((f"{above}/{below}", f"{below}/{above}")):
-                    known |= self.ratios([(str(above), str(below))], "host_single_us")
+            for pair in deciding_pairs(record, timings):
+                if not timings.ratio(pair.below, pair.above, "host_single_us"):
+                    timings.paired_completion_ratios |= self.ratios([pair], "host_single_us")
         return timings
 
     def to_csv(self) -> bytes:
@@ -156,12 +157,8 @@ class Samples:
             metric: spread for metric in METRICS if (spread := percentiles(self.of(name, metric)))
         }
 
-    def ratios(self, pairs: Iterable[tuple[str, str]], metric: str) -> dict[str, Ratio]:
-        return {
-            f"{above}/{below}": ratio
-            for above, below in pairs
-            if (ratio := self._ratio(above, below, metric))
-        }
+    def ratios(self, pairs: Iterable[Pair], metric: str) -> dict[str, Ratio]:
+        return {str(pair): ratio for pair in pairs if (ratio := self._ratio(pair, metric))}
 
     def _gpu_ratios(
         self, record: CaseRecord, timings: CaseTimings, metric: str
@@ -172,20 +169,20 @@ class Samples:
             if floor != EMPTY_FLOOR:
                 ratios |= self.against(floor, metric, floors)
         # Whether the fastest really won rests on its ratio to the next.
-        ranked = [f"{variant}_graph" for variant in timings.ranking(metric, floors)]
-        pairs = [(ranked[1], ranked[0])] if len(ranked) > 1 else []
-        featured = [name for name in ranked if Series.parse(name).variant in record.featured]
-        pairs += [(other, own) for own in featured for other in ranked if other != own]
+        ranked = list(map(Series.graph, timings.ranking(metric, floors)))
+        pairs = [Pair(ranked[1], ranked[0])] if len(ranked) > 1 else []
+        featured = [each for each in ranked if each.variant in record.featured]
+        pairs += [Pair(other, own) for own in featured for other in ranked if other != own]
         return ratios | self.ratios(pairs, metric)
 
-    def _ratio(self, above: str, below: str, metric: str) -> Ratio | None:
+    def _ratio(self, pair: Pair, metric: str) -> Ratio | None:
         # A variant may have been skipped, or exist only as a graph.
-        if above not in self.names or below not in self.names:
+        if any(str(each) not in self.names for each in pair):
             return None
-        variants = {Series.parse(name).variant for name in (above, below) if name != AA_CONTROL}
+        variants = {each.variant for each in pair if each != _CONTROL}
         if len(variants) > 1 and not variants.isdisjoint(self.unmatched):
             return None
-        ratio = paired_ratio(self.of(above, metric), self.of(below, metric))
+        ratio = paired_ratio(self.of(pair.above, metric), self.of(pair.below, metric))
         if ratio and not variants.isdisjoint(self.unverified):
             ratio.verdict = None
         return ratio

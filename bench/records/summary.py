@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from bench.errors import UsageError
-from bench.model.modes import USUAL_MODES, Mode
+from bench.model.modes import USUAL_MODES, Mode, Pair, Series, graphed_variants
 from bench.model.tasks import TaskGraph
 from bench.model.variant import Config, Role, Variant, is_selected
 from bench.records import family_keys, format1
@@ -149,8 +149,7 @@ class CaseTimings(Struct):
 
     @property
     def variants(self) -> list[str]:
-        names = self.timing_variants
-        return [name.removesuffix("_graph") for name in names if name.endswith("_graph")]
+        return graphed_variants(self.timing_variants)
 
     @property
     def round_count(self) -> int:
@@ -180,16 +179,25 @@ class CaseTimings(Struct):
     def rounds_with(self, metric: str) -> int:
         return self.unrolled_rounds if metric == UNROLLED else self.round_count
 
-    def median(self, name: str, metric: str) -> float | None:
-        spread = self.timing_variants.get(name, {}).get(metric)
+    def has(self, series: Series) -> bool:
+        return str(series) in self.timing_variants
+
+    def spread(self, series: Series, metric: str) -> Percentiles | None:
+        return self.timing_variants.get(str(series), {}).get(metric)
+
+    def median(self, series: Series, metric: str) -> float | None:
+        spread = self.spread(series, metric)
         return spread.median if spread else None
+
+    def ratio(self, above: Series, below: Series, metric: str) -> Ratio | None:
+        return self.ratios_by_metric.get(metric, {}).get(str(Pair(above, below)))
 
     def ranking(self, metric: str, floors: Collection[str] = FLOORS) -> dict[str, float]:
         """Graph-mode medians of the variants that are not floors, fastest first."""
         medians = {
             variant: median
             for variant in self.variants
-            if variant not in floors and (median := self.median(f"{variant}_graph", metric))
+            if variant not in floors and (median := self.median(Series.graph(variant), metric))
         }
         return dict(sorted(medians.items(), key=lambda item: item[1]))
 
@@ -339,7 +347,7 @@ class CaseRecord(family_keys.CaseKeys):
     @property
     def skipped_variants(self) -> dict[str, str]:
         """`skipped` may also name one mode of a variant that ran."""
-        modes = {f"{variant}_{mode.name}" for variant in self.ran for mode in self.modes}
+        modes = {str(Series(variant, mode.name)) for variant in self.ran for mode in self.modes}
         modes -= self.roles.keys()
         return {name: why for name, why in self.skipped.items() if name not in modes}
 

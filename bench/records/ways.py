@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bench.model.modes import COPYING, GRAPH, MODES, STREAM, Series
+from bench.model.modes import COPYING, GRAPH, MODES, STREAM, Pair, Series
 from bench.records.summary import CaseRecord, CaseTimings
 
 
@@ -18,23 +18,22 @@ def timed_ways(record: CaseRecord, timings: CaseTimings) -> dict[Series, float]:
         if not record.is_graph_already(variant):
             modes.append(judged_mode(timings, variant))
         for series in (Series(variant, mode) for mode in modes):
-            if median := timings.median(str(series), "host_single_us"):
+            if median := timings.median(series, "host_single_us"):
                 medians[series] = median
     return dict(sorted(medians.items(), key=lambda item: item[1]))
 
 
 def judged_mode(timings: CaseTimings, variant: str) -> str:
     """The verdict on a graph counts the copies into its inputs, where those were timed."""
-    is_copying = str(Series(variant, COPYING.name)) in timings.timing_variants
-    return COPYING.name if is_copying else GRAPH.name
+    return COPYING.name if timings.has(Series(variant, COPYING.name)) else GRAPH.name
 
 
-def deciding_pairs(record: CaseRecord, timings: CaseTimings) -> Iterator[tuple[Series, Series]]:
+def deciding_pairs(record: CaseRecord, timings: CaseTimings) -> Iterator[Pair]:
     """Yield the pairs whose ratios say which way wins, and whether a twin differs."""
     twins, ways = record.twins or {}, list(timed_ways(record, timings))
     for twin, variant in twins.items():
-        yield from ((Series(variant, mode), Series(twin, mode)) for mode in MODES)
+        yield from (Pair(Series(variant, mode), Series(twin, mode)) for mode in MODES)
     # A twin may be the fastest by mere noise, and then the user's own fastest way leads.
     own = [way for way in ways if way.variant not in twins]
     for leader in (*ways[:1], *own[:1]):
-        yield from ((way, leader) for way in ways if way != leader)
+        yield from (Pair(way, leader) for way in ways if way != leader)

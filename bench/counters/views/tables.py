@@ -17,9 +17,9 @@ from bench.publish.document import (
     Note,
     Row,
     Table,
+    Words,
     table,
     table_of,
-    Words,
 )
 
 _MOST_KERNELS, _MOST_METRICS = 25, 12

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from bench.contract.registry import families
 from bench.errors import UsageError
 from bench.explain.results import Costs
+from bench.model.modes import Series
 from bench.paths import RESULTS
 from bench.records.saved_files import REFERENCE
 from bench.records.saved_run import SavedRun
@@ -88,7 +89,7 @@ def _dependent_gain(summary: Summary, preferred: str) -> tuple[float, str] | Non
     for case, timings in summary.timing_cases.items():
         for variant, nodes in summary.graph_nodes.get(case, {}).items():
             plain, dependent = (
-                timings.median(f"{variant}{how}_graph", "gated_us") for how in ("", "_pdl")
+                timings.median(Series.graph(variant + how), "gated_us") for how in ("", "_pdl")
             )
             if plain and dependent and nodes > 1:
                 gain = 1000 * max(0, plain - dependent) / (nodes - 1)
@@ -103,7 +104,7 @@ def _native_graphs(summary: Summary) -> Iterator[_Graph]:
         for variant, nodes in summary.graph_nodes.get(case, {}).items():
             if variant in (*through_python, "empty") or variant.endswith("_pdl"):
                 continue
-            graph, stream = f"{variant}_graph", f"{variant}_stream"
+            graph, stream = Series.graph(variant), Series.stream(variant)
             device = timings.median(graph, "gated_us") or timings.median(graph, "event_interval_us")
             launches, replay = (timings.median(each, "host_enqueue_us") for each in (stream, graph))
             if device and launches and replay and 0 < nodes <= _MOST_NODES:

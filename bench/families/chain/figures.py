@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from bench.families.chain.fits import FITTED_METRIC
 from bench.families.chain.tables import series_name
 from bench.kernel_names import clipped
-from bench.model.modes import MODES
+from bench.model.modes import MODES, Series
 from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source, log_ticks, set_ticks
 from bench.publish.figures.panels import key, run_key
 from bench.publish.figures.style import FAINT, INK, RUN_COLOURS, STAGE_LOOKS, looks
@@ -101,8 +101,8 @@ def _draw_fit(axes: Axes, run: FittedRun, fit: ChainFit, later_runs: int) -> lis
     smooth = np.geomspace(nodes[0], nodes[-1], 60)
     lines = zip(MODES, (fit.stream, fit.graph), ("white", tint), ("--", "-"), strict=True)
     for mode, line, face, dashes in lines:
-        name = f"{fit.variant}_{mode}"
-        medians = [summary.timing_cases[case].median(name, FITTED_METRIC) for case in fit.cases]
+        series = Series(fit.variant, mode)
+        medians = [summary.timing_cases[case].median(series, FITTED_METRIC) for case in fit.cases]
         times += medians
         fitted = line.fixed_us + line.per_node_us * smooth
         axes.plot(smooth, fitted, dashes, color=tint, linewidth=0.8)

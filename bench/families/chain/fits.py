@@ -5,7 +5,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from bench.model.modes import MODES
+from bench.model.modes import MODES, Series
 from bench.records.family_keys import ChainFit, Line
 from bench.records.summary import FLOORS, CaseTimings, Summary
 
@@ -35,7 +35,7 @@ def _fit(
     stream, graph = (fit_line(list(cases), medians) for medians in by_mode)
 
     def is_faster(nodes: int) -> bool:
-        gain = timed[nodes].paired_completion_ratios.get(f"{variant}_stream/{variant}_graph")
+        gain = timed[nodes].ratio(Series.stream(variant), Series.graph(variant), FITTED_METRIC)
         return gain is not None and gain.verdict == "faster"
 
     faster_from = min(takewhile(is_faster, reversed(cases)), default=None)
@@ -45,7 +45,7 @@ def _fit(
 
 
 def _medians(timings: CaseTimings, variant: str) -> list[float]:
-    return [timings.median(f"{variant}_{mode}", FITTED_METRIC) or 0 for mode in MODES]
+    return [timings.median(Series(variant, mode), FITTED_METRIC) or 0 for mode in MODES]
 
 
 def fit_line(nodes: Sequence[int], medians: Sequence[float]) -> Line:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bench.formatting import MISSING, counted, duration, judged, microseconds, percent
-from bench.model.modes import MODES
+from bench.model.modes import MODES, Series
 from bench.publish.cases.case_view import CaseView
 from bench.publish.document import Block, Heading, Note, Table, Words, table
 from bench.records.family_keys import ChainFit
@@ -29,7 +29,10 @@ def launch_table(view: CaseView) -> Table:
             view.starred(variant),
             *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
             judged(view.graph_gain(variant)),
-            *(microseconds(view.timings.median(f"{variant}_{mode}", "gated_us")) for mode in MODES),
+            *(
+                microseconds(view.timings.median(Series(variant, mode), "gated_us"))
+                for mode in MODES
+            ),
             f"{replays:,}" if replays else MISSING,
         ]
 

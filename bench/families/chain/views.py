@@ -12,6 +12,7 @@ from bench.families.chain.cases import chain_name
 from bench.families.chain.fits import fit_chains
 from bench.families.chain.lifecycle_samples import LifecycleSamples
 from bench.formatting import counted
+from bench.model.modes import Series
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import FamilyViews, OwnFigure, RunCases, paged
 from bench.publish.cases.findings import graph_effect
@@ -83,9 +84,9 @@ class ChainViews(FamilyViews):
         ]
         return _launch_costs(fitted)
 
-    def bound_value(self, summary: Summary, case: str, series: str, metric: str) -> float:
+    def bound_value(self, summary: Summary, case: str, series: Series, metric: str) -> float:
         for fit in summary.chain_fits:
-            lines = {f"{fit.variant}_stream": fit.stream, f"{fit.variant}_graph": fit.graph}
+            lines = {Series.stream(fit.variant): fit.stream, Series.graph(fit.variant): fit.graph}
             if case in fit.cases and series in lines:
                 return float(getattr(lines[series], metric))
         raise UsageError(f"The run has no fit of {series} through {case}.")

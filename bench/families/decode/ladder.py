@@ -43,7 +43,7 @@ def rungs(view: CaseView) -> list[Rung]:
     order = [Series(each, STREAM.name) for each in ours[:1]]
     found: list[Rung] = []
     for series in order + [Series(each, GRAPH.name) for each in ours]:
-        if time := view.timings.timing_variants.get(str(series), {}).get(_METRIC):
+        if time := view.timings.spread(series, _METRIC):
             found.append(Rung(series, time, found[-1].time.median if found else None))
     return found
 

@@ -48,8 +48,7 @@ def solves_of_run(summary: Summary) -> dict[LoopCase, CaseView]:
 def solve_times(view: CaseView) -> dict[Series, Percentiles]:
     variants = (each for each in view.timings.variants if each not in view.floors)
     every = (Series(variant, mode) for variant in variants for mode in MODES)
-    timed = view.timings.timing_variants
-    return {each: time for each in every if (time := timed.get(str(each), {}).get(METRIC))}
+    return {each: time for each in every if (time := view.timings.spread(each, METRIC))}
 
 
 def winner_of(view: CaseView) -> Winner | None:

@@ -48,7 +48,7 @@ class LoopViews(FamilyViews):
         return [_grid_name(case.side), counted(case.iterations, "iteration")] if case else []
 
     def table(self, view: CaseView, details: bool) -> Block:
-        case, ratios = case_of_record(view.record), view.timings.ratios(METRIC)
+        case = case_of_record(view.record)
 
         def row(variant: str) -> list[str]:
             time = None if variant in view.floors else view.completion_us(variant, "graph")
@@ -56,7 +56,7 @@ class LoopViews(FamilyViews):
                 variant,
                 *(microseconds(view.completion_us(variant, mode)) for mode in MODES),
                 microseconds(time / case.iterations if time and case else None),
-                judged(ratios.get(f"{view.baseline}_graph/{variant}_graph")),
+                judged(view.over_baseline(variant, GRAPH.name, METRIC)),
             ]
 
         headers = [Words("variant"), "stream µs", "graph µs", "graph µs an iteration"]
@@ -110,9 +110,9 @@ class LoopViews(FamilyViews):
                 replaces_panels=True,
             )
 
-    def bound_value(self, summary: Summary, case: str, series: str, metric: str) -> float:
+    def bound_value(self, summary: Summary, case: str, series: Series, metric: str) -> float:
         for costs in fit_costs(solves_of_run(summary)):
-            if case in costs.cases and series == str(costs.series):
+            if case in costs.cases and series == costs.series:
                 return float(getattr(costs, metric))
         raise UsageError(f"The run has no fit of {series} through {case}.")
 

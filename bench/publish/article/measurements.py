@@ -8,7 +8,7 @@ from typing import Self, get_args
 
 from bench.errors import UsageError, unknown
 from bench.formatting import listed
-from bench.model.modes import MODES
+from bench.model.modes import MODES, Series
 from bench.publish.article.units import Kind
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import all_views, views_of
@@ -113,11 +113,11 @@ class Measurements:
             for metric in ("host_single_us", view.device_metric, *unrolled):
                 stored = timings.ratios(metric)
                 yield from (Binding(case, pair, metric, s) for pair in stored for s in STATISTICS)
-                graphs = [f"{variant}_graph" for variant in timings.variants]
+                graphs = [str(Series.graph(variant)) for variant in timings.variants]
                 pairs = map("/".join, permutations(graphs, 2))
                 yield from (Binding(case, pair, metric) for pair in pairs if pair not in stored)
             for variant in timings.variants:
-                yield Binding(case, f"{variant}_graph", BANDWIDTH)
+                yield Binding(case, str(Series.graph(variant)), BANDWIDTH)
                 if variant in timings.setup:
                     yield from (Binding(case, variant, each) for each in Setup.__struct_fields__)
 
@@ -145,7 +145,9 @@ class Measurements:
         if stat != "median":
             raise UsageError(f"{metric} is one figure, and has no {stat}.")
         if metric in _OF_FAMILIES:
-            return views_of(self._view(case).family).bound_value(self._summary, case, name, metric)
+            return views_of(self._view(case).family).bound_value(
+                self._summary, case, Series.parse(name), metric
+            )
         if metric == GRAPH_NODES and variant in self._summary.graph_nodes.get(case, {}):
             return self._summary.graph_nodes[case][variant]
         if metric != GRAPH_NODES and (setup := self._view(case).timings.setup.get(variant)):
@@ -163,7 +165,7 @@ class Measurements:
 
 def _with_mode(name: str) -> str:
     """Bandwidth is that of graph mode, as in the tables, unless the name says otherwise."""
-    return name if name.rpartition("_")[2] in MODES else f"{name}_graph"
+    return name if Series.parse(name).mode in MODES else str(Series.graph(name))
 
 
 def _pick(spread: Percentiles | Durations, stat: Statistic) -> float:

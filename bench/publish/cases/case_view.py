@@ -62,9 +62,9 @@ class CaseView:
         tables = Leads(timings.paired_completion_ratios), Leads(timings.gated_ratios)
         for mode in MODES:
             derived, own = Series(twin, mode), Series(self.twins[twin], mode)
-            if str(derived) not in timings.timing_variants:
+            if not timings.has(derived):
                 continue
-            if str(own) not in timings.timing_variants or any(
+            if not timings.has(own) or any(
                 leads.is_faster(derived, own) or leads.is_faster(own, derived) for leads in tables
             ):
                 return False
@@ -92,17 +92,17 @@ class CaseView:
         return max(1, ceil(cost / (stream - graph)))
 
     def device_us(self, variant: str) -> float | None:
-        return self.timings.median(f"{variant}_graph", self.device_metric)
+        return self.timings.median(Series.graph(variant), self.device_metric)
 
     def unrolled_us(self, variant: str) -> float | None:
-        return self.timings.median(f"{variant}_graph", UNROLLED)
+        return self.timings.median(Series.graph(variant), UNROLLED)
 
-    def unrolled_speed_up(self, variant: str) -> Ratio | None:
-        """Over the baseline."""
-        return self.timings.unrolled_ratios.get(f"{self.baseline}_graph/{variant}_graph")
+    def over_baseline(self, variant: str, mode: str, metric: str) -> Ratio | None:
+        """Return the paired ratio of the baseline to this variant, both in this mode."""
+        return self.timings.ratio(Series(self.baseline or "", mode), Series(variant, mode), metric)
 
     def completion_us(self, variant: str, mode: str) -> float | None:
-        return self.timings.median(f"{variant}_{mode}", "host_single_us")
+        return self.timings.median(Series(variant, mode), "host_single_us")
 
     def pass_us(self, variant: str, mode: str) -> float | None:
         """One call and a sync, divided by the passes of the variant's loop."""
@@ -125,16 +125,18 @@ class CaseView:
     def graph_gain(self, variant: str) -> Ratio | None:
         if self.is_graph_already(variant):
             return None
-        pair = f"{variant}_stream/{variant}_{self.judged_mode(variant)}"
-        return self.timings.paired_completion_ratios.get(pair)
+        graph = Series(variant, self.judged_mode(variant))
+        return self.timings.ratio(Series.stream(variant), graph, "host_single_us")
 
     def graph_memory_bytes(self, variant: str) -> int | None:
         cost = self.record.graph_costs.get(variant) if self.record else None
         return cost.memory_bytes if cost else None
 
     def speed_up(self, variant: str, over: str | None) -> Ratio | None:
-        """The paired ratio or, where the summary has none, the plain ratio of the medians."""
-        if paired := self.timings.gated_ratios.get(f"{over}_graph/{variant}_graph"):
+        """Return the paired ratio or, if the summary has none, the ratio of the medians."""
+        if paired := self.timings.ratio(
+            Series.graph(over or ""), Series.graph(variant), "gated_us"
+        ):
             return paired
         above, below = self.device_us(over) if over else None, self.device_us(variant)
         if variant == over or not above or not below or {variant, over} & set(self.unmatched):

@@ -123,7 +123,7 @@ class FamilyViews:
         """Of several runs in the same charts. The place of a run gives its colour."""
         return iter(())
 
-    def bound_value(self, summary: Summary, case: str, series: str, metric: str) -> float:
+    def bound_value(self, summary: Summary, case: str, series: Series, metric: str) -> float:
         raise UsageError(f"The run has no {metric} for {series} on {case}.")
 
     def ungated_launches(self, record: CaseRecord, series: Series) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from bench.formatting import MISSING, judged, listed, microseconds
-from bench.model.modes import MODES, Series
+from bench.model.modes import MODES, Pair, Series
 from bench.publish.cases.case_view import CaseView, in_order
 from bench.publish.document import Note, Table, Words, table
 from bench.records.summary import (
@@ -100,7 +100,9 @@ def unrolled_table(view: CaseView) -> Table:
             f"{shape.copies:,}",
             "nested" if shape.nested else "flat",
             microseconds(time),
-            judged(None if variant in view.floors else view.unrolled_speed_up(variant)),
+            judged(
+                None if variant in view.floors else view.over_baseline(variant, "graph", UNROLLED)
+            ),
             _rate(rate),
         ]
 
@@ -123,7 +125,7 @@ def metric_table(timings: CaseTimings) -> Table:
     metrics = shown_metrics(timings)
     titles = (metric.removesuffix("_us").replace("_", " ") for metric in metrics)
     rows = (
-        [name, *(microseconds(timings.median(name, metric)) for metric in metrics)]
+        [name, *(microseconds(timings.median(Series.parse(name), metric)) for metric in metrics)]
         for name in timings.timing_variants
     )
     return table([Words("median µs"), *titles], rows)
@@ -132,7 +134,7 @@ def metric_table(timings: CaseTimings) -> Table:
 def ratio_table(timings: CaseTimings) -> Table:
     rows = (
         [
-            *_pair_cells(pair, metric),
+            *_pair_cells(Pair.parse(pair), metric),
             f"{ratio.median:#.4g}",
             MISSING if None in (ratio.low, ratio.high) else f"{ratio.low:#.4g}-{ratio.high:#.4g}",
             ratio.verdict or MISSING,
@@ -143,19 +145,17 @@ def ratio_table(timings: CaseTimings) -> Table:
     return table([Words("ratio"), Words("of"), "median", "95% interval", Words("verdict")], rows)
 
 
-def _pair_cells(pair: str, metric: str) -> tuple[str, str]:
+def _pair_cells(pair: Pair, metric: str) -> tuple[str, str]:
     """A mode that both sides share moves beside the metric, so that the names fit."""
-    above, _, below = pair.partition("/")
-    short = metric.removeprefix("host_").removesuffix("_us")
-    if below == AA_CONTROL:
+    (above, below), short = pair, metric.removeprefix("host_").removesuffix("_us")
+    if str(below) == AA_CONTROL:
         return f"{above} A/A", short
-    (first, first_mode), (second, second_mode) = Series.parse(above), Series.parse(below)
-    if first_mode == second_mode:
+    if above.mode == below.mode:
         # Only one mode is ever unrolled.
-        mode = "" if metric == UNROLLED else f", {first_mode}"
-        return f"{first}/{second}", f"{short}{mode}"
-    other = "" if first == second else f"{second} "
-    return f"{first} {first_mode}/{other}{second_mode}", short
+        mode = "" if metric == UNROLLED else f", {above.mode}"
+        return f"{above.variant}/{below.variant}", short + mode
+    other = "" if above.variant == below.variant else f"{below.variant} "
+    return f"{above.variant} {above.mode}/{other}{below.mode}", short
 
 
 def setup_table(timings: CaseTimings) -> Table:

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from math import exp, hypot, inf, log
 from typing import NamedTuple
 
-from bench.model.modes import Series
+from bench.model.modes import Pair, Series
 from bench.records.statistics import verdict
 from bench.records.summary import Ratio, Verdict
 
@@ -44,7 +44,7 @@ class Leads:
         for pair, ratio in ratios.items():
             # A ratio has no verdict if its work is unverified.
             if ratio.verdict:
-                above, below = map(Series.parse, pair.split("/"))
+                above, below = Pair.parse(pair)
                 middle = log(ratio.median)
                 down = middle - log(ratio.low) if ratio.low else inf
                 up = log(ratio.high) - middle if ratio.high else inf

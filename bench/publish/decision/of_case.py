@@ -62,7 +62,7 @@ def decide(view: CaseView) -> Decision | None:
     winning = {each.variant for each in (leader, *level)}
     rivals = [each for each in beaten if view.twins.get(each.variant) not in winning]
     runner_up = min(rivals, key=lambda each: each.variant in winning, default=None)
-    baseline = Series(view.baseline or "", STREAM.name)
+    baseline = Series.stream(view.baseline or "")
     is_tie = all(verdicts[each] == "same" for each in level)
     return Decision(
         best=[_way(view, each) for each in (leader, *level)],
@@ -105,7 +105,7 @@ def _lead(view: CaseView, leads: Leads, *pair: Series) -> Lead | None:
 
 def _gpu_winner(view: CaseView) -> str | None:
     leads = Leads(view.timings.gated_ratios)
-    graphs = [Series(variant, GRAPH.name) for variant in view.ranking()]
+    graphs = list(map(Series.graph, view.ranking()))
     ranked = _without_idle_twins(view, graphs, leads)
     if len(ranked) > 1 and all(leads.is_faster(ranked[0], than=each) for each in ranked[1:]):
         return ranked[0].variant

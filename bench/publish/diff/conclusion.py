@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
 from bench.formatting import MISSING, counted, listed
-from bench.publish.diff.matching import variant_of
+from bench.model.modes import Series
 from bench.publish.diff.record import CALL, LAUNCH, Change, Diff, timings_in
 from bench.publish.document import Block, Note, Words, table
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL
@@ -46,9 +46,7 @@ def _faults(diff: Diff) -> Iterator[str]:
     if diff.failures:
         yield f"Failed their checks in the new run: {listed(diff.failures)}."
     if diff.lost:
-        names = (
-            f"{variant_of(name)} on {each.case}" for each in diff.lost for name in each.variants
-        )
+        names = (f"{one.variant} on {each.case}" for each in diff.lost for one in each.series)
         yield f"The new run lost what it was asked to time: {listed(dict.fromkeys(names), 3)}."
     if diff.incomparable:
         cases = listed(dict.fromkeys(each.case for each in diff.incomparable), 3)
@@ -73,12 +71,12 @@ def _faults(diff: Diff) -> Iterator[str]:
 
 
 def _what_moved(diff: Diff) -> str:
-    by_timing = {(change.case, change.variant): change for change in diff.changes}
+    by_timing = {(change.case, change.series): change for change in diff.changes}
 
     def is_hosts_own(change: Change) -> bool:
         """A call includes its kernels, so slower kernels alone also make it slower."""
-        graph = f"{variant_of(change.variant)}_graph"
-        gpu = by_timing.get((change.case, change.variant)) or by_timing.get((change.case, graph))
+        graph = Series.graph(change.series.variant)
+        gpu = by_timing.get((change.case, change.series)) or by_timing.get((change.case, graph))
         if change.metric == LAUNCH or gpu is None:
             return change.metric == LAUNCH
         without_growth = change.new_us - max(0, gpu.new_us - gpu.old_us)
@@ -119,7 +117,7 @@ def _tally_cells(changes: Sequence[Change]) -> Iterator[str]:
     counts = Counter(change.verdict for change in changes)
     yield from (f"{counts[verdict]:,}" for verdict in ("slower", "faster", "same", "undecided"))
     for mode in ("graph", "stream"):
-        ratios = [change.ratio for change in changes if change.variant.endswith(f"_{mode}")]
+        ratios = [change.ratio for change in changes if change.series.mode == mode]
         yield f"{geometric_mean(ratios):.3f}" if ratios else MISSING
 
 

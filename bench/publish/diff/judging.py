@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from bench.errors import UsageError
 from bench.formatting import listed
+from bench.model.modes import Series
 from bench.publish.diff import conditions as diff_conditions
 from bench.publish.diff import matching as diff_matching
-from bench.publish.diff.matching import TimedCase, variant_of
+from bench.publish.diff.matching import TimedCase
 from bench.publish.diff.record import (
     CALL,
     GATED,
@@ -26,6 +27,7 @@ from bench.records.summary import EMPTY_FLOOR, REGRESSION_THRESHOLD, UNROLLED, V
 _SUSPECT_FACTOR = 1.5
 # From this many rounds on, two runs whose samples lie wholly apart seldom do so by chance.
 _MIN_ROUNDS_FOR_RANGE = 3
+_Reasons = dict[Series, str]
 
 
 def compare_runs(
@@ -59,7 +61,7 @@ def compare_runs(
     pairs = diff_matching.paired_cases(old, new)
     for before, after in pairs:
         if reason := diff_matching.why_point_failed(before, after):
-            diff.lost.append(Unmatched(after.case, list(before.spreads), reason))
+            diff.lost.append(Unmatched(after.case, list(map(str, before.spreads)), reason))
         elif reason := diff_matching.why_not_comparable(before, after):
             diff.unmatched.append(Unmatched(after.case, [], reason))
         else:
@@ -97,45 +99,44 @@ def judge(ratio: float, low: float | None, high: float | None, threshold: float)
 def _incomparable(diff: Diff, pairs: list[tuple[TimedCase, TimedCase]]) -> Iterator[Unmatched]:
     """Whatever the reason, a case that both runs have must not pass without being compared."""
     compared = timings_in(diff.all_changes) | {
-        (each.case, name) for each in diff.lost for name in each.variants
+        (each.case, series) for each in diff.lost for series in each.series
     }
     for old, new in pairs:
-        is_judged = any((new.case, name) in compared for name in old.work)
+        is_judged = any((new.case, series) in compared for series in old.work)
         if old.work and (new.timings or new.record) and not is_judged:
             for each in diff.unmatched:
-                if each.case == new.case and (not each.variants or old.work & set(each.variants)):
+                if each.case == new.case and (not each.variants or old.work & set(each.series)):
                     yield each
 
 
 def _compare_case(diff: Diff, old: TimedCase, new: TimedCase) -> None:
-    # Each maps the name of a timing to a reason.
-    unmatched, lost, host_only = dict[str, str](), dict[str, str](), dict[str, str]()
-    for name in new.spreads | old.spreads:
-        if name not in old.spreads:
-            unmatched[name] = "only in the new run"
-        elif reason := _why_lost(old, new, name):
-            lost[name] = reason
-        elif name not in new.spreads:
-            unmatched[name] = new.why_left_out(name)
-        elif diff_matching.copies_other_bytes(old, new, name):
-            unmatched[name] = "it copies another number of bytes"
+    unmatched, lost, host_only = _Reasons(), _Reasons(), _Reasons()
+    for series in new.spreads | old.spreads:
+        if series not in old.spreads:
+            unmatched[series] = "only in the new run"
+        elif reason := _why_lost(old, new, series):
+            lost[series] = reason
+        elif series not in new.spreads:
+            unmatched[series] = new.why_left_out(series)
+        elif diff_matching.copies_other_bytes(old, new, series):
+            unmatched[series] = "it copies another number of bytes"
         elif diff.metric:
-            if diff.metric == UNROLLED and (reason := _why_unrolled_is_lost(old, new, name)):
-                lost[name] = reason
-            elif reason := diff_matching.why_absent(old, new, name, diff.metric):
-                unmatched[name] = reason
+            if diff.metric == UNROLLED and (reason := _why_unrolled_is_lost(old, new, series)):
+                lost[series] = reason
+            elif reason := diff_matching.why_absent(old, new, series, diff.metric):
+                unmatched[series] = reason
             else:
-                diff.changes.append(_change(old, new, name, diff.metric, diff.threshold))
+                diff.changes.append(_change(old, new, series, diff.metric, diff.threshold))
         else:
-            of_host = _host_changes(old, new, name, diff.host_threshold or 0)
+            of_host = _host_changes(old, new, series, diff.host_threshold or 0)
             diff.host_changes += of_host
-            _compare_unrolled(diff, old, new, name)
-            if reason := diff_matching.why_no_gpu_time(old, new, name, diff.threshold):
-                (host_only if of_host else unmatched)[name] = reason
+            _compare_unrolled(diff, old, new, series)
+            if reason := diff_matching.why_no_gpu_time(old, new, series, diff.threshold):
+                (host_only if of_host else unmatched)[series] = reason
             else:
                 metric = diff_matching.gpu_metric(old, new)
                 diff.changes.append(
-                    _change(old, new, name, metric, _gpu_threshold(diff, new, name))
+                    _change(old, new, series, metric, _gpu_threshold(diff, new, series))
                 )
     if diff.metric in (None, GATED):
         lost |= _lost_gpu_times(old, new)
@@ -144,84 +145,86 @@ def _compare_case(diff: Diff, old: TimedCase, new: TimedCase) -> None:
     diff.host_only += _by_reason(new.case, host_only)
 
 
-def _compare_unrolled(diff: Diff, old: TimedCase, new: TimedCase, name: str) -> None:
+def _compare_unrolled(diff: Diff, old: TimedCase, new: TimedCase, series: Series) -> None:
     """A launch dilutes a short kernel's change in `gated_us`, so the kernel is judged alone too."""
-    if UNROLLED not in old.spreads[name]:
+    if UNROLLED not in old.spreads[series]:
         return
-    threshold = _gpu_threshold(diff, new, name)
-    if reason := diff_matching.why_no_unrolled_time(old, new, name, threshold):
-        reason = _why_unrolled_is_lost(old, new, name) or reason
-        diff.not_unrolled.append(Unmatched(new.case, [name], reason))
+    threshold = _gpu_threshold(diff, new, series)
+    if reason := diff_matching.why_no_unrolled_time(old, new, series, threshold):
+        reason = _why_unrolled_is_lost(old, new, series) or reason
+        diff.not_unrolled.append(Unmatched(new.case, [str(series)], reason))
     else:
-        diff.unrolled_changes.append(_change(old, new, name, UNROLLED, threshold))
+        diff.unrolled_changes.append(_change(old, new, series, UNROLLED, threshold))
 
 
-def _why_unrolled_is_lost(old: TimedCase, new: TimedCase, name: str) -> str | None:
-    reason = new.why_not_unrolled(name) if UNROLLED in old.spreads[name] else None
+def _why_unrolled_is_lost(old: TimedCase, new: TimedCase, series: Series) -> str | None:
+    reason = new.why_not_unrolled(series) if UNROLLED in old.spreads[series] else None
     return reason and f"the new run has no {UNROLLED} of it: {reason}"
 
 
-def _gpu_threshold(diff: Diff, case: TimedCase, name: str) -> float:
+def _gpu_threshold(diff: Diff, case: TimedCase, series: Series) -> float:
     """The empty kernel is all launch. Within one run on an H100 its time has drifted by 8%."""
-    is_empty = variant_of(name) == EMPTY_FLOOR and name not in case.work
+    is_empty = series.variant == EMPTY_FLOOR and series not in case.work
     return max(diff.threshold, diff.host_threshold or 0) if is_empty else diff.threshold
 
 
-def _why_lost(old: TimedCase, new: TimedCase, name: str) -> str | None:
-    if name not in new.spreads:
-        return new.why_lost(name)
-    if variant_of(name) in new.unverified and variant_of(name) not in old.unverified:
+def _why_lost(old: TimedCase, new: TimedCase, series: Series) -> str | None:
+    if series not in new.spreads:
+        return new.why_lost(series)
+    if series.variant in new.unverified and series.variant not in old.unverified:
         return "verified in the old run, but unverified in the new"
-    if variant_of(name) in new.unmatched and variant_of(name) not in old.unmatched:
+    if series.variant in new.unmatched and series.variant not in old.unmatched:
         return "its outputs are no longer shown to be right"
     return None
 
 
-def _lost_gpu_times(old: TimedCase, new: TimedCase) -> dict[str, str]:
+def _lost_gpu_times(old: TimedCase, new: TimedCase) -> _Reasons:
     """A stream may go without, since its graph runs the same kernels. Both together may not."""
     if new.predates_gating:
         return {}
-    still_gated = {variant_of(name) for name, metrics in new.spreads.items() if GATED in metrics}
+    still_gated = {series.variant for series, metrics in new.spreads.items() if GATED in metrics}
     return {
-        name: f"the new run has no {GATED} of it in any mode"
-        for name in new.spreads
-        if GATED in old.spreads.get(name, {}) and variant_of(name) not in still_gated
+        series: f"the new run has no {GATED} of it in any mode"
+        for series in new.spreads
+        if GATED in old.spreads.get(series, {}) and series.variant not in still_gated
     }
 
 
-def _host_changes(old: TimedCase, new: TimedCase, name: str, threshold: float) -> list[Change]:
+def _host_changes(old: TimedCase, new: TimedCase, series: Series, threshold: float) -> list[Change]:
     """A long kernel hides a dearer launch within a call, so the launch is judged alone too."""
     thresholds = {CALL: threshold, LAUNCH: LAUNCH_THRESHOLD_FACTOR * threshold}
     changes = {
-        metric: _change(old, new, name, metric, own_threshold)
+        metric: _change(old, new, series, metric, own_threshold)
         for metric, own_threshold in thresholds.items()
-        if not diff_matching.why_absent(old, new, name, metric)
+        if not diff_matching.why_absent(old, new, series, metric)
     }
     # One interruption of the host makes a single call several times slower. The other two metrics
     # are means over a batch, and between them they catch a real slowdown.
-    if CALL in changes and new.sample_count(name, CALL) == 1:
+    if CALL in changes and new.sample_count(series, CALL) == 1:
         changes[CALL].suspect = False
     return list(changes.values())
 
 
-def _change(old: TimedCase, new: TimedCase, name: str, metric: str, threshold: float) -> Change:
-    before, after = old.median_within(name, metric), new.median_within(name, metric)
+def _change(
+    old: TimedCase, new: TimedCase, series: Series, metric: str, threshold: float
+) -> Change:
+    before, after = old.median_within(series, metric), new.median_within(series, metric)
     (_, old_us, old_most), (new_least, new_us, _) = before, after
     ratio = new_us / old_us
-    count = min(each.sample_count(name, metric) for each in (old, new))
+    count = min(each.sample_count(series, metric) for each in (old, new))
     has_interval = count >= statistics.MIN_ROUNDS_FOR_INTERVAL
     low, high = statistics.unpaired_interval(after, before) if has_interval else (None, None)
     verdict = judge(ratio, low, high, threshold)
     lie_apart = count >= _MIN_ROUNDS_FOR_RANGE and new_least > (1 + threshold) * old_most
     suspect = verdict == "undecided" and (lie_apart or ratio > _SUSPECT_FACTOR * (1 + threshold))
     return Change(
-        new.case, name, metric, old_us, new_us, ratio, low, high, verdict, threshold, suspect
+        new.case, str(series), metric, old_us, new_us, ratio, low, high, verdict, threshold, suspect
     )
 
 
-def _by_reason(case: str, reasons: dict[str, str]) -> list[Unmatched]:
+def _by_reason(case: str, reasons: _Reasons) -> list[Unmatched]:
     return [
-        Unmatched(case, [name for name in reasons if reasons[name] == reason], reason)
+        Unmatched(case, [str(series) for series in reasons if reasons[series] == reason], reason)
         for reason in dict.fromkeys(reasons.values())
     ]
 

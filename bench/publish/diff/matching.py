@@ -24,7 +24,7 @@ _EVENTS_US = 10
 
 
 class TimedCase:
-    """One case of one run. Its timings have names like `fused_graph`."""
+    """One case of one run."""
 
     def __init__(self, run: SavedRun, case: str, side: str) -> None:
         self.run, self.case, self.side = run, case, side
@@ -32,15 +32,14 @@ class TimedCase:
         self.views = views_of(self.record.family if self.record else None)
         self.timings = run.summary.timing_cases.get(case)
         timed = self.timings.timing_variants if self.timings else {}
-        self.spreads = {
-            name: each for name, each in timed.items() if name not in (EMPTY_SYNC, AA_CONTROL)
-        }
+        names = (name for name in timed if name not in (EMPTY_SYNC, AA_CONTROL))
+        self.spreads = {Series.parse(name): timed[name] for name in names}
 
     @property
-    def work(self) -> set[str]:
-        """Its timings without those of the floors."""
+    def work(self) -> set[Series]:
+        """Its series without those of the floors."""
         floors = self.record.floors if self.record else FLOORS
-        return {name for name in self.spreads if variant_of(name) not in floors}
+        return {series for series in self.spreads if series.variant not in floors}
 
     @property
     def unverified(self) -> list[str]:
@@ -50,17 +49,17 @@ class TimedCase:
     def unmatched(self) -> list[str]:
         return self.record.unmatched if self.record else []
 
-    def sample_count(self, name: str, metric: str) -> int:
-        taken = self._taken(name, metric)
+    def sample_count(self, series: Series, metric: str) -> int:
+        taken = self._taken(series, metric)
         if taken is not None:
             return len(taken)
         return self.timings.rounds_with(metric) if self.timings else 0
 
-    def median_within(self, name: str, metric: str) -> tuple[float, float, float]:
+    def median_within(self, series: Series, metric: str) -> tuple[float, float, float]:
         """With too few samples for a 95% interval, the bounds are their whole range."""
-        spread, taken = self.spreads[name][metric], self._taken(name, metric)
+        spread, taken = self.spreads[series][metric], self._taken(series, metric)
         if taken is None or not len(taken):
-            count = max(1, self.sample_count(name, metric))
+            count = max(1, self.sample_count(series, metric))
             low, high = statistics.interval_from_percentiles(spread, count)
             return low, spread.median, high
         low, high = np.array(statistics.median_interval(taken)) * spread.median / np.median(taken)
@@ -72,48 +71,49 @@ class TimedCase:
         tried = self.timings is not None and bool(self.timings.missing_samples)
         return not tried and not any(GATED in metrics for metrics in self.spreads.values())
 
-    def waits_for_host(self, name: str) -> bool:
-        launch, interval = self.spreads[name].get(LAUNCH), self.spreads[name][EVENT_INTERVAL]
+    def waits_for_host(self, series: Series) -> bool:
+        launch, interval = self.spreads[series].get(LAUNCH), self.spreads[series][EVENT_INTERVAL]
         return launch is None or launch.median > _HOST_BOUND_SHARE * interval.median
 
-    def gated_batch(self, name: str) -> int | None:
-        sizes = self.timings.batches.get(variant_of(name)) if self.timings else None
+    def gated_batch(self, series: Series) -> int | None:
+        sizes = self.timings.batches.get(series.variant) if self.timings else None
         if sizes is None:
             return None
         modes = self.record.modes if self.record else ()
-        is_graph = any(mode.is_graph and mode.name == Series.parse(name).mode for mode in modes)
+        is_graph = any(mode.is_graph and mode.name == series.mode for mode in modes)
         return sizes.gated if is_graph else sizes.gated_stream or sizes.gated
 
-    def unrolled_calls(self, name: str) -> int | None:
-        shape = self.timings.unrolled.get(variant_of(name)) if self.timings else None
+    def unrolled_calls(self, series: Series) -> int | None:
+        shape = self.timings.unrolled.get(series.variant) if self.timings else None
         return shape.calls if shape else None
 
-    def why_not_unrolled(self, name: str) -> str | None:
+    def why_not_unrolled(self, series: Series) -> str | None:
         """None also for a stream, and in a run that predates the metric."""
-        has_some = UNROLLED in self.spreads.get(name, {})
-        return self.timings.missing_unrolled.get(name) if self.timings and not has_some else None
+        has_some = UNROLLED in self.spreads.get(series, {})
+        missing = self.timings.missing_unrolled if self.timings and not has_some else {}
+        return missing.get(str(series))
 
-    def why_lost(self, name: str) -> str | None:
+    def why_lost(self, series: Series) -> str | None:
         """For a timing that this case lacks. None if it was not asked for, or failed its checks."""
-        record, variant = self.record, variant_of(name)
+        record, variant = self.record, series.variant
         if record is None or variant in record.failed:
             return None
         if variant in record.skipped:
             return f"skipped in the new run: {record.skipped[variant].rstrip('.')}"
-        is_due = self.views.is_due(record, Series.parse(name), self.run.summary.settings)
+        is_due = self.views.is_due(record, series, self.run.summary.settings)
         return "the new run was asked for it, but has no timing" if is_due else None
 
-    def why_left_out(self, name: str) -> str:
-        if self.record and variant_of(name) in self.record.failed:
+    def why_left_out(self, series: Series) -> str:
+        if self.record and series.variant in self.record.failed:
             return "failed its checks in the new run"
-        if self.record and name in self.record.skipped:
-            return f"skipped in the new run: {self.record.skipped[name].rstrip('.')}"
+        if self.record and str(series) in self.record.skipped:
+            return f"skipped in the new run: {self.record.skipped[str(series)].rstrip('.')}"
         return "only in the old run"
 
-    def _taken(self, name: str, metric: str) -> Array | None:
-        if self._samples is None or name not in self._samples.names:
+    def _taken(self, series: Series, metric: str) -> Array | None:
+        if self._samples is None or str(series) not in self._samples.names:
             return None
-        values = self._samples.of(name, metric)
+        values = self._samples.of(series, metric)
         taken: Array = values[values > 0]
         return taken
 
@@ -123,10 +123,6 @@ class TimedCase:
             return None
         self.run.require_unchanged([samples_file(self.case)])
         return self.run.samples(self.case)
-
-
-def variant_of(name: str) -> str:
-    return Series.parse(name).variant
 
 
 def paired_cases(old: SavedRun, new: SavedRun) -> list[tuple[TimedCase, TimedCase]]:
@@ -194,9 +190,9 @@ def is_same_work(old: TimedCase, new: TimedCase) -> bool:
     return len(sizes) <= 1 and len(layouts) <= 1
 
 
-def copies_other_bytes(old: TimedCase, new: TimedCase, name: str) -> bool:
+def copies_other_bytes(old: TimedCase, new: TimedCase, series: Series) -> bool:
     """The floor `copy` moves as many bytes as its case states."""
-    if variant_of(name) != COPY_FLOOR or not (old.record and new.record):
+    if series.variant != COPY_FLOOR or not (old.record and new.record):
         return False
     return old.record.bytes_moved != new.record.bytes_moved
 
@@ -205,43 +201,44 @@ def gpu_metric(old: TimedCase, new: TimedCase) -> str:
     return EVENT_INTERVAL if old.predates_gating or new.predates_gating else GATED
 
 
-def why_absent(old: TimedCase, new: TimedCase, name: str, metric: str) -> str | None:
-    lacking = [each.side for each in (old, new) if metric not in each.spreads[name]]
+def why_absent(old: TimedCase, new: TimedCase, series: Series, metric: str) -> str | None:
+    lacking = [each.side for each in (old, new) if metric not in each.spreads[series]]
     if len(lacking) == 1:
         return f"{metric} is not in both runs, as the {lacking[0]} run lacks it"
     return f"{metric} is in neither run" if lacking else None
 
 
-def why_no_gpu_time(old: TimedCase, new: TimedCase, name: str, threshold: float) -> str | None:
+def why_no_gpu_time(old: TimedCase, new: TimedCase, series: Series, threshold: float) -> str | None:
     """Whenever a change in the figure could be the host's doing, and so would blame the kernels."""
     metric = gpu_metric(old, new)
-    if reason := why_absent(old, new, name, metric):
+    if reason := why_absent(old, new, series, metric):
         return reason
     if metric == EVENT_INTERVAL:
-        is_host_bound = old.waits_for_host(name) or new.waits_for_host(name)
+        is_host_bound = old.waits_for_host(series) or new.waits_for_host(series)
         reason = f"one run has no {GATED}, and the GPU waited for the host during {metric}"
         return reason if is_host_bound else None
-    before, after = old.gated_batch(name), new.gated_batch(name)
-    medians = [each.spreads[name][GATED].median for each in (old, new)]
-    if _could_mislead(_change_in_host_waits_us(old, new, name), medians, threshold):
+    before, after = old.gated_batch(series), new.gated_batch(series)
+    medians = [each.spreads[series][GATED].median for each in (old, new)]
+    if _could_mislead(_change_in_host_waits_us(old, new, series), medians, threshold):
         return f"its {GATED} includes waits for the host, whose speed differs between the runs"
     return _why_batches_mislead("gated batch", [before, after], medians, threshold)
 
 
-def _change_in_host_waits_us(old: TimedCase, new: TimedCase, name: str) -> float:
+def _change_in_host_waits_us(old: TimedCase, new: TimedCase, series: Series) -> float:
     """Each wait is a launch and an answer, and so changes as a call of the empty kernel does."""
-    series = Series.parse(name)
-    count = views_of(new.record.family).ungated_launches(new.record, series) if new.record else 0
-    empty = str(Series(EMPTY_FLOOR, series.mode))
+    count = new.views.ungated_launches(new.record, series) if new.record else 0
+    empty = Series(EMPTY_FLOOR, series.mode)
     before, after = (each.spreads.get(empty, {}).get(CALL) for each in (old, new))
     return count * abs(after.median - before.median) if before and after else 0
 
 
-def why_no_unrolled_time(old: TimedCase, new: TimedCase, name: str, threshold: float) -> str | None:
-    if reason := why_absent(old, new, name, UNROLLED):
+def why_no_unrolled_time(
+    old: TimedCase, new: TimedCase, series: Series, threshold: float
+) -> str | None:
+    if reason := why_absent(old, new, series, UNROLLED):
         return reason
-    calls = [each.unrolled_calls(name) for each in (old, new)]
-    medians = [each.spreads[name][UNROLLED].median for each in (old, new)]
+    calls = [each.unrolled_calls(series) for each in (old, new)]
+    medians = [each.spreads[series][UNROLLED].median for each in (old, new)]
     return _why_batches_mislead("unrolled batch", calls, medians, threshold)
 
 

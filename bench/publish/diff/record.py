@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from bench.model.modes import Series
 from bench.records.summary import Verdict
 
 GATED, EVENT_INTERVAL = "gated_us", "event_interval_us"
@@ -29,6 +30,10 @@ class Change(Struct):
     suspect: bool
 
     @property
+    def series(self) -> Series:
+        return Series.parse(self.variant)
+
+    @property
     def fails(self) -> bool:
         return self.verdict == "slower" or self.suspect
 
@@ -49,6 +54,10 @@ class Unmatched(Struct):
     case: str
     variants: list[str]
     reason: str
+
+    @property
+    def series(self) -> list[Series]:
+        return list(map(Series.parse, self.variants))
 
 
 class Diff(Struct, kw_only=True):
@@ -94,5 +103,5 @@ class Diff(Struct, kw_only=True):
         return [*self.changes, *self.unrolled_changes, *self.host_changes]
 
 
-def timings_in(changes: list[Change]) -> set[tuple[str, str]]:
-    return {(change.case, change.variant) for change in changes}
+def timings_in(changes: list[Change]) -> set[tuple[str, Series]]:
+    return {(change.case, change.series) for change in changes}

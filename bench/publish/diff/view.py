@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bench.formatting import MISSING, counted, listed, microseconds, size
+from bench.model.modes import Series
 from bench.publish.cases.run_view import origin
 from bench.publish.diff.conclusion import conclusion, tally
-from bench.publish.diff.matching import variant_of
 from bench.publish.diff.record import LAUNCH, Change, Diff, Unmatched, timings_in
 from bench.publish.document import Block, Fold, Heading, Items, Row, Table, Words, table, table_of
 from bench.records.summary import UNROLLED, Summary
@@ -81,7 +81,7 @@ def _table(changes: Sequence[Change], with_case: bool = False) -> Table:
 def _unmatched(title: str, unmatched: Sequence[Unmatched]) -> Iterator[Block]:
     cases: dict[tuple[str, str], list[str]] = {}
     for each in unmatched:
-        cases.setdefault((listed(_short(each.variants), 12), each.reason), []).append(each.case)
+        cases.setdefault((listed(_short(each.series), 12), each.reason), []).append(each.case)
     lines = [
         f"{variants and f'{variants} on '}{listed(names, 40)}: {reason}."
         for (variants, reason), names in cases.items()
@@ -126,8 +126,8 @@ def shown_condition(key: str, value: str | None) -> str:
     return value[:_HASH_DIGITS] if key.endswith("_sha256") else value
 
 
-def _short(names: list[str]) -> list[str]:
+def _short(every: list[Series]) -> list[str]:
     """A variant that is there in several modes is named once."""
-    bare = list(map(variant_of, names))
-    counts = Counter(bare)
-    return list(dict.fromkeys(b if counts[b] > 1 else n for b, n in zip(bare, names, strict=True)))
+    counts = Counter(each.variant for each in every)
+    names = (each.variant if counts[each.variant] > 1 else str(each) for each in every)
+    return list(dict.fromkeys(names))

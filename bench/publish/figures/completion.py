@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from bench.formatting import microseconds
-from bench.model.modes import MODES
+from bench.model.modes import MODES, Series
 from bench.model.plan import Array
 from bench.publish.figures.page_layout import PageLayout, log_ticks, plain, set_ticks
 from bench.publish.figures.panels import Page, Row, key, panelled
@@ -22,7 +22,7 @@ _LONG_GAP = 20
 
 def completion_figure(page: Page) -> PageLayout:
     def timings(row: Row) -> list[Percentiles | None]:
-        return [_spread(row, mode, _METRIC) for mode in MODES]
+        return [row.view.timings.spread(Series(row.variant, mode), _METRIC) for mode in MODES]
 
     about = f"One call and a sync, on the host's clock ({_METRIC})."
     return _marks_figure(page, about, MODES, timings)
@@ -33,16 +33,12 @@ def gpu_time_figure(page: Page) -> PageLayout:
 
     def timings(row: Row) -> list[Percentiles | None]:
         metrics = [row.view.device_metric, *([UNROLLED] if has_unrolled else [])]
-        return [_spread(row, "graph", metric) for metric in metrics]
+        return [row.view.timings.spread(Series.graph(row.variant), metric) for metric in metrics]
 
     about = f"The GPU's time for a call that is a graph of its own ({page.device_metrics})"
     about += f", and with many calls in one graph ({UNROLLED})." if has_unrolled else "."
     names = ["alone", "of many"] if has_unrolled else ["median"]
     return _marks_figure(page, about + page.interval_caveat, names, timings)
-
-
-def _spread(row: Row, mode: str, metric: str) -> Percentiles | None:
-    return row.view.timings.timing_variants.get(f"{row.variant}_{mode}", {}).get(metric)
 
 
 def _marks_figure(
@@ -92,11 +88,12 @@ class _LogScale:
         gaps = np.append(starts[1:] - ends[:-1], 0)
         widest = int(gaps.argmax())
         is_cut = gaps[widest] > np.log10(_LONG_GAP)
-        self._margin = max(0.04, 0.06 * (ends[-1] - starts[0] - is_cut * gaps[widest]))
+        cut = gaps[widest] if is_cut else 0
+        self._margin = max(0.04, 0.06 * (ends[-1] - starts[0] - cut))
         self._low, self._high = starts[0] - self._margin, ends[-1] + self._margin
         self._cut_at = ends[widest] + self._margin if is_cut else self._high
         self._far = 10 ** starts[widest + 1] if is_cut else None
-        self._shift = is_cut * (gaps[widest] - 4 * self._margin)
+        self._shift = cut - 4 * self._margin if is_cut else 0
 
     def place(self, values: ArrayLike) -> Array:
         powers = np.log10(values)
@@ -104,7 +101,8 @@ class _LogScale:
         return places
 
     def label(self, axes: Axes) -> None:
-        ticks = log_ticks(10**self._low, 10 ** (self._cut_at - bool(self._far) * self._margin), 5)
+        last = self._cut_at - self._margin if self._far else self._cut_at
+        ticks = log_ticks(10**self._low, 10**last, 5)
         right = self._high - self._shift
         if self._far:
             ticks.append(float(f"{self._far:.2g}"))

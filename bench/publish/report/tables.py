@@ -18,8 +18,8 @@ from bench.publish.document import (
     Note,
     Row,
     Table,
-    table_of,
     Words,
+    table_of,
 )
 
 # Beyond this, a list of findings is folded away.

@@ -177,8 +177,8 @@ def times_us(view: CaseView, variant: str) -> tuple[float | None, float | None]:
 
 def gain_of(view: CaseView, variant: str) -> Ratio | None:
     """The paired ratio of those two times."""
-    if rival := plain_rival(view, variant):
-        return view.timings.paired_completion_ratios.get(f"{rival}_stream/{variant}_stream")
+    if plain_rival(view, variant):
+        return view.over_baseline(variant, "stream", "host_single_us")
     return view.graph_gain(variant)
 
 

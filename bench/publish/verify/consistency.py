@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import asdict, astuple
 
 from bench.formatting import counted, listed
+from bench.model.modes import Series
 from bench.publish.verify.differences import RELATIVE_ERROR
 from bench.records.saved_run import SavedRun
 from bench.records.statistics import MIN_ROUNDS_FOR_INTERVAL, verdict
@@ -83,7 +84,8 @@ def _rounds(settings: Settings, timings: CaseTimings) -> Iterator[str]:
     if last >= rounds:
         yield f"round {last:,} was throttled, but its {rounds:,} rounds are numbered from 0"
     # At least half of the single calls took their median or longer.
-    singles = (timings.median(name, "host_single_us") or 0 for name in timings.timing_variants)
+    every = map(Series.parse, timings.timing_variants)
+    singles = (timings.median(each, "host_single_us") or 0 for each in every)
     if timings.sampling_ms is not None and timings.sampling_ms * 1000 < sum(singles) * rounds / 2:
         yield f"its rounds took {timings.sampling_ms:g} ms, which is less than the calls in them"
 

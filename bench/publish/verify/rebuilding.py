@@ -160,7 +160,7 @@ def _timings(
     # The control repeats the baseline or, if that was skipped, the first variant that ran.
     twin = next(filter(record.ran.__contains__, record.roles), None)
     if AA_CONTROL in samples.names and twin:
-        timings.control = samples.control(str(Series(twin, GRAPH.name)))
+        timings.control = samples.control(Series.graph(twin))
     if stored.life:
         timings.life = dict(views_of(record.family).life(run, case))
     _add_gaps(timings, samples, is_raw=run.folder is not None)
@@ -176,7 +176,7 @@ def _timings(
 def _samples(run: SavedRun, case: str, stored: CaseTimings) -> Samples:
     """Those of the variants that ran. Without raw files, the medians stand in as one round."""
     record = run.summary.cases[case]
-    graphs = [str(Series(variant, GRAPH.name)) for variant in record.ran]
+    graphs = [str(Series.graph(variant)) for variant in record.ran]
     if run.folder:
         samples = run.samples(case)
         if np.any(np.sort(samples.positions) != np.arange(len(samples.names))):
@@ -185,7 +185,8 @@ def _samples(run: SavedRun, case: str, stored: CaseTimings) -> Samples:
             raise run.fault(samples_file(case), f"lacks {listed(absent)}")
     else:
         names = list(dict.fromkeys([*stored.timing_variants, *graphs]))
-        medians = [[stored.median(name, metric) or np.nan for metric in METRICS] for name in names]
+        every = map(Series.parse, names)
+        medians = [[stored.median(each, metric) or np.nan for metric in METRICS] for each in every]
         samples = Samples(names, np.arange(len(names))[None], np.array([medians])).of_case(record)
     possible = {str(Series(variant, mode.name)) for variant in record.ran for mode in record.modes}
     possible = (possible - set(record.skipped)) | {EMPTY_SYNC, AA_CONTROL}
@@ -208,7 +209,7 @@ def _add_gaps(timings: CaseTimings, samples: Samples, is_raw: bool) -> None:
         lacks_unrolled += _at_most(graphs, timings.missing_unrolled)
     timings.missing_samples = _exactly(lacks_gated, timings.missing_samples)
     timings.missing_unrolled = _exactly(lacks_unrolled, timings.missing_unrolled)
-    unrolled = [each for each in samples.variants if taken[f"{each}_graph"].any()]
+    unrolled = [each for each in samples.variants if taken[str(Series.graph(each))].any()]
     possible = _at_most(samples.variants if rounds else (), timings.unrolled)
     timings.unrolled = possible | _exactly(unrolled, timings.unrolled)
 
