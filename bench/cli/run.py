@@ -1,5 +1,6 @@
 import shlex
 from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -18,8 +19,7 @@ from bench.cli.options import (
     VariantOption,
     require_cases,
 )
-from bench.cli.output import print_all, print_json, print_left_out, print_message
-from bench.cli.resuming import advising_resume
+from bench.cli.output import print_all, print_left_out
 from bench.errors import UsageError
 from bench.records.summary import MAX_REPEATS, MAX_SEED
 
@@ -94,10 +94,9 @@ def run(
 
     request = resolve_request(case or [], all_cases=all_cases, out=out, resume=resume, **given)
 
-    from bench.cli.progress import progress_bar
+    from bench.cli.running import run_and_show
     from bench.devices.selection import open_device
-    from bench.measure.suite import begin_summary, require_success, run_suite
-    from bench.publish.cases.run_view import body, heading
+    from bench.measure.suite import begin_summary, measure_cases, require_success
     from bench.records.run_paths import default_folder
     from bench.user_code import running_user_code
 
@@ -107,20 +106,9 @@ def run(
     with running_user_code():
         summary = begin_summary(request, opened)
     folder = request.out or default_folder(summary.run_id)
-    print_all([heading(summary)], stderr=as_json, wrap=False)
     print_left_out(request.left_out)
-    with (
-        advising_resume(folder),
-        progress_bar(summary.unfinished) as on_stage,
-        running_user_code(),
-    ):
-        run_suite(request, opened, summary, folder, on_stage)
-
-    if as_json:
-        print_json(summary)
-    else:
-        print_all([*body(summary, details), ""])
-    print_message(f"Saved in {folder}")
+    results = partial(measure_cases, request.cases, opened, summary)
+    run_and_show(summary, results, folder, is_resumed=resume, as_json=as_json, details=details)
     require_success(summary, request.cases)
     if not as_json:
         print_all(_next_steps(shlex.quote(str(folder))), wrap=False)

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from bench.cli.output import print_all, print_json, print_message
-from bench.cli.progress import progress_bar
-from bench.cli.resuming import advising_resume
+from bench.cli.running import run_and_show
 from bench.comparison.targets import loaded_value, looked_up, with_names
 from bench.devices import selection
 from bench.devices.base import Device
 from bench.errors import UsageError
 from bench.measure.request import chosen_settings, run_to_resume
-from bench.publish.cases.run_view import body, heading
-from bench.publish.sweeps.view import troubles
+from bench.measure.resuming import require_no_change
 from bench.records.fields import as_name
 from bench.records.run_paths import default_folder, require_unused
 from bench.sweeps.axes import parse_axes, require_takes
@@ -39,7 +37,8 @@ class SweepCommand:
     ) -> None:
         self._targets = list(dict.fromkeys(map(Target.parse, targets)))
         self._files = list(dict.fromkeys(target.file.resolve() for target in self._targets))
-        self._axes, self._as_json, self._details = parse_axes(axes), as_json, details
+        self._axes = parse_axes(axes)
+        self._show = partial(run_and_show, is_resumed=resume, as_json=as_json, details=details)
         self._out, self._resumed = out, None
         if resume:
             self._out, self._resumed = run_to_resume(out)
@@ -97,21 +96,8 @@ class SweepCommand:
         folder = self._out or default_folder(summary.run_id)
         if self._resumed:
             with running_user_code():
-                run.require_resumable(folder)
-        print_all([heading(summary)], stderr=self._as_json, wrap=False)
-        with (
-            advising_resume(folder),
-            progress_bar(summary.unfinished) as on_stage,
-            running_user_code(),
-        ):
-            run.run(folder, on_stage)
-        if self._as_json:
-            print_json(summary)
-            notes = (note for sweep in summary.sweeps for note in troubles(summary, sweep))
-            print_all(notes, stderr=True)
-        else:
-            print_all([*body(summary, self._details), ""])
-        print_message(f"Saved in {folder}")
+                require_no_change(folder, run.changes())
+        self._show(summary, run.results, folder)
         require_all_measured(summary)
 
 

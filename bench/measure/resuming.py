@@ -1,15 +1,22 @@
 """What keeps a run from being resumed. Its finished cases must be what today's would be."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import asdict
 
 from bench.contract.registry import select_variants
 from bench.devices.base import Device
 from bench.devices.sources import sources_of
+from bench.errors import UsageError
 from bench.measure.case_run import CaseRun
 from bench.model.variant import Case
 from bench.records.summary import Summary
+
+
+def require_no_change(out: Path | None, changes: Iterator[str]) -> None:
+    if change := next(changes, None):
+        raise UsageError(f"Cannot resume {out}: {change}.")
 
 
 def changed_conditions(stored: Summary, fresh: Summary) -> Iterator[str]:

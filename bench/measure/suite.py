@@ -1,9 +1,8 @@
 """A whole run: refuses what cannot work before anything is written, then goes case by case."""
 
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -12,13 +11,16 @@ import numpy as np
 from bench import __version__
 from bench.contract.registry import families, family_of, select_variants
 from bench.devices.base import Device, host_memory_bytes
-from bench.errors import CheckError, MachineError, UsageError
+from bench.errors import CheckError, MachineError
 from bench.measure.case_run import run_case
 from bench.measure.request import Request
-from bench.measure.resuming import changed_conditions, changed_work
+from bench.measure.resuming import changed_conditions, changed_work, require_no_change
 from bench.model.variant import Case
-from bench.records.folder import open_run
+from bench.records.folder import CaseResult, open_run
 from bench.records.summary import FORMAT_VERSION, Settings, Summary, new_run_id
+
+# It is called with a case's name as each of its stages begins.
+OnStage = Callable[[str, str], None]
 
 
 def new_summary(device: Device, settings: Settings) -> Summary:
@@ -41,42 +43,44 @@ def new_summary(device: Device, settings: Settings) -> Summary:
 
 
 def begin_summary(request: Request, device: Device) -> Summary:
-    """A new run's summary, or the resumed run's if it would go on under the same conditions."""
-    settings, hashes = request.settings, {}
+    """Return a new run's summary, or the resumed run's if it can go on as it began."""
+    settings = request.settings
     for case in request.cases:
         require_room(case, device)
-    for case in request.cases:
-        problem = family_of(case).problem(case, settings.seed)
-        problem.require_usable(device, select_variants(case, settings.variants, settings.peers))
-        hashes[case.name] = problem.input_sha256()
+    hashes = {case.name: checked_input(case, device, settings) for case in request.cases}
     fresh = new_summary(device, msgspec.structs.replace(settings, cases=hashes))
     if not (stored := request.resumed):
         return fresh
-    finished = (case for case in request.cases if case.name in stored.cases)
-    changes = chain(
-        changed_conditions(stored, fresh),
-        chain.from_iterable(changed_work(stored, case, device) for case in finished),
-    )
-    if change := next(changes, None):
-        raise UsageError(f"Cannot resume {request.out}: {change}.")
+    require_no_change(request.out, changed_conditions(stored, fresh))
+    for case in (case for case in request.cases if case.name in stored.cases):
+        require_no_change(request.out, changed_work(stored, case, device))
     return stored
 
 
-def run_suite(
-    request: Request,
-    device: Device,
-    summary: Summary,
-    out: Path,
-    on_stage: Callable[[str, str], None],
-) -> None:
-    """Adds each unfinished case to `summary` and to the folder."""
+def checked_input(case: Case, device: Device, settings: Settings) -> str:
+    """Refuse a case that cannot work, and return the hash of its shape and input."""
+    problem = family_of(case).problem(case, settings.seed)
+    problem.require_usable(device, select_variants(case, settings.variants, settings.peers))
+    return problem.input_sha256()
+
+
+def measure_cases(
+    cases: Sequence[Case], device: Device, summary: Summary, on_stage: OnStage
+) -> Iterator[CaseResult]:
+    """Measure each case that `summary` lacks, once the caller has taken the one before it."""
     settings = summary.settings
-    with open_run(out, summary, resume=request.resumed is not None) as folder:
-        for case in request.cases:
-            if case.name not in summary.cases:
-                variants = select_variants(case, settings.variants, settings.peers)
-                report = partial(on_stage, case.name)
-                folder.add(run_case(case, variants, device, settings, report))
+    for case in (case for case in cases if case.name not in summary.cases):
+        variants = select_variants(case, settings.variants, settings.peers)
+        yield run_case(case, variants, device, settings, partial(on_stage, case.name))
+
+
+def run_suite(
+    summary: Summary, results: Iterable[CaseResult | None], out: Path, is_resumed: bool
+) -> None:
+    """Add each result to `summary` and to the folder. For None, only the summary has changed."""
+    with open_run(out, summary, resume=is_resumed) as folder:
+        for result in results:
+            folder.add(*filter(None, [result]))
 
 
 def require_success(summary: Summary, cases: Sequence[Case]) -> None:

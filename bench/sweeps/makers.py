@@ -15,7 +15,7 @@ def making_workloads(name: str, make: Callable[..., object]) -> Callable[..., Wo
             return made
         kind = "None" if made is None else f"a {type(made).__name__}"
         is_compared = callable(made) or isinstance(made, Mapping | Point)
-        advice = " Sweep callables with `compare --axis`." * is_compared
+        advice = " Sweep callables with `compare --axis`." if is_compared else ""
         raise UsageError(f"{name} returns {kind}, where a bench.Workload is needed.{advice}")
 
     return make_workload

@@ -2,10 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
-
-from msgspec.structs import replace
 
 from bench.comparison.options import CheckOptions
 from bench.comparison.work import Function, works_of
@@ -16,10 +13,9 @@ from bench.errors import UsageError, unknown
 from bench.families.own.case import WorkloadCase
 from bench.families.own.workload import Workload
 from bench.measure.case_run import run_case
-from bench.measure.request import Request
-from bench.measure.suite import begin_summary
+from bench.measure.suite import checked_input, require_room
 from bench.records.folder import CaseResult
-from bench.records.summary import Settings, Summary
+from bench.records.summary import Settings
 
 if TYPE_CHECKING:
     from bench.devices.cuda.device import CudaDevice
@@ -31,10 +27,10 @@ _WORKLOAD_SETTINGS = {"variants": [], "seed": 0, "traces": "small", "keep_arrays
 
 
 class Point:
-    """What `make` returns where arguments of `compare` belong to one point of a sweep.
+    """A swept function returns this to give one point its own arguments of `compare`.
 
-    As in `bench.Point(step, inputs=x)`. It takes the arguments of `compare`, except for `cold`,
-    `rounds` and `batch`, which hold for a whole sweep.
+    An example is `bench.Point(step, inputs=x)`. It takes the arguments of `compare`, except for
+    `cold`, `rounds` and `batch`, which hold for a whole sweep.
     """
 
     def __init__(self, fn: Function | Mapping[str, Function], **options: object) -> None:
@@ -67,29 +63,23 @@ class PointRunner:
     def measure(
         self, case: str, made: object, on_stage: Callable[[str], None]
     ) -> tuple[CaseResult, str | None]:
-        """The case and, of a workload, the hash of its shape and input."""
+        """Return the result and, for a workload, the hash of its shape and input."""
         if isinstance(made, Workload):
-            return self._run(WorkloadCase(case, made), on_stage)
+            work = WorkloadCase(case, made)
+            digest, variants = (
+                self.checked_input(work),
+                select_variants(work, self.settings.variants),
+            )
+            return run_case(work, variants, self.device, self.settings, on_stage), digest
         on_stage("timing")
         return self._compare(case, point_of(made)), None
 
-    def require_unchanged(self, case: str, work: object, stored: Summary, out: Path) -> None:
-        """Raises UsageError unless the stored case is what this workload would give today."""
-        if not isinstance(work, Workload):
-            raise UsageError(f"Cannot resume {out}: {case} was a workload, and is none now.")
-        settings = replace(stored.settings, cases={case: stored.settings.cases[case]})
-        alone = replace(stored, settings=settings, cases={case: stored.cases[case]})
-        request = Request([WorkloadCase(case, work)], self.settings, out, alone, [])
-        begin_summary(request, self.device)
-
-    def _run(self, case: WorkloadCase, on_stage: Callable[[str], None]) -> tuple[CaseResult, str]:
+    def checked_input(self, case: WorkloadCase) -> str:
         if self.options:
             raise UsageError(f"`{next(iter(self.options))}` is for callables, not for a workload.")
         case.require_variants(self.settings.variants)
-        begun = begin_summary(Request([case], self.settings, None, None, []), self.device)
-        variants = select_variants(case, self.settings.variants)
-        result = run_case(case, variants, self.device, self.settings, on_stage)
-        return result, begun.settings.cases[case.name]
+        require_room(case, self.device)
+        return checked_input(case, self.device, self.settings)
 
     def _compare(self, case: str, point: Point) -> CaseResult:
         for key, unset in _WORKLOAD_SETTINGS.items():

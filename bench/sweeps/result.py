@@ -15,6 +15,7 @@ from bench.devices.base import Device
 from bench.errors import UsageError, unknown
 from bench.families.own.result import Measurement, measurement_of
 from bench.measure.request import settings_of
+from bench.measure.suite import run_suite
 from bench.publish.decision.of_case import Decision
 from bench.publish.decision.of_sweep import Change, changes_of, decisions_of
 from bench.publish.document import Block, Picture
@@ -166,7 +167,12 @@ def sweep(make: Callable[..., object], /, **keywords: Any) -> Sweep:
     device = _open(str(options.pop("device", "auto")), settings.seed)
     run = SweepRun([swept], PointRunner(device, settings, options))
     begun, cases = deepcopy(run.summary), list[CaseResult]()
-    run.run(out, on_case=cases.append)
+    results = run.results(on_case=cases.append)
+    if out:
+        run_suite(run.summary, results, out, is_resumed=False)
+    else:
+        for result in filter(None, results):
+            result.add_to(run.summary)
     return Sweep(replace(begun, settings=run.summary.settings, sweeps=run.summary.sweeps), cases)
 
 

@@ -1,8 +1,9 @@
 """Goes through the points of a sweep. Each is made, measured, saved and freed before the next."""
 
+import dataclasses
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -14,13 +15,14 @@ from msgspec.structs import replace
 from bench.comparison.out_of_memory import release_cached_memory
 from bench.devices.base import Device
 from bench.errors import BenchError, MachineError, UsageError
+from bench.families.own.case import WorkloadCase
 from bench.families.own.workload import Workload
 from bench.formatting import listed
-from bench.measure.resuming import changed_conditions
-from bench.measure.suite import new_summary
+from bench.measure.resuming import changed_conditions, changed_work
+from bench.measure.suite import OnStage, new_summary
 from bench.publish.sweeps.lines import crossovers_of
 from bench.records.files import hash_bytes, hash_file
-from bench.records.folder import CaseResult, RunFolder, open_run
+from bench.records.folder import CaseResult
 from bench.records.summary import Summary
 from bench.records.sweep_record import PointFailure, SweepRecord, spelled_point
 from bench.sweeps.axes import Axis, GridPoint, grid, require_takes
@@ -40,9 +42,9 @@ class Swept:
     name: str
     make: Callable[..., object]
     points: Sequence[GridPoint]
-    # Of the Python files that define it.
+    # The hash of the Python files that define it.
     sha256: str
-    # Those of the command that `make` applies, in words.
+    # The command's options that `make` applies, in words.
     options: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -59,30 +61,24 @@ class Swept:
 
 
 class SweepRun:
-    """`summary` grows with each point, and so does the folder if there is one."""
+    """Its results go to the suite's loop, which adds them to `summary` and saves them."""
 
     def __init__(
         self, sweeps: Sequence[Swept], runner: PointRunner, resumed: Summary | None = None
     ) -> None:
         self._sweeps, self._runner, self._is_resumed = sweeps, runner, resumed is not None
         self.summary = resumed or self._new_summary()
-        self._folder: RunFolder | None = None
+        self._records = {each.name: each for each in self.summary.sweeps}
 
-    def require_resumable(self, out: Path) -> None:
-        """One run must not mix two versions of the work."""
+    def changes(self) -> Iterator[str]:
+        """Say what keeps it from being resumed. One run must not mix two versions of the work."""
         stored, asked = self.summary, self._new_summary()
         if stored.points != asked.points:
-            raise UsageError(
-                f"Cannot resume {out}: it began with other points. Give the same functions and "
-                "the same --axis options."
-            )
-        asked.settings.cases = stored.settings.cases
-        if change := next(chain(changed_conditions(stored, asked), self._changed_code(out)), None):
-            raise UsageError(f"Cannot resume {out}: {change}.")
-
-    def _changed_code(self, out: Path) -> Iterator[str]:
-        stored = self.summary
-        for swept, record in zip(self._sweeps, self._records(), strict=True):
+            yield "it began with other points. Give the same functions and the same --axis options"
+        asked.settings.cases = dict(stored.settings.cases)
+        yield from changed_conditions(stored, asked)
+        for swept in self._sweeps:
+            record = self._records[swept.name]
             for option in record.options | dict(swept.options):
                 before, now = (each.options.get(option, "unset") for each in (record, swept))
                 if before != now:
@@ -90,7 +86,7 @@ class SweepRun:
             finished = [point for point in swept.points if point.case in stored.cases]
             for point in finished:
                 if not stored.cases[point.case].is_comparison:
-                    self._runner.require_unchanged(point.case, swept.made_at(point), stored, out)
+                    yield from self._changed_workload(point.case, swept.made_at(point), asked)
                 elif not record.modules:
                     yield "it does not say which Python modules it ran"
             if record.modules and finished:
@@ -99,42 +95,50 @@ class SweepRun:
                 if changed := changed_modules(record.modules):
                     yield f"the source of {listed(changed, 3)} has changed"
 
-    def run(
+    def _changed_workload(self, name: str, work: object, asked: Summary) -> Iterator[str]:
+        if not isinstance(work, Workload):
+            yield f"{name} was a workload, and is none now"
+            return
+        case = WorkloadCase(name, work)
+        asked.settings.cases[name] = self._runner.checked_input(case)
+        yield from changed_conditions(self.summary, asked)
+        yield from changed_work(self.summary, case, self._runner.device)
+
+    def results(
         self,
-        out: Path | None = None,
-        on_stage: Callable[[str, str], None] = lambda case, stage: None,
+        on_stage: OnStage = lambda case, stage: None,
         on_case: Callable[[CaseResult], None] = lambda case: None,
-    ) -> None:
-        """If no point can be measured, it raises the last point's error and writes nothing."""
-        unfinished = set(self.summary.unfinished)
-        todo = [
-            (swept, record, point)
-            for swept, record in zip(self._sweeps, self._records(), strict=True)
-            for point in swept.points
-            if point.case in unfinished
-        ]
+    ) -> Iterator[CaseResult | None]:
+        """None stands for a point that failed.
+
+        A new sweep measures up to its first result at once. If there is none, this raises the last
+        point's error, before the caller has made a folder.
+        """
+        results = self._results(on_stage, on_case)
+        return results if self._is_resumed else chain([next(results)], results)
+
+    def _results(
+        self, on_stage: OnStage, on_case: Callable[[CaseResult], None]
+    ) -> Iterator[CaseResult | None]:
+        unfinished, device = set(self.summary.unfinished), self._runner.device
+        todo = [(s, point) for s in self._sweeps for point in s.points if point.case in unfinished]
         if self._is_resumed:
             # The point that was in progress may have hung or killed the process, and would again.
             todo = todo[1:] + todo[:1]
-        with ExitStack() as held:
-            if out and self._is_resumed:
-                self._folder = held.enter_context(open_run(out, self.summary, resume=True))
-            for number, (swept, record, point) in enumerate(todo, start=1):
-                report, is_last = partial(on_stage, point.case), number == len(todo)
-                result = self._measure(swept, record, point, report, is_last=is_last)
-                is_usable = result is not None or _is_usable(self._runner.device)
-                if out and not self._folder and (result or not is_usable):
-                    self._folder = held.enter_context(open_run(out, self.summary, resume=False))
-                self._add(record, result)
-                if result:
-                    on_case(result)
-                if not is_usable:
-                    return
-                _free_unused_memory(self._runner.device)
-
-    def _records(self) -> list[SweepRecord]:
-        by_name = {each.name: each for each in self.summary.sweeps}
-        return [by_name[swept.name] for swept in self._sweeps]
+        has_begun = self._is_resumed
+        for number, (swept, point) in enumerate(todo, start=1):
+            is_last_chance = not has_begun and number == len(todo)
+            result = self._measure(swept, point, partial(on_stage, point.case), is_last_chance)
+            is_usable = result is not None or _is_usable(device)
+            has_begun = has_begun or result is not None or not is_usable
+            if result:
+                on_case(result)
+                yield dataclasses.replace(result, summarise=_add_crossovers)
+            elif has_begun:
+                yield None
+            if not is_usable:
+                return
+            _free_unused_memory(device)
 
     def _new_summary(self) -> Summary:
         records = [
@@ -154,14 +158,9 @@ class SweepRun:
         return summary
 
     def _measure(
-        self,
-        swept: Swept,
-        record: SweepRecord,
-        point: GridPoint,
-        on_stage: Callable[[str], None],
-        *,
-        is_last: bool,
+        self, swept: Swept, point: GridPoint, on_stage: Callable[[str], None], is_last_chance: bool
     ) -> CaseResult | None:
+        record = self._records[swept.name]
         on_stage("building")
         try:
             made = swept.made_at(point)
@@ -169,7 +168,7 @@ class SweepRun:
                 result, digest = self._runner.measure(point.case, made, on_stage)
         except (Exception, SystemExit) as error:
             failure = record.failures[point.case] = failure_of(error)
-            if not is_last or self._folder or self.summary.cases:
+            if not is_last_chance:
                 return None
             # A library's error for a lack of memory would count as a mistake in the user's code.
             if failure.kind == "machine":
@@ -181,7 +180,7 @@ class SweepRun:
         return result
 
     def _notes(self, last: PointFailure) -> Iterator[str]:
-        """For the error of the last point, when no point could be measured."""
+        """Add to the last point's error what became of the others."""
         points, failures = self.summary.points, self.summary.failed_points
         if len(points) > 1:
             yield f"None of the {len(points):,} points could be measured. This is the last's error."
@@ -191,12 +190,10 @@ class SweepRun:
         for reason in [each for each in first_with if each != last.reason][:3]:
             yield f"At {spelled_point(points[first_with[reason]])}: {reason}"
 
-    def _add(self, record: SweepRecord, result: CaseResult | None) -> None:
-        if result:
-            result.add_to(self.summary)
-        record.crossovers = crossovers_of(self.summary, record)
-        if self._folder:
-            self._folder.save(result.files if result else {})
+
+def _add_crossovers(summary: Summary) -> None:
+    for sweep in summary.sweeps:
+        sweep.crossovers = crossovers_of(summary, sweep)
 
 
 def _is_usable(device: Device) -> bool:

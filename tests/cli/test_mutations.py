@@ -266,8 +266,8 @@ def test_a_sweep(cli, toy, no_processes):
 
 
 def test_a_case_file(cli, tmp_path, monkeypatch):
-    for step in ("run_suite", "require_success"):
-        monkeypatch.setattr(f"bench.measure.suite.{step}", lambda *_: None)
+    for step in ("cli.running.run_suite", "measure.suite.require_success"):
+        monkeypatch.setattr(f"bench.{step}", lambda *_: None)
     (tmp_path / "own.toml").write_text(
         '[[case]]\nname = "row-2-8-balanced"\n[[case]]\nname = "chain-4-0-fork2"\n[[case]]\n'
         'name = "a"\nfamily = "dag"\nrow_lengths = [1, 3]\n[[case]]\nname = "b-bf16"\nrows = 2\n'
