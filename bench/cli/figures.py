@@ -77,7 +77,7 @@ def _require_apart(folder: Path, runs: Sequence["Publication"]) -> None:
 def _draw_published(home: Path, mode: TraceMode, as_json: bool) -> dict[str, "Provenance"]:
     from bench.cli.opening import open_publication
     from bench.cli.saving import replace_file
-    from bench.publish.figures.index_page import INDEX_FILE, index_page, is_index_page
+    from bench.publish.figures.folder import INDEX_FILE, index_page, is_index_page
     from bench.records.saved_run import published_folders
 
     # The wide suites would be megabytes of pictures in every clone.
@@ -115,8 +115,8 @@ def _draw_together(
 ) -> "Provenance":
     from bench.cli.saving import replace_file
     from bench.publish.cases.side_by_side import LabelledRun, run_labels
+    from bench.publish.figures.catalogue import overlaid_figures
     from bench.publish.figures.folder import write_figures
-    from bench.publish.figures.overlay import overlaid_figures
     from bench.records.saved_run import SavedRun
 
     labels = run_labels([each.files.name for each in opened], given_labels)

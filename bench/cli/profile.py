@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from bench.counters.collecting.collect import Collector
     from bench.counters.collecting.jobs import CaseJob, UserJob
-    from bench.counters.numerals import DecimalMark
+    from bench.counters.readers.numerals import DecimalMark
     from bench.counters.record import Job, Record
 
 

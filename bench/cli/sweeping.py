@@ -16,8 +16,7 @@ from bench.records.fields import as_name
 from bench.records.run_paths import default_folder, require_unused
 from bench.sweeps.axes import parse_axes, require_takes
 from bench.sweeps.failures import require_all_measured
-from bench.sweeps.makers import making_workloads, together
-from bench.sweeps.point import Point, PointRunner
+from bench.sweeps.point import Point, PointRunner, making_workloads, together
 from bench.sweeps.run import SweepRun, Swept
 from bench.user_code import Target, running_user_code
 

@@ -1,9 +1,8 @@
 """What follows from a kernel's metrics. Whatever rests on a missing one stays unknown."""
 
 from bench.counters import labels
-from bench.counters.numerals import tidy
 from bench.counters.operations import operation_counters
-from bench.counters.record import Bound, Kernel, Metric, Number
+from bench.counters.record import Bound, Kernel, Metric, Number, tidy
 
 # Below this share of both peaks, Nsight Compute's own rule blames latency.
 BUSY_PERCENT = 60
@@ -24,7 +23,7 @@ class _Values:
         self.metrics = metrics
 
     def first(self, unit: str | None, *names: str) -> Number | None:
-        """With a unit, only a value that is in it."""
+        """Return the first of these metrics that has a value, in `unit` if that is given."""
         for name in names:
             metric = self.metrics.get(name)
             if metric is None or (unit and metric.unit != unit):
@@ -62,7 +61,7 @@ def derive(kernel: Kernel) -> Kernel:
 
 
 def _shared_bytes(values: _Values) -> Number | None:
-    """A block's, with the part that the driver takes."""
+    """Return a block's shared memory, with the part that the driver takes."""
     whole = values.first("byte/block", labels.SHARED)
     static, dynamic, driver = (
         values.first("byte/block", f"{labels.SHARED}_{part}")

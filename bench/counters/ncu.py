@@ -66,7 +66,7 @@ class Ncu:
             self._start += ["--config-file", "off"]
 
     def metrics_for(self, device: int) -> list[str]:
-        """One that the GPU lacks would fail the whole job."""
+        """Return the metrics to collect. One that the GPU lacks would fail the whole job."""
         done = self._run("--query-metrics", "--devices", str(device))
         offered = dict.fromkeys(re.findall(r"^(\w+__\w+)\s", done.stdout, re.MULTILINE))
         if not offered:
@@ -77,7 +77,7 @@ class Ncu:
         return [*wanted, *counted, *_OF_THE_LAUNCH]
 
     def profiling(self, how: Collection, metrics: Sequence[str], report: Path) -> list[str]:
-        """To be followed by a program that starts and stops the profiler around its kernels."""
+        """Return the start of a command. Its program must start and stop the profiler itself."""
         options = {
             "--profile-from-start": "off",
             "--target-processes": "application-only",
@@ -90,7 +90,7 @@ class Ncu:
         return [*self._start, *(word for option in options.items() for word in option)]
 
     def export(self, report: Path, page: Literal["raw", "details"] = "raw") -> str:
-        """As CSV. The raw page has every metric of a report, and the details page its rules."""
+        """Return a report as CSV. The raw page has every metric, and the details page the rules."""
         printing = ("--csv", "--page", page, "--print-units", "base")
         done = self._run("--import", str(report.resolve()), *printing)
         if done.returncode:
@@ -110,7 +110,7 @@ class Ncu:
 
 
 def cure_for(log: str) -> str | None:
-    """For what would stop every other job on that GPU too."""
+    """Return the cure for an error that would stop every other job on that GPU too."""
     errors = " ".join(re.findall(r"==ERROR==.*", log))
     return next((cure for sign, cure in _CURES.items() if sign in errors), None)
 
@@ -121,7 +121,7 @@ def complaint(log: str) -> str:
 
 
 def known_errors(log: str) -> str | None:
-    """For a record, which may be published. None if ncu reported no error.
+    """Return ncu's errors for a record, which may be published, or None if it reported none.
 
     Its messages can name any host or path, and no pattern finds them all. So only the phrases that
     are known to name neither are kept.

@@ -27,21 +27,22 @@ class Counters(NamedTuple):
 
 
 def counts_operations(base_name: str) -> bool:
-    """Of a name without its roll-up. Only the SMs' own, so that nothing is collected twice."""
+    """Take a name without its roll-up. Only the SMs' own count, so nothing is collected twice."""
     is_known = _INSTRUCTION.fullmatch(base_name) or _TENSOR.fullmatch(base_name)
     return bool(is_known) and base_name.startswith("sm__")
 
 
 @lru_cache(maxsize=256)
 def operation_counters(names: Collection[str]) -> Counters:
-    """One for each kind of operation, however many ways the file has it."""
+    """Choose one metric for each kind of operation, however many ways the file has it."""
     instructions: dict[str, Counter] = {}
     tensors: dict[str, Counter] = {}
     for roll_up in _ROLL_UPS:
         for name in (name for name in names if name.endswith(roll_up)):
             if found := _INSTRUCTION.fullmatch(name.removesuffix(roll_up)):
                 kind = found[1]
-                each = (1 + ("fma" in kind)) * (1 + (kind[0] == "h" or kind[-1] == "2"))
+                lanes = 2 if kind[0] == "h" or kind[-1] == "2" else 1
+                each = 2 * lanes if "fma" in kind else lanes
                 instructions.setdefault(kind, Counter(name, roll_up, each))
             elif found := _TENSOR.fullmatch(name.removesuffix(roll_up)):
                 tensors.setdefault(found[1], Counter(name, roll_up, 1))

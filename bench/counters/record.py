@@ -1,6 +1,7 @@
 """The schema of a record of hardware counters. Others' records have fewer keys."""
 
 import json
+from math import isfinite
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -24,6 +25,12 @@ DISTORTED = (
 Number = int | float
 Bound = Literal["memory", "compute", "latency", "host memory", "peer memory"]
 _Count = Annotated[int, Meta(ge=1, le=2**60)]
+
+
+def tidy(number: float) -> Number | None:
+    if abs(number) < 2**53:
+        return number if number % 1 else int(number)
+    return number if isfinite(number) else None
 
 
 class Metric(Struct, omit_defaults=True, frozen=True, gc=False):
@@ -150,7 +157,7 @@ class Job(Replay, kw_only=True):
         return " ".join(dict.fromkeys(filter(None, [self.stage, what])))
 
     def total(self, key: str) -> Number | None:
-        """Over all its launches. Unknown if it is for any."""
+        """Sum a figure over the job's launches. The sum is unknown if any launch lacks it."""
         values = [getattr(kernel, key) for kernel in self.kernels]
         if not values or None in values:
             return None

@@ -33,7 +33,7 @@ def rule_from(text: str, speedup: str, is_local: bool) -> Rule | None:
 
 
 def rules_in(section: str) -> Iterator[Rule]:
-    """Of one section of text output."""
+    """Yield the rules in one section of text output."""
     if not any(kind in section for kind in ADVISING):
         return
     for start in _START.finditer(section):
@@ -61,7 +61,7 @@ def ranked(rules: Iterable[Rule]) -> list[Rule]:
 
 
 def headline(rule: Rule) -> str:
-    """Its first sentence that is about the kernel, and its first figure if that has none."""
+    """Return the first sentence about the kernel, and if it has no number the first that has."""
     sentences = _SENTENCE_END.split(rule.text.rstrip("."))
     first, *rest = [each.strip() for each in sentences if not _GENERAL.search(each)] or sentences
     with_figure = [each for each in (first, *rest) if _FIGURE.search(each)][:1]

@@ -25,7 +25,7 @@ class Publication(ABC):
 
     @abstractmethod
     def origin(self) -> str:
-        """Who measured it, on what and when."""
+        """Say who measured it, on what and when."""
 
     @abstractmethod
     def conditions(self) -> dict[str, str]: ...

@@ -33,7 +33,7 @@ class UnsavedRun:
             case.add_to(self.summary)
 
     def save(self, folder: str | PathLike[str] | None = None) -> Path:
-        """As a run, in a new or empty folder. The default is results/<run_id>."""
+        """Save the run in a new or empty folder. The default is results/<run_id>."""
         path = default_folder(self.summary.run_id) if folder is None else Path(folder).expanduser()
         with open_run(path, deepcopy(self._begun), resume=False) as run:
             run.add(*self._cases)
@@ -89,7 +89,7 @@ class Result(UnsavedRun):
 
     @property
     def verdict(self) -> Verdict | None:
-        """On the graph. None if its outputs are unverified."""
+        """The verdict on the graph, or None if its outputs are unverified."""
         gain = self._view.graph_gain(self.name)
         return gain.verdict if gain else None
 
@@ -99,7 +99,7 @@ class Result(UnsavedRun):
 
     @property
     def payback_replays(self) -> int | None:
-        """None unless the graph is faster."""
+        """How many replays save what the graph cost to make, or None unless it is faster."""
         return self._view.payback_replays(self.name)
 
     @property
@@ -109,7 +109,7 @@ class Result(UnsavedRun):
         return [mode for mode in names if timed.has(Series(self.name, mode))]
 
     def samples(self, mode: str, metric: str = "host_single_us") -> Array:
-        """Microseconds, one for each round. NaN where none was taken."""
+        """Return the microseconds of each round, with NaN where no sample was taken."""
         for kind, asked, known in (("mode", mode, self.modes), ("metric", metric, METRICS)):
             if asked not in known:
                 raise unknown(kind, asked, known, f"There are {', '.join(known)}.")

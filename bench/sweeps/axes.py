@@ -90,7 +90,7 @@ def parse_axes(options: Sequence[str]) -> dict[str, Axis]:
 
 
 def grid(name: str, axes: Mapping[str, Axis]) -> list[GridPoint]:
-    """Every combination of values. The last axis changes fastest."""
+    """Return every combination of values. The last axis changes fastest."""
     if not axes:
         raise UsageError("A sweep needs an axis, as in bench.sweep(make, batch=[1, 2, 4]).")
     if (count := prod(map(len, axes.values()))) > MAX_POINTS:
@@ -105,7 +105,7 @@ def grid(name: str, axes: Mapping[str, Axis]) -> list[GridPoint]:
 
 
 def parameters_of(make: Callable[..., object]) -> tuple[list[str], bool]:
-    """The keywords that it names, and whether it takes any other too."""
+    """Return the keywords that `make` names, and whether it takes any other too."""
     try:
         parameters = inspect.signature(make).parameters.values()
     except ValueError:  # a compiled function may not say

@@ -36,7 +36,7 @@ def failure_of(error: BaseException) -> PointFailure:
 
 
 def problems(summary: Summary) -> Iterator[tuple[str, PointFailure]]:
-    """Each point that was not measured, or whose work is wrong, as its values with the reason."""
+    """Yield the values of each point that was not measured or is wrong, with the reason."""
     for sweep in summary.sweeps:
         for case, coordinates in sweep.points.items():
             prefix = f"{sweep.name} " if len(summary.sweeps) > 1 else ""
@@ -45,7 +45,7 @@ def problems(summary: Summary) -> Iterator[tuple[str, PointFailure]]:
 
 
 def require_all_measured(summary: Summary) -> None:
-    """For a command, which has already shown the reasons."""
+    """Raise the error that decides a command's exit code. The reasons have been shown already."""
     found = dict(problems(summary))
     for kind, error in _ERRORS.items():
         if any(each.kind == kind for each in found.values()):
@@ -77,7 +77,7 @@ def _is_lack_of_memory(error: BaseException) -> bool:
 
 
 def _stored(reason: str) -> str:
-    """As one paragraph, in which each line ends a sentence."""
+    """Join the lines of a reason into one paragraph, in which each of them ends a sentence."""
     lines = filter(None, (" ".join(line.split()) for line in reason.splitlines()))
     text = " ".join(line if line[-1] in ".:?!" else f"{line}." for line in lines)
     text = without_this_machine(text[:_LONGEST_REASON])

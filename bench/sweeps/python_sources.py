@@ -33,7 +33,7 @@ def changed_modules(hashes: Mapping[str, str]) -> list[str]:
 
 
 def _file_of(name: str) -> Path | None:
-    """None for a library's module. One that a callable imports itself may not be loaded yet."""
+    """Return None for a library's module. One that a callable imports may not be loaded yet."""
     with suppress(ImportError, ValueError):
         file = getattr(theirs(find_spec, name), "origin", None)
         if file and not is_library_file(file) and Path(file).is_file():

@@ -44,11 +44,11 @@ class Sweep(UnsavedRun):
 
     @property
     def points(self) -> list[Coordinates]:
-        """Those that were measured. `at(**point)` gives the result of one."""
+        """The points that were measured. `at(**point)` gives the result of one."""
         return [self.summary.points[case.name] for case in self._cases]
 
     def at(self, **values: object) -> Comparison | Measurement:
-        """What `compare` or `run` would have returned for the one point with these values."""
+        """Return what `compare` or `run` would have, for the one point with these values."""
         points, record = self.summary.points, self.summary.sweeps[0]
         found = [case for case, point in points.items() if _matches(point, values, record.axes)]
         if len(found) != 1:
@@ -82,11 +82,11 @@ class Sweep(UnsavedRun):
 
     @property
     def lines(self) -> list[Line]:
-        """One for each callable or variant, and each combination of the other axes."""
+        """A line for each callable or variant, and each combination of the other axes."""
         return lines_of(self.summary, self.summary.sweeps[0])
 
     def line(self, name: str | None = None, /, **values: object) -> Line:
-        """The first line of this callable or variant that has these values on the other axes."""
+        """Return the first line of this callable or variant with these values on the other axes."""
         if not (lines := self.lines):
             raise UsageError(
                 "This sweep has no lines. They need an axis of numbers, and verified work that was "
@@ -106,7 +106,7 @@ class Sweep(UnsavedRun):
         return self.line().crossover
 
     def figure(self) -> "Figure":
-        """The line chart, as a Matplotlib figure."""
+        """Return the chart as a Matplotlib figure."""
         from bench.publish.figures.page_layout import house_style
 
         with house_style():

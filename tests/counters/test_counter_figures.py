@@ -7,7 +7,6 @@ from bench.counters.derive import derive
 from bench.counters.record import Job, Kernel, Metric, Record
 from bench.counters.views.figures import counter_figures
 from bench.counters.views.groups import Group, distinct_labels
-from bench.publish.figures.drawing import Drawing
 from bench.publish.figures.page_layout import Source
 
 TENSOR = "sm__ops_path_tensor_src_bf16_dst_fp32.sum"
@@ -30,8 +29,7 @@ def kernel(name, grid=None, sm=10, memory=80, **metrics):
 
 def drawings(*kernels):
     record = Record(jobs=[Job(kernels=list(kernels))])
-    found = counter_figures(record, Source("made up"), [])
-    return [Drawing(name, title, [], draw) for name, title, draw in found]
+    return counter_figures(record, Source("made up")).drawings
 
 
 def test_the_roofline_has_the_tensor_roof_that_the_file_states():

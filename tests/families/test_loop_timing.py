@@ -13,7 +13,7 @@ from bench.errors import CheckError, DeviceFaultError
 from bench.families.loop.costs import fit_costs, solves_of_run, winner_of
 from bench.measure.case_run import CaseRun, run_case
 from bench.measure.output_check import write_inputs
-from bench.model.modes import STREAM
+from bench.model.modes import STREAM, Series
 from bench.publish.article.measurements import Binding, Measurements
 from bench.publish.cases.family_views import views_of
 from bench.records.summary import Settings, read_summary
@@ -53,7 +53,7 @@ def test_the_costs_and_the_winners_are_those_of_the_script(summary):
         ("while_graph", "host_graph", True),
         ("persistent_graph", "while_graph", True),
     ]
-    bound = views_of("loop").bound_value(summary, "loop-8-5", "tail_graph", "iteration_us")
+    bound = views_of("loop").bound_value(summary, "loop-8-5", Series.graph("tail"), "iteration_us")
     assert bound == pytest.approx(5.5, abs=0.01)
 
     # A lead that the spread of the rounds covers is no clear win.

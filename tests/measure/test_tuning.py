@@ -116,8 +116,8 @@ def test_a_planted_winner_is_found_through_noise_and_used_by_run(tune, tmp_path)
 def test_the_ranking_reads_like_pytorchs(tune):
     lines = tune(Script(build_ns=((PLANTED, 1500),))).out.splitlines()
     assert lines[0] == f"AUTOTUNE tuned({CASE})"
-    assert " ".join(lines[3].split()) == "lanes=4 threads=64 ld_cs=0 st_cs=1 1.50* 100.0% kept"
-    assert " ".join(lines[4].split()).endswith("3.00* 50.0% default")
+    assert " ".join(lines[3].split()) == "lanes=4 threads=64 ld_cs=0 st_cs=1 1.50 * 100.0% kept"
+    assert " ".join(lines[4].split()).endswith("3.00 * 50.0% default")
     assert any("s racing" in line for line in lines)
     assert max(map(len, lines)) <= 80
 

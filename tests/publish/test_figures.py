@@ -14,11 +14,13 @@ from figure_helpers import assert_legible, figure_of, widths
 from helpers import H100_RUN, ROOT, edit_json, flat, mentions, recorded_copy, study_record
 from matplotlib.colors import to_hex
 
+from bench.contract.problem import TIMED_FIXTURE
 from bench.contract.registry import families
 from bench.paths import RESULTS
-from bench.publish.figures.catalogue import Catalogue
+from bench.publish.figures.catalogue import run_figures
 from bench.publish.figures.page_layout import house_style
 from bench.publish.figures.style import TASK_COLOURS, looks
+from bench.publish.figures.timelines import Launch
 from bench.records.saved_run import SavedRun
 
 CASE = "dag-128-0-ragged"
@@ -35,7 +37,7 @@ def words(svg):
 
 
 def drawn(run, name):
-    return figure_of(Catalogue(SavedRun(run), [CASE]).drawings, name)
+    return figure_of(run_figures(SavedRun(run), [CASE]).drawings, name)
 
 
 def keep_one_case(summary):
@@ -57,7 +59,7 @@ def awkward(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("run", [H100_RUN, RESULTS / "h100-wide", study_record, awkward])
 def test_no_label_overlaps_another_or_leaves_the_page(tmp_path, run):
-    for drawing in Catalogue(SavedRun(run(tmp_path) if callable(run) else run)).drawings:
+    for drawing in run_figures(SavedRun(run(tmp_path) if callable(run) else run)).drawings:
         assert_legible(drawing)
 
 
@@ -99,7 +101,7 @@ def test_marks_stand_at_the_measured_values():
 
 def test_the_gains_of_small_and_large_cases_are_drawn_to_one_scale():
     run = SavedRun(H100_RUN)
-    panels = figure_of(Catalogue(run).drawings, "ratios-row").axes
+    panels = figure_of(run_figures(run).drawings, "ratios-row").axes
     ((low, high),) = {axes.get_xlim() for axes in panels}
     cases = [each for name, each in run.summary.timing_cases.items() if name.startswith("row-")]
     gains = [gain for each in cases for gain in each.paired_completion_ratios.values()]
@@ -119,7 +121,7 @@ def test_a_bandwidth_bar_is_as_long_as_its_share_of_the_highest():
 
 def test_the_bandwidth_of_every_wide_case_has_a_name_on_its_side_of_l2():
     run = SavedRun(RESULTS / "h100-wide")
-    (drawing,) = (each for each in Catalogue(run).drawings if each.name == "bandwidth-row")
+    (drawing,) = (each for each in run_figures(run).drawings if each.name == "bandwidth-row")
     with house_style():
         heights = {text.get_text(): text.get_position()[1] for text in drawing.draw().figure.texts}
     (line,) = (height for text, height in heights.items() if "50 MiB" in text)
@@ -177,7 +179,11 @@ def test_the_index_shows_every_picture_and_keeps_a_users_page(cli, tmp_path, mon
 
 def test_a_timeline_paints_each_task_in_its_lane_and_nothing_between_phases():
     run = SavedRun(H100_RUN)
-    launch = Catalogue(run, [CASE]).launches[CASE][0]
+    launch = next(
+        Launch(each, run.trace(each))
+        for each in run.summary.traces
+        if each.case == CASE and each.is_of("graph", TIMED_FIXTURE)
+    )
     image = drawn(H100_RUN, f"timeline-sm-{CASE}").axes[0].images[0]
     pixels, end_us = np.asarray(image.get_array()), image.get_extent()[1]
 

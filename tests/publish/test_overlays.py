@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 import bench
 from bench.paths import RESULTS
 from bench.publish.cases.side_by_side import LabelledRun
-from bench.publish.figures.overlay import MAX_RUNS, overlaid_figures
+from bench.publish.figures.catalogue import MAX_RUNS, overlaid_figures
 from bench.publish.figures.style import RUN_COLOURS
 from bench.records.saved_run import SavedRun
 

@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import assert_manifest_matches, edit_json, flat, reseal
+from helpers import assert_manifest_matches, edit_json, flat, mentions, reseal
 from pytest import approx  # noqa: PT013
 from standin import installed_driver
 from sweep_helpers import two_kernels
@@ -71,7 +71,7 @@ def test_the_known_figures_and_the_crossover_come_back(cli):
     assert cli("show", "run", "--markdown").out == result.to_markdown()
     details = cli("show", "run", "--markdown", "--details").out
     assert rows(details)[3] == [*timings, "+36%", "2.20x"]
-    assert "up to n=64. The crossover lies between 64 and 512." in details
+    assert mentions(details, "faster ... n=1 to 64 ... crossover ... 64 ... 512")
     assert json.loads(cli("verify", "run", "--json").out)["verified"]
     assert cli("diff", "run", "run").code == 0
     assert cli("report", "run", "--out", "page.html").code == 0

@@ -34,7 +34,7 @@ class JobOrder(Struct):
 def case_jobs(
     selectors: Sequence[str], variants: Sequence[str], peers: bool, seed: int
 ) -> list[CaseJob]:
-    """With `copy`, for comparison, unless variants are named."""
+    """Return a job for each variant. Unless variants are named, `copy` gets one too."""
     request, jobs = resolve_request(selectors, all_cases=False, variants=list(variants) or None), []
 
     for case in request.cases:
@@ -53,7 +53,7 @@ def case_jobs(
 
 
 def titles_of(job: CaseJob | UserJob) -> tuple[str, str]:
-    """Its stage and its variant."""
+    """Return the job's stage and its variant."""
     if isinstance(job, CaseJob):
         return job.case, job.variant
     target = Target.parse(job.target)

@@ -93,7 +93,7 @@ def _replay_case(job: CaseJob, gpu: "CudaDevice", found: Replay) -> None:
 
 
 def _compilers_math(sources: Sequence[Source]) -> dict[str, object]:
-    """Empty for a library's kernels, whose options are not known."""
+    """The result is empty for a library's kernels, whose options are not known."""
     options = {option.lstrip("-") for source in sources for option in source.options}
     is_fast = "use_fast_math" in options
     policy: dict[str, object] = {

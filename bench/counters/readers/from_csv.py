@@ -28,7 +28,7 @@ _Cells = list[str]
 
 
 def read_csv(text: str) -> list[PrintedLaunch]:
-    """Empty if the text holds no such table. It may hold several, from several runs."""
+    """Return the launches of all such tables in the text, which may hold none or several."""
     headers = _header_spans(text)
     launches: list[PrintedLaunch] = []
     for (start, end, delimiter), (following, *_) in pairwise([*headers, (len(text), 0, "")]):
@@ -45,7 +45,7 @@ def read_csv(text: str) -> list[PrintedLaunch]:
 
 
 def _lines(text: str, start: int, end: int) -> Iterator[str]:
-    """A piece at a time, since a second copy of a large file costs more than reading it."""
+    """Split a piece at a time, since a second copy of a large file costs more than reading it."""
     while start < end:
         stop = text.find("\n", min(start + _PIECE, end), end) + 1 or end
         yield from text[start:stop].split("\n")
@@ -124,7 +124,7 @@ def _by_metric(
 
     @lru_cache(maxsize=4096)
     def row_in(rest: str) -> Row | None:
-        """None if it is not whole, and so needs a closer look."""
+        """Return None if the row is not whole, and so needs a closer look."""
         cells = rest.rstrip(",")[:-1].split('","')
         is_whole = (
             rest.endswith(('"', '",')) and rest[-3:] != '","' and len(cells) > needed - shared

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from bench.counters.readers.from_csv import launches_by_row
+from bench.counters.readers.pasting import title_of
 from bench.counters.readers.printed import PrintedLaunch, UnreadableError
-from bench.counters.readers.spreadsheets import title_of
 
 _FIRST_LINE = re.compile(r'(?im)^[,;\t" ]*ID[" ]*([,;\t])[,;\t" ]*\d+"?(?:\1|\r?$)')
 _FIRST_LINE_WITHIN = 4096
@@ -21,7 +21,7 @@ _LISTS = ("breakdown:", "group:")
 
 
 def read_window_export(text: str) -> list[PrintedLaunch]:
-    """Empty if the text is no such export. Further launches are further columns, or come below."""
+    """Return nothing for other text. Further launches are further columns, or come below."""
     if not (first := _FIRST_LINE.search(text, 0, _FIRST_LINE_WITHIN)):
         return []
     tables: list[list[list[str]]] = []

@@ -8,10 +8,10 @@ from typing import get_args
 
 from bench.counters.derive import derive
 from bench.counters.labels import DURATION, metric_name
-from bench.counters.numerals import DecimalMark, decimal_mark, read_value, tidy
+from bench.counters.readers.numerals import DecimalMark, decimal_mark, read_value
 from bench.counters.readers.printed import PrintedLaunch, Row, UnreadableError
 from bench.counters.readers.units import base_unit
-from bench.counters.record import Kernel, Metric
+from bench.counters.record import Kernel, Metric, tidy
 
 _Named = tuple[str, Metric]
 
@@ -35,7 +35,7 @@ def _mark_of(launches: Sequence[PrintedLaunch]) -> DecimalMark | None:
 
 
 def normalised(kernel: Kernel) -> Kernel:
-    """Of a record's kernel, whose metrics may have any unit."""
+    """Bring a stored kernel's metrics, which may have any unit, to base units."""
     given = kernel.metrics.items()
     words = [
         (name, each.unit or "", each.value) for name, each in given if isinstance(each.value, str)

@@ -7,15 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bench.counters.ncu import Ncu, complaint, known_errors
-from bench.counters.numerals import DecimalMark
 from bench.counters.readers.cutlass import cutlass_results
 from bench.counters.readers.from_csv import read_csv
 from bench.counters.readers.from_text import read_text
 from bench.counters.readers.from_window import read_window_export
 from bench.counters.readers.metrics import kernels_from, normalised
-from bench.counters.readers.pasting import as_printed
+from bench.counters.readers.numerals import DecimalMark
+from bench.counters.readers.pasting import as_printed, with_plain_header
 from bench.counters.readers.printed import UnreadableError
-from bench.counters.readers.spreadsheets import with_plain_header
 from bench.counters.record import DISTORTED, Job, Kernel, Record, decode_record
 from bench.errors import UsageError
 from bench.records.file_kinds import head_of, what_else
@@ -60,7 +59,7 @@ def read_counters(path: Path, mark: DecimalMark | None = None) -> Record:
 
 
 def explained(record: Record, path: Path) -> Record:
-    """With base units, and with all that follows from its metrics worked out afresh."""
+    """Return the record in base units, with all that follows from its metrics worked out again."""
     try:
         jobs = [replace(job, kernels=list(map(normalised, job.kernels))) for job in record.jobs]
     except UnreadableError as error:

@@ -78,7 +78,7 @@ def _table(rule: str, body: str) -> list[Row]:
 
 
 def _bare_rows(section: str) -> list[Row]:
-    """As grep leaves them. Only what names a metric can be told from prose."""
+    """Read rows as grep leaves them. Only what names a metric can be told from prose."""
     columns = 5 if "Minimum" in section else 3
     lines = (line for line in section.split("\n")[:-1] if len(line) < _LONGEST_BARE_LINE)
     rows = (row for line in lines if is_metric(line) for row in _loose_rows(line, columns))

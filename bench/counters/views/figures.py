@@ -17,6 +17,8 @@ from bench.counters.views.groups import Group, distinct_labels, grouped, longest
 from bench.counters.views.tables import job_title
 from bench.formatting import MISSING, duration, factor, listed, size
 from bench.model.plan import Array
+from bench.publish.cases.family_views import paged
+from bench.publish.figures.drawing import Drawing
 from bench.publish.figures.page_layout import (
     INNER_WIDTH,
     PageLayout,
@@ -28,6 +30,8 @@ from bench.publish.figures.page_layout import (
 )
 from bench.publish.figures.panels import key
 from bench.publish.figures.style import BAND, BOUND_LOOKS, FAINT, INK, TASK_COLOURS
+from bench.publish.publication import FigureSet
+from bench.records.summary import SUMMARY_FILE
 
 _MOST_MARKS, _MOST_BARS, _LABEL_LENGTH = 32, 60, 52
 _LEFT, _HEIGHT, _FOOT, _LINE = 0.65, 3.2, 0.45, 0.125
@@ -52,10 +56,13 @@ class _Bar(NamedTuple):
     least: float | None
 
 
-def counter_figures(
-    record: Record, source: Source, left_out: list[str]
-) -> Iterator[tuple[str, str, Callable[[], PageLayout]]]:
-    """Names, titles and drawers. A job that failed is in none."""
+def counter_figures(record: Record, source: Source) -> FigureSet:
+    """A job that failed is in no figure."""
+    drawings, left_out = list[Drawing](), list[str]()
+
+    def add(name: str, title: str, draw: Callable[..., PageLayout], *shown: object) -> None:
+        drawings.append(Drawing(name, title, [SUMMARY_FILE], partial(draw, source, *shown)))
+
     everything = grouped(record)
     groups = [group for job, own in everything if job.status != FAILED for group in own]
     # Our own kernels' names do not tell the case, and several variants can share a kernel.
@@ -90,18 +97,14 @@ def counter_figures(
             (peak for each in groups for peak in _tensor_peaks(each)), default=None
         )
         roofs = {width: peak for width, peak in peaks.items() if peak}
-        yield (
-            "roofline",
-            "Roofline",
-            partial(_roofline, source, found, _peak(groups, "peak_gb_per_s"), roofs),
-        )
+        add("roofline", "Roofline", _roofline, found, _peak(groups, "peak_gb_per_s"), roofs)
     else:
         left_out.append(
             "Roofline: it needs a time, DRAM bytes, and counts of floating-point operations, "
             "as `ncu --set roofline --page raw` prints."
         )
     if found := marks(_shares_of_peak, _MOST_BARS):
-        yield "bounds", "What bounds each kernel", partial(_bounds, source, found)
+        add("bounds", "What bounds each kernel", _bounds, found)
     else:
         left_out.append(
             "Bounds: it needs the SM and memory throughputs of the Speed Of Light section."
@@ -112,17 +115,16 @@ def counter_figures(
         if job.status != FAILED and (moved := job.total("dram_bytes"))
     ]
     if len(bars) > 1 or any(bar.least for bar in bars):
-        for page in range(0, len(bars), _MOST_BARS):
-            name = f"traffic-{1 + page // _MOST_BARS}" if len(bars) > _MOST_BARS else "traffic"
-            yield name, "DRAM traffic", partial(_traffic, source, bars[page : page + _MOST_BARS])
+        for suffix, _, shown in paged(bars, _MOST_BARS):
+            add(f"traffic{suffix}", "DRAM traffic", _traffic, shown)
+    return FigureSet(drawings, left_out, iter(()))
 
 
 def _on_roofline(group: Group) -> tuple[float, float] | None:
     operations, traffic = group.typical("gflop_per_s"), group.typical("gb_per_s")
-    is_drawable = (
-        operations and traffic and all(1e-12 < each < 1e12 for each in (operations, traffic))
-    )
-    return (operations / traffic, operations) if is_drawable and operations and traffic else None
+    if operations and traffic and all(1e-12 < each < 1e12 for each in (operations, traffic)):
+        return operations / traffic, operations
+    return None
 
 
 def _shares_of_peak(group: Group) -> tuple[float, float] | None:
@@ -138,13 +140,14 @@ def _peak(groups: Sequence[Group], name: str) -> float | None:
 
 
 def _tensor_peaks(group: Group) -> Iterator[float]:
-    """In GFLOP/s, for each type that the kernel gave its tensor cores, if the file states it."""
+    """Yield the stated peak in GFLOP/s for each type that the kernel gave its tensor cores."""
     metrics = group.kernels[0].metrics
     for name, roll_up, _ in operation_counters(tuple(metrics)).each:
         peak = metrics.get(f"{name.removesuffix(roll_up)}.sum.peak_sustained_elapsed.per_second")
         is_used = "tensor" in name and metrics[name].value
-        if is_used and peak and peak.unit == "1/s" and isinstance(peak.value, int | float):
-            yield from [peak.value / 1e9] if 1 < peak.value < 1e21 else []
+        rate = peak.value if peak and peak.unit == "1/s" else None
+        if is_used and isinstance(rate, int | float) and 1 < rate < 1e21:
+            yield rate / 1e9
 
 
 def _only_the_longest(marks: Sequence[_Mark], most: int) -> str:

@@ -32,7 +32,7 @@ class Group:
         return telling_name(self.kernels[0].name, most)
 
     def typical(self, key: str) -> Number | None:
-        """The median, of the launches for which it is known."""
+        """Return the median over the launches for which the figure is known."""
         known = [value for kernel in self.kernels if (value := getattr(kernel, key)) is not None]
         return median(known) if known else None
 
@@ -41,7 +41,7 @@ class Group:
 
 
 def grouped(record: Record) -> list[tuple[Job, list[Group]]]:
-    """In the order of their first launches."""
+    """Return each job with its groups, which come in the order of their first launches."""
     result, count = [], 0
     for job in record.jobs:
         alike: dict[object, list[Kernel]] = {}

@@ -17,7 +17,7 @@ from bench.publish.publication import FigureSet, Publication
 from bench.publish.verify.audit import begin_verification
 from bench.records.files import RECORD_FILE
 from bench.records.saved_files import SavedFiles
-from bench.records.summary import SUMMARY_FILE, Environment, Summary
+from bench.records.summary import Environment, Summary
 from bench.records.verification import Verification
 
 
@@ -52,18 +52,11 @@ class CounterPublication(Publication):
 
     def figures(self, cases: Sequence[str] = (), mode: str = "graph") -> FigureSet:
         from bench.counters.views.figures import counter_figures
-        from bench.publish.figures.drawing import Drawing
         from bench.publish.figures.page_layout import Source
 
         if cases:
             raise UsageError("A record of counters is drawn whole. Leave out --case.")
-        left_out: list[str] = []
-        source = Source(self.origin(), self.disturbances())
-        drawings = [
-            Drawing(name, title, [SUMMARY_FILE], draw)
-            for name, title, draw in counter_figures(self._explained, source, left_out)
-        ]
-        return FigureSet(drawings, left_out, iter(()))
+        return counter_figures(self._explained, Source(self.origin(), self.disturbances()))
 
     def findings(self) -> Iterator[Block]:
         yield Items(list(counter_findings(self._explained)))
@@ -73,5 +66,5 @@ class CounterPublication(Publication):
 
     @cached_property
     def _explained(self) -> Record:
-        """With all that follows from its metrics worked out afresh."""
+        """The record, with all that follows from its metrics worked out again."""
         return explained(self._record, self.files.summary_path)

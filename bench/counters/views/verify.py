@@ -40,7 +40,7 @@ def check_counters(run: SavedFiles, record: Record, fresh: Record) -> list[Check
             if record.ncu:
                 with noting_fault(jobs):
                     faults += _differences(run, derived)
-                    reread += len(job.kernels) * (counters.METRICS_FILE in job.sha256)
+                    reread += len(job.kernels) if counters.METRICS_FILE in job.sha256 else 0
         elif job.kernels:
             absent["the jobs' raw files"] = None
         jobs.faults += [

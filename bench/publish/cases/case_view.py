@@ -18,7 +18,7 @@ def case_record(summary: Summary, name: str) -> CaseRecord | None:
 
 
 def in_order(record: CaseRecord | None, variants: Iterable[str]) -> list[str]:
-    """The family's order, whatever a summary's own. The floors come last."""
+    """Sort variants into the family's order, whatever a summary's own. The floors come last."""
     known, floors = (list(record.roles), record.floors) if record else ([], FLOORS)
     places = {variant: place for place, variant in enumerate(known)}
     return sorted(variants, key=lambda each: (each in floors, places.get(each, len(places))))
@@ -75,12 +75,12 @@ class CaseView:
         return f"{variant}*" if variant in self.through_python else variant
 
     def ranking(self) -> dict[str, float]:
-        """Without the floors, and without any rival whose work is in doubt."""
+        """Return the GPU times, fastest first, without floors and rivals whose work is in doubt."""
         in_doubt = [*self.unmatched, *self.unverified] if len(self.timings.variants) > 1 else []
         return self.timings.ranking(self.device_metric, [*self.floors, *in_doubt])
 
     def payback_replays(self, variant: str) -> int | None:
-        """How many launches of a graph, the first included, save what it cost to make."""
+        """Return how many launches of a graph, the first included, save what it cost to make."""
         gain, setup = self.graph_gain(variant), self.timings.setup.get(variant)
         stream, graph = self.completion_us(variant, "stream"), self.graph_us(variant)
         if (

@@ -11,7 +11,7 @@ from bench.records.summary import CaseTimings
 
 @dataclass(frozen=True)
 class Disturbance:
-    """Of one case, or of several together. A count is None where the driver would not say."""
+    """It covers one case or several. A count is None where the driver would not say."""
 
     rounds: int = 0
     throttled_rounds: int | None = None
@@ -56,7 +56,7 @@ class Disturbance:
 
 
 def disturbances(run: SavedRun, cases: Iterable[str] | None = None) -> list[str]:
-    """A sentence on throttling and one on other processes, each naming the cases that it hit."""
+    """Return a sentence on throttling and one on other processes, with the cases that each hit."""
     timed = run.summary.timing_cases
     chosen = [case for case in dict.fromkeys(timed if cases is None else cases) if case in timed]
     sentences = []

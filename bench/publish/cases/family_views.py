@@ -71,14 +71,14 @@ class FamilyViews:
     compares_whole_graphs = False
 
     def facts(self, record: CaseRecord) -> list[str]:
-        """For a case's heading."""
+        """Return the facts for a case's heading."""
         return []
 
     def table(self, view: CaseView, details: bool) -> Block:
         return tables.timing_table(view)
 
     def legend(self, details: bool) -> Note | None:
-        """Printed once under a run's tables."""
+        """Return the note that is printed once under a run's tables."""
         return LEGEND
 
     def has_decision(self, view: CaseView) -> bool:
@@ -113,21 +113,21 @@ class FamilyViews:
         return iter(())
 
     def run_blocks(self, summary: Summary, level: int) -> Iterator[Block]:
-        """About several of its cases together, after the last case."""
+        """Yield what holds for several of the family's cases together. It follows the last case."""
         return iter(())
 
     def figures(self, summary: Summary, views: Sequence[CaseView]) -> Iterator[OwnFigure]:
         return iter(())
 
     def overlaid_figures(self, runs: Sequence[RunCases]) -> Iterator[OwnFigure]:
-        """Of several runs in the same charts. The place of a run gives its colour."""
+        """Yield charts that hold several runs. The place of a run gives its colour."""
         return iter(())
 
     def bound_value(self, summary: Summary, case: str, series: Series, metric: str) -> float:
         raise UsageError(f"The run has no {metric} for {series} on {case}.")
 
     def ungated_launches(self, record: CaseRecord, series: Series) -> int:
-        """In one call, the launches that the GPU may wait for, although a gate came before."""
+        """Count the launches of one call that the GPU may wait for, although a gate came before."""
         return 0
 
     def is_due(self, record: CaseRecord, series: Series, settings: Settings) -> bool:
@@ -139,11 +139,11 @@ class FamilyViews:
         return None
 
     def life(self, run: SavedRun, case: str) -> Mapping[str, Durations]:
-        """The stages of a graph's life, from the raw samples if the run has them."""
+        """Return the stages of a graph's life, from the raw samples if the run has them."""
         return {}
 
     def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:
-        """What does not add up in a case's record and its graphs' node counts."""
+        """Yield what does not add up in a case's record and its graphs' node counts."""
         return iter(())
 
     def trace_faults(self, case: CaseRecord, record: TraceRecord) -> Iterator[str]:
@@ -174,7 +174,7 @@ def all_views() -> list[FamilyViews]:
 
 
 def paged(items: Sequence[_Item], each: int) -> Iterator[tuple[str, str, Sequence[_Item]]]:
-    """Each page's suffix for its file's name, the same for its title, and its items."""
+    """Yield for each page a suffix for its file's name, one for its title, and its items."""
     pages = ceil(len(items) / each)
     for number in range(1, pages + 1):
         suffix, part = (f"-{number}", f", {number} of {pages}") if pages > 1 else ("", "")

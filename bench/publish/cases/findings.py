@@ -57,7 +57,7 @@ def _sampling_warnings(timings: CaseTimings) -> list[str]:
 
 
 def noise_floor(timings: CaseTimings) -> str:
-    """The far end of each interval of the A/A control."""
+    """Name the far end of each interval of the A/A control."""
     if timings.control is None:
         return ""
     nouns = {"host_single_us": "call and sync", "gated_us": "GPU time"}

@@ -47,7 +47,7 @@ def body(summary: Summary, details: bool = False) -> Iterator[Block]:
 
 
 def run_blocks(summary: Summary, level: int = 3) -> Iterator[Block]:
-    """What the families say of several cases together."""
+    """Yield what the families say of several cases together."""
     for views in all_views():
         yield from views.run_blocks(summary, level)
 
@@ -64,7 +64,7 @@ def machine(summary: Summary) -> str:
 
 
 def origin(summary: Summary) -> str:
-    """Who measured it, on what and when."""
+    """Say who measured it, on what and when."""
     day = re.match(r"(\d{4})(\d\d)(\d\d)T", summary.run_id)
     version = summary.environment.versions.get("launchbench")
     parts = [

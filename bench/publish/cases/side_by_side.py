@@ -38,7 +38,7 @@ class CaseInRuns:
 
 
 def run_labels(names: Sequence[str], given: Sequence[str]) -> list[str]:
-    """Those given, or else the runs' names, which are numbered if any two are the same."""
+    """Return the given labels, or else the runs' names, numbered if any two are the same."""
     if not given:
         is_unique = len(set(names)) == len(names)
         return [name if is_unique else f"{name} ({at})" for at, name in enumerate(names, start=1)]

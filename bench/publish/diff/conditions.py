@@ -77,7 +77,7 @@ def changed_input(old: TimedCase, new: TimedCase) -> tuple[str, str] | None:
 
 
 def warnings(cases: Sequence[TimedCase]) -> Iterator[str]:
-    """Of the compared cases of one run, which must not be empty."""
+    """Take the compared cases of one run, of which there must be at least one."""
     run, side = cases[0].run, cases[0].side
     for sentence in disturbances(run, (each.case for each in cases)):
         yield f"In the {side} run: {sentence}"
@@ -93,7 +93,7 @@ def warnings(cases: Sequence[TimedCase]) -> Iterator[str]:
 
 
 def notes(cases: Sequence[TimedCase]) -> Iterator[str]:
-    """Of the compared cases of one run, which must not be empty."""
+    """Take the compared cases of one run, of which there must be at least one."""
     run, side = cases[0].run, cases[0].side
     if not all(run.has_evidence(each.case) for each in cases):
         yield f"The {side} run has no raw samples, so its noise is estimated from p10 and p90."

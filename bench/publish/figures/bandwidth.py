@@ -43,7 +43,7 @@ def bandwidth_figure(page: Page, variants: Sequence[str], l2_bytes: int | None) 
     sizes = [case.first.bytes_moved or 0 for case in cases]
     first_beyond_l2 = next((at for at, n in enumerate(sizes) if l2_bytes and n > l2_bytes), None)
     heights = [_ROW_GAP + (_FIGURE + _BAR) * len(case.views) for case in cases]
-    height = _HEAD + sum(heights) + _L2_ROW * (first_beyond_l2 is not None) + 0.1
+    height = _HEAD + sum(heights) + (0 if first_beyond_l2 is None else _L2_ROW) + 0.1
     note += page.interval_caveat + page.doubts
     layout = PageLayout(page.title, note, page.source, height, page.run_keys)
     axes = layout.axes(0, 0, INNER_WIDTH, height)

@@ -1,16 +1,19 @@
-"""A run's folder of figures: pictures, traces for Perfetto, and their provenance."""
+"""A run's folder of figures with their provenance, and the page that shows several folders."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import matplotlib
 
 from bench import __version__
 from bench.errors import CheckError, UsageError
 from bench.publish.cases.side_by_side import LabelledRun
+from bench.publish.document import Block, Heading
 from bench.publish.figures.drawing import encode_all
 from bench.publish.publication import FigureSet
+from bench.publish.render.markdown import to_markdown
 from bench.records.files import hash_bytes, hash_file, lies_within
 from bench.records.provenance import (
     PROVENANCE_FILE,
@@ -23,6 +26,13 @@ from bench.records.saved_files import SavedFiles, file_within
 from bench.records.summary import SUMMARY_FILE, encode_json
 
 PERFETTO_FOLDER = "perfetto"
+INDEX_FILE = "README.md"
+_FIRST_LINE = "<!-- `python -m bench figures` writes this page, and replaces any edit. -->\n"
+_INTRODUCTION: list[Block] = [
+    Heading("Figures", level=1),
+    "These are the pictures of the published runs. Each says how to read it, and names the GPU "
+    "and the run that it shows. A click on a picture opens it as SVG.",
+]
 
 
 def write_figures(
@@ -89,3 +99,23 @@ def _remove_stale(folder: Path, drawn_before: dict[str, str], kept: set[str]) ->
         with suppress(CheckError):
             if name not in kept and hash_file(path := file_within(folder, name)) == digest:
                 path.unlink()
+
+
+def index_page(runs: Sequence[tuple[Provenance, str]]) -> bytes:
+    """Take what was drawn of each run, and who measured that run."""
+    contents = [
+        f"- [{drawn.run}](#{quote(drawn.run.lower())}): {to_markdown([origin])}"
+        for drawn, origin in runs
+    ]
+    parts = [to_markdown(_INTRODUCTION), "".join(contents)]
+    for drawn, _ in runs:
+        parts.append(to_markdown([Heading(drawn.run, level=2)]))
+        for figure in drawn.figures:
+            path, title = quote(f"{drawn.run}/{figure.name}"), to_markdown([figure.title]).strip()
+            parts.append(f"### {title}\n\n[![{title}]({path}.png)]({path}.svg)\n")
+    return (_FIRST_LINE + "\n".join(parts)).encode()
+
+
+def is_index_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_FIRST_LINE) - 1) == _FIRST_LINE.strip().encode()

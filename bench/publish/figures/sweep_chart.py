@@ -12,7 +12,7 @@ from bench.formatting import listed
 from bench.publish.cases.case_view import CaseView
 from bench.publish.cases.family_views import OwnFigure, paged
 from bench.publish.decision.of_case import left_out
-from bench.publish.decision.of_sweep import decisions_of
+from bench.publish.decision.of_sweep import decisions_of, stretches
 from bench.publish.document import printable
 from bench.publish.figures.page_layout import (
     INNER_WIDTH,
@@ -24,11 +24,10 @@ from bench.publish.figures.page_layout import (
     set_ticks,
 )
 from bench.publish.figures.panels import key
-from bench.publish.figures.style import FAINT, INK, LINE_LOOKS
-from bench.publish.figures.sweep_winners import WinnerRow, draw_winners, winner_rows
+from bench.publish.figures.style import ALERT, FAINT, INK, LINE_LOOKS
 from bench.publish.sweeps.lines import Line, contenders, shown_lines
 from bench.records.summary import Summary
-from bench.records.sweep_record import SweepRecord, spelled_point
+from bench.records.sweep_record import Size, SweepRecord, spelled_point
 
 _HEIGHT, _AXIS_ROOM, _WINNER_ROW, _HALF = 2.7, 0.55, 0.15, INNER_WIDTH / 2
 # Values that span less than this factor are drawn on a linear axis.
@@ -45,6 +44,17 @@ class _Run(NamedTuple):
 
     def named(self, text: str) -> str:
         return f"{printable(self.label)}: {text}" if self.label else text
+
+
+class _WinnerRow(NamedTuple):
+    label: str
+    colour: str
+    # The runs of neighbouring sizes at which this way alone wins.
+    wins: Sequence[Sequence[Size]] = ()
+    # The sizes at which it is one of several that tie or are too close to call.
+    shares: Sequence[Size] = ()
+    # The sizes at which nothing wins, because no work was timed and shown to be right.
+    lacks: Sequence[Size] = ()
 
 
 def sweep_charts(runs: Mapping[str, Summary], cases: Collection[str]) -> Iterator[OwnFigure]:
@@ -85,7 +95,7 @@ def _charts(runs: Sequence[_Run], cases: Collection[str]) -> Iterator[OwnFigure]
 
 def _winners(
     run: _Run, page: Sequence[tuple[_Run, Line]], chosen: Collection[str]
-) -> Iterator[WinnerRow]:
+) -> Iterator[_WinnerRow]:
     """A winner has the colour of its line. Its line may be on another page, or not exist."""
     decisions = decisions_of(run.summary, run.sweep)
     for fixed, cases in run.sweep.along_size():
@@ -95,8 +105,24 @@ def _winners(
             if its_run is run and line.fixed == fixed
         }
         others = f" with {spelled_point(fixed)}" if fixed else ""
-        for row in winner_rows(cases, decisions, chosen, colours) if colours else ():
-            yield row._replace(label=run.named(row.label + others))
+        if not colours:
+            continue
+        best = {
+            case: decisions[case].best
+            for case in cases.values()
+            if case in chosen and case in decisions
+        }
+        for way in dict.fromkeys(way for ways in best.values() for way in ways):
+            alone = [case for case, ways in best.items() if ways == [way]]
+            shared = [case for case, ways in best.items() if way in ways and case not in alone]
+            yield _WinnerRow(
+                run.named(f"{way}{others}"),
+                colours.get(way.variant, FAINT),
+                wins=list(stretches(cases, alone.__contains__)),
+                shares=[size for size, case in cases.items() if case in shared],
+            )
+        if lacks := [size for size, case in cases.items() if case not in decisions]:
+            yield _WinnerRow(run.named(f"no result{others}"), ALERT, lacks=lacks)
 
 
 def _caveats(summary: Summary, sweep: SweepRecord) -> str:
@@ -115,7 +141,7 @@ def _caveats(summary: Summary, sweep: SweepRecord) -> str:
 
 
 def _chart(
-    lines: Sequence[Line], winners: Sequence[WinnerRow], caveats: str, title: str, source: Source
+    lines: Sequence[Line], winners: Sequence[_WinnerRow], caveats: str, title: str, source: Source
 ) -> PageLayout:
     looks = [_look(*look) for look in LINE_LOOKS]
     legend: list[Any] = [
@@ -136,7 +162,7 @@ def _chart(
     top = _WINNER_ROW * len(winners) + 0.12
     layout = PageLayout(title, note, source, top + _HEIGHT + 0.45, legend)
     times, gains = (_plot(layout, left, top, _HEIGHT, lines) for left in (0, _HALF))
-    draw_winners(_plot(layout, 0, 0, _WINNER_ROW * len(winners), lines), winners)
+    _draw_winners(_plot(layout, 0, 0, _WINNER_ROW * len(winners), lines), winners)
     for at, row in enumerate(winners):
         layout.text(_HALF - 0.1, _WINNER_ROW * (at + 0.5), row.label, room=_HALF)
     all_times, all_gains = [], [1.0]
@@ -160,6 +186,21 @@ def _chart(
     _scale(times, all_times, "µs a call", "")
     _scale(gains, all_gains, "stream / graph", "x")
     return layout
+
+
+def _draw_winners(axes: Axes, rows: Sequence[_WinnerRow]) -> None:
+    for at, row in enumerate(rows):
+        dots: dict[str, Any] = {"color": row.colour, "markersize": 5}
+        for sizes in row.wins:
+            axes.plot(sizes, [at] * len(sizes), "o-", linewidth=2.5, **dots)
+        axes.plot(row.shares, [at] * len(row.shares), "o", markerfacecolor="white", **dots)
+        axes.plot(row.lacks, [at] * len(row.lacks), "x", **dots)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.set_yticks(range(len(rows)), [""] * len(rows))
+    axes.tick_params(length=0, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    axes.set_xlabel("")
+    axes.set_ylabel("wins", rotation=0, ha="right", va="center")
 
 
 def _look(colour: str, shape: str) -> dict[str, Any]:

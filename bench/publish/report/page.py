@@ -9,8 +9,8 @@ from bench.publish.diff import view as diff_view
 from bench.publish.diff.conclusion import conclusion, tally
 from bench.publish.diff.judging import compare_runs
 from bench.publish.document import Block, Fold, Heading, Items, Note, Picture, Words, table
+from bench.publish.figures.catalogue import MAX_RUNS, overlaid_figures
 from bench.publish.figures.drawing import encode_all
-from bench.publish.figures.overlay import MAX_RUNS, overlaid_figures
 from bench.publish.publication import FigureSet, Publication
 from bench.publish.report.tables import case_tables, headlines
 from bench.publish.verify.view import conclusion_note, fault_blocks, verification_blocks
@@ -77,7 +77,7 @@ def _comparison(old: SavedRun, new: SavedRun) -> Iterator[Block]:
 
 
 def _figures(runs: Mapping[str, Publication]) -> Iterator[Block]:
-    """First the charts that the runs share, and then what only a run's own figures show."""
+    """Yield the charts that the runs share, and then what only a run's own figures show."""
     own: dict[str, FigureSet] = {}
     for label, run in runs.items():
         try:

@@ -37,18 +37,16 @@ class RunPublication(Publication):
         return verify_evidence(self.files)
 
     def figures(self, cases: Sequence[str] = (), mode: str = "graph") -> FigureSet:
-        from bench.publish.figures.catalogue import Catalogue
+        from bench.publish.figures.catalogue import run_figures
 
-        self.files.require_unchanged_summary()
-        catalogue = Catalogue(self.files, cases, mode)
-        return FigureSet(catalogue.drawings, catalogue.left_out, catalogue.chrome_traces())
+        return run_figures(self.files, cases, mode)
 
     def findings(self) -> Iterator[Block]:
-        """Without its headlines, which share a table with those of other runs."""
+        """This leaves out the headlines, which share a table with those of other runs."""
         return _findings(self._summary)
 
     def tables(self) -> Iterator[Block]:
-        """Without the tables of its cases, which are joined with those of other runs."""
+        """This leaves out the tables of the cases, which are joined with those of other runs."""
         summary = self._summary
         for sweep in summary.sweeps:
             yield from sweep_blocks(summary, sweep, details=True, level=4)

@@ -92,7 +92,7 @@ class Line:
         return all(type(each.size) is int and each.size > 0 for each in self.readings)
 
     def padding(self, captured: Iterable[Size] | None = None) -> list[Padding]:
-        """Each size that is not captured, padded up to the next that is.
+        """Pad each size that is not captured up to the next that is.
 
         Without `captured`, each size is padded up to the next that was measured.
         """
@@ -109,7 +109,7 @@ class Line:
         ]
 
     def sizes_to_capture(self, tolerance: float = PADDING_TOLERANCE) -> list[Size]:
-        """Few graphs that serve every size at which a graph pays.
+        """Choose few graphs that serve every size at which a graph pays.
 
         From the largest size down, a size gets its own graph unless the next captured one still
         beats its plain call, and takes at most `tolerance` longer than its own graph would.
@@ -123,7 +123,7 @@ class Line:
 
 
 def lines_of(summary: Summary, sweep: SweepRecord) -> list[Line]:
-    """In the order of the axes and of the variants, whichever points have failed."""
+    """Return the lines in the order of the axes and the variants, whichever points failed."""
     axis, lines = sweep.size_axis or "", list[Line]()
     for fixed, cases in sweep.along_size():
         sizes = {case: size for size, case in cases.items() if case in summary.timing_cases}
@@ -167,7 +167,7 @@ def plain_rival(view: CaseView, variant: str) -> str | None:
 
 
 def times_us(view: CaseView, variant: str) -> tuple[float | None, float | None]:
-    """Of a plain call and of the graph."""
+    """Return the times of a plain call and of the graph."""
     call_us = view.completion_us(variant, "stream")
     if not view.is_graph_already(variant):
         return call_us, view.graph_us(variant)
@@ -176,7 +176,7 @@ def times_us(view: CaseView, variant: str) -> tuple[float | None, float | None]:
 
 
 def gain_of(view: CaseView, variant: str) -> Ratio | None:
-    """The paired ratio of those two times."""
+    """Return the paired ratio of the two times that `times_us` gives."""
     if plain_rival(view, variant):
         return view.over_baseline(variant, "stream", "host_single_us")
     return view.graph_gain(variant)

@@ -41,18 +41,13 @@ def sweep_blocks(
         yield ""
         yield from notes
     for line in lines:
-        first, *others = _line_sentences(summary, line)
-        yield from ("", Note(first, "strong"), Items(others))
+        others = filter(None, [_rivalry(summary, line), _captures(line)])
+        yield from ("", Note(_graph_verdicts(line), "strong"), Items(list(others)))
     for table in other_tables:
         yield from ("", table)
     if timed:
         titles = (title for table in tables for title in table.columns)
         yield from ("", Note(_legend(titles), "aside"))
-
-
-def _line_sentences(summary: Summary, line: Line) -> list[str]:
-    sentences = [_conclusion(line), _graph_verdicts(line), _rivalry(summary, line), _captures(line)]
-    return list(filter(None, sentences))
 
 
 def troubles(summary: Summary, sweep: SweepRecord) -> Iterator[Note]:
@@ -107,34 +102,13 @@ def _own_graph(view: CaseView, name: str) -> Iterator[str]:
         yield "No copies are added to it, or to a graph that it is set against."
 
 
-def _conclusion(line: Line) -> str:
-    axis, readings = line.axis, line.readings
-    verdicts = [each.speedup.verdict for each in readings]
-    if "faster" not in verdicts:
-        if "undecided" in verdicts:
-            return f"A graph is not shown to pay for {line} at any {axis} that was measured."
-        return f"A graph does not pay for {line} at any {axis} that was measured."
-    if set(verdicts) == {"faster"}:
-        reach = "" if line.gaps else f", up to {readings[-1].size}"
-        return f"A graph pays for {line} at every {axis} that was measured{reach}."
-    paying = [each.size for each in line.paying]
-    if paying[-1] == line.pays_up_to:
-        said = f"A graph pays for {line} up to {axis}={paying[-1]}."
-    elif set(verdicts[-len(paying) :]) == {"faster"} and all(at < paying[0] for at in line.gaps):
-        said = f"A graph pays for {line} from {axis}={paying[0]} on."
-    else:
-        said = f"A graph pays for {line} at {axis}={listed(map(str, paying), 12)}."
-    spans = [f"between {each.below} and {each.above}" for each in line.crossovers]
-    if not spans:
-        return f"{said} The other sizes are undecided, so no crossover is known."
-    return (
-        f"{said} {'The crossover lies' if len(spans) == 1 else 'Crossovers lie'} {listed(spans)}."
-    )
-
-
 def _graph_verdicts(line: Line) -> str:
     ratios = {each.size: each.speedup for each in line.readings}
-    return f"Against stream launches, the graph is {_stretches(line, ratios)}."
+    said = f"Against stream launches, the graph of {line} is {_stretches(line, ratios)}."
+    if not (spans := [f"between {each.below} and {each.above}" for each in line.crossovers]):
+        return said
+    subject = "The crossover lies" if len(spans) == 1 else "Crossovers lie"
+    return f"{said} {subject} {listed(spans)}."
 
 
 def _rivalry(summary: Summary, line: Line) -> str:
@@ -162,8 +136,8 @@ def _stretches(line: Line, ratios: Mapping[Size, Ratio]) -> str:
             continue
         sizes = list(group)
         # As in the table, a slowdown is the factor by which it is slower.
-        power = -1 if verdict == "slower" else 1
-        ends = dict.fromkeys(factor(ratios[at].median ** power) for at in (sizes[0], sizes[-1]))
+        medians = [ratios[at].median for at in (sizes[0], sizes[-1])]
+        ends = dict.fromkeys(factor(1 / each if verdict == "slower" else each) for each in medians)
         factors = "" if verdict == "same" else f" ({' to '.join(ends)})"
         parts.append(f"{_VERDICTS[verdict]} at {span(line.axis, sizes)}{factors}")
     return listed(parts, len(parts))

@@ -6,27 +6,27 @@ from datetime import UTC, datetime
 from msgspec.structs import asdict, replace
 
 from bench.devices.sources import has_changed
-from bench.formatting import listed
+from bench.formatting import counted, listed
 from bench.publish.article.bound import CitedRuns
 from bench.publish.cases.disturbances import disturbances
-from bench.publish.cases.family_views import all_views
+from bench.publish.cases.family_views import all_views, views_of
+from bench.publish.verify.article import check_stored_values
 from bench.publish.verify.consistency import check_consistency
 from bench.publish.verify.hashes import check_hashes
 from bench.publish.verify.rebuilding import check_rebuilt
-from bench.publish.verify.stored_values import check_stored_values
 from bench.publish.verify.traces import check_traces
-from bench.publish.verify.work import check_work
 from bench.records.format1 import RECORDED_KERNELS
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Source, Summary, read_versioned
+from bench.records.sweep_record import spelled_point
 from bench.records.verification import Check, Verification
 
 
 def verify_evidence(run: SavedRun) -> Verification:
-    """All that the run's own files can show."""
+    """Check all that the run's own files can show."""
     carried = read_versioned(run.summary_path, Verification, "a run's summary")
     hashes, hash_counts = check_hashes(run)
-    work = check_work(run)
+    work = _check_work(run)
     checks = [hashes, check_rebuilt(run, carried), check_traces(run), work]
     checks += [check_consistency(run), _check_completeness(run)]
     if carried.article_values:
@@ -54,6 +54,22 @@ def verify_evidence(run: SavedRun) -> Verification:
         work.not_checked.append(f"Whether your own {listed(users)} changed since the run.")
     record.add(checks)
     return record
+
+
+def _check_work(run: SavedRun) -> Check:
+    check, summary = Check("work", run.name), run.summary
+    points = summary.points
+    for name, record in summary.cases.items():
+        nodes = summary.graph_nodes.get(name, {})
+        faults = list(views_of(record.family).case_faults(name, record, nodes))
+        at = f" at {spelled_point(points[name])}" if name in points else ""
+        faults += (f"{variant} failed its checks: {why}" for variant, why in record.failed.items())
+        if doubtful := dict.fromkeys([*record.unverified, *record.unmatched]):
+            faults.append(f"the outputs of {listed(doubtful)}{at} were not shown to be right")
+        check.faults += [f"{run.summary_name}, {name}: {fault}." for fault in faults]
+    if summary.cases:
+        check.verified.append(f"the sizes of {counted(len(summary.cases), 'case')} add up")
+    return check
 
 
 def _check_completeness(run: SavedRun) -> Check:

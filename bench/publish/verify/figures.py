@@ -25,7 +25,7 @@ from bench.records.verification import Check, Verification
 def verify_figures(
     record: Verification, runs: CitedRuns, given: Sequence[Path], article: Article | None
 ) -> None:
-    """Those given; or else those in their default folders, and those that the article shows."""
+    """Check the given folders, or else the default ones and those that the article shows."""
     check, main = Check("figures"), runs.main
     shown = [] if given or article is None else _folders_shown(article)
     nearby = [default_figure_folder(main.name), *([main.folder / "figures"] if main.folder else [])]

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from math import isfinite
 from typing import Literal
 
 from bench.counters.readers.printed import UnreadableError
-from bench.counters.record import Number
+from bench.counters.record import Number, tidy
 
 DecimalMark = Literal["point", "comma"]
 # The last stands for a no-break space in a file that is not UTF-8.
@@ -48,7 +47,7 @@ def decimal_mark(with_units: Iterable[str], others: Iterable[str]) -> DecimalMar
 def read_value(
     name: str, printed: str, power: int, mark: DecimalMark | None, has_unit: bool
 ) -> Number | str | None:
-    """Times ten to `power`, exactly. Null for no value, and the text itself for a word."""
+    """Return the number times ten to `power`, None for no value, or the text for a word."""
     if mark and (match := _FORMS[mark].fullmatch(printed)):
         return _number(match, mark, power)
     value = _bare(printed)
@@ -65,12 +64,6 @@ def read_value(
     if not numbers and has_unit and _DIGITS_AND_MARKS.fullmatch(value):
         raise UnreadableError(f"is damaged: {name} is {value}, which is a number in no locale")
     return numbers.pop() if numbers else value
-
-
-def tidy(number: float) -> Number | None:
-    if abs(number) < 2**53:
-        return number if number % 1 else int(number)
-    return number if isfinite(number) else None
 
 
 def _bare(value: str) -> str:
