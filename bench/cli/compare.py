@@ -97,7 +97,7 @@ def compare(
     from bench.comparison.targets import loaded_value, works_in_files
     from bench.devices.selection import open_real_gpu
     from bench.measure.request import settings_of
-    from bench.records.run_paths import require_unused
+    from bench.records.folder import require_unused
 
     settings = settings_of(cold=cold, rounds=rounds, batch=batch)
     # The target stands in for the reference, which can be loaded only once the GPU is chosen.

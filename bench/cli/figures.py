@@ -1,17 +1,20 @@
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from bench.cli.opening import open_publication
 from bench.cli.options import JsonOption, LabelOption
 from bench.cli.output import print_all, print_json
+from bench.cli.saving import replace_file, require_no_input
 from bench.errors import UsageError
-
-if TYPE_CHECKING:
-    from bench.publish.publication import Publication
-    from bench.records.provenance import Provenance
+from bench.formatting import counted
+from bench.publish.document import Block, Heading, Items, Note
+from bench.publish.publication import Publication
+from bench.records.provenance import PROVENANCE_FILE, Provenance, default_figure_folder
+from bench.records.saved_run import SavedRun, published_folders
 
 _LONGEST_FOLDER_NAME = 60
 
@@ -43,9 +46,6 @@ def figures(
     as_json: JsonOption = False,
 ) -> None:
     """Draw runs as PNG and SVG, and export a run's traces for Perfetto."""
-    from bench.cli.opening import open_publication
-    from bench.records.provenance import default_figure_folder
-
     if case and not (runs and out):
         raise UsageError("--case needs a run, and an --out folder apart from its full set.")
     if label and len(runs or []) < 2:
@@ -55,7 +55,7 @@ def figures(
         names = [each.files.name for each in opened]
         name = "-vs-".join(names)[:_LONGEST_FOLDER_NAME] if len(runs) > 1 else names[0]
         folder = out or default_figure_folder(name)
-        _require_apart(folder, opened)
+        require_no_input(folder / PROVENANCE_FILE, [each.files.summary_path for each in opened])
         if len(runs) > 1:
             drawn = _draw_together(opened, label or [], case or [], folder, as_json)
         else:
@@ -67,24 +67,14 @@ def figures(
         print_json(written)
 
 
-def _require_apart(folder: Path, runs: Sequence["Publication"]) -> None:
-    from bench.cli.saving import require_no_input
-    from bench.records.provenance import PROVENANCE_FILE
-
-    require_no_input(folder / PROVENANCE_FILE, [each.files.summary_path for each in runs])
-
-
-def _draw_published(home: Path, mode: TraceMode, as_json: bool) -> dict[str, "Provenance"]:
-    from bench.cli.opening import open_publication
-    from bench.cli.saving import replace_file
+def _draw_published(home: Path, mode: TraceMode, as_json: bool) -> dict[str, Provenance]:
     from bench.publish.figures.folder import INDEX_FILE, index_page, is_index_page
-    from bench.records.saved_run import published_folders
 
     # The wide suites would be megabytes of pictures in every clone.
     paths = [each for each in published_folders() if not each.name.endswith("-wide")]
     runs = {home / run.files.name: run for run in map(open_publication, paths)}
     for folder, run in runs.items():
-        _require_apart(folder, [run])
+        require_no_input(folder / PROVENANCE_FILE, [run.files.summary_path])
     written = {str(at): _draw_alone(run, [], mode, at, as_json) for at, run in runs.items()}
     index = home / INDEX_FILE
     if index.is_symlink() or (index.exists() and not (index.is_file() and is_index_page(index))):
@@ -96,9 +86,8 @@ def _draw_published(home: Path, mode: TraceMode, as_json: bool) -> dict[str, "Pr
 
 
 def _draw_alone(
-    run: "Publication", cases: Sequence[str], mode: TraceMode, folder: Path, as_json: bool
-) -> "Provenance":
-    from bench.cli.saving import replace_file
+    run: Publication, cases: Sequence[str], mode: TraceMode, folder: Path, as_json: bool
+) -> Provenance:
     from bench.publish.figures.folder import write_figures
 
     drawn = write_figures(run.files, run.figures(cases, mode.value), folder, replace_file)
@@ -107,17 +96,15 @@ def _draw_alone(
 
 
 def _draw_together(
-    opened: Sequence["Publication"],
+    opened: Sequence[Publication],
     given_labels: Sequence[str],
     cases: Sequence[str],
     folder: Path,
     as_json: bool,
-) -> "Provenance":
-    from bench.cli.saving import replace_file
+) -> Provenance:
     from bench.publish.cases.side_by_side import LabelledRun, run_labels
     from bench.publish.figures.catalogue import overlaid_figures
     from bench.publish.figures.folder import write_figures
-    from bench.records.saved_run import SavedRun
 
     labels = run_labels([each.files.name for each in opened], given_labels)
     runs, warnings = [], []
@@ -131,9 +118,7 @@ def _draw_together(
     return drawn
 
 
-def _print_drawn(folder: Path, drawn: "Provenance", warnings: list[str], as_json: bool) -> None:
-    from bench.formatting import counted
-    from bench.publish.document import Block, Heading, Items, Note
+def _print_drawn(folder: Path, drawn: Provenance, warnings: list[str], as_json: bool) -> None:
     from bench.publish.figures.folder import PERFETTO_FOLDER
 
     lines = [f"{figure.name}.png, .svg" for figure in drawn.figures]

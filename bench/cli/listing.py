@@ -1,13 +1,13 @@
 from bench.cli.options import JsonOption
 from bench.cli.output import print_all, print_json
+from bench.formatting import MISSING, size
+from bench.publish.document import Block, Words, table
 
 
 def list_all(as_json: JsonOption = False) -> None:
     """List the shipped cases and the variants."""
     from bench.contract.registry import families, name_forms
-    from bench.formatting import MISSING, size
     from bench.measure.case_files import shipped_suites
-    from bench.publish.document import Block, Words, table
 
     suites = shipped_suites()
     owners = {

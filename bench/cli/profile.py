@@ -1,10 +1,12 @@
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from bench.cli.opening import open_publication
 from bench.cli.options import (
     CaseOption,
     JsonOption,
@@ -14,12 +16,14 @@ from bench.cli.options import (
     complete_variant,
 )
 from bench.cli.output import print_all, print_json, print_message
+from bench.cli.saving import replace_file
 from bench.errors import INTERRUPTED, CheckError, MachineError, UsageError
-from bench.records.summary import MAX_SEED
+from bench.formatting import listed
+from bench.publish.document import Note
+from bench.records.files import RECORD_FILE
+from bench.records.summary import MAX_SEED, encode_json
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from bench.counters.collecting.collect import Collector
     from bench.counters.collecting.jobs import CaseJob, UserJob
     from bench.counters.readers.numerals import DecimalMark
@@ -86,7 +90,7 @@ def profile(
     if (variant and not case) or ((outputs or reset) and not targets):
         raise UsageError("--variant goes with --case; --outputs and --reset with FILE.py:FUNCTION.")
     if out:
-        from bench.records.run_paths import require_unused
+        from bench.records.folder import require_unused
 
         require_unused(out)
     if source:
@@ -142,7 +146,7 @@ def _collect(
     out: Path | None,
 ) -> "tuple[Record, Path]":
     from bench.counters.record import UNFINISHED
-    from bench.records.run_paths import default_folder, holding
+    from bench.records.folder import default_folder, holding
 
     record = collector.begin(jobs, least_bytes)
     folder = out or default_folder(record.run_id or "")
@@ -166,10 +170,6 @@ def _collect(
 
 
 def _save(record: "Record", folder: Path) -> None:
-    from bench.cli.saving import replace_file
-    from bench.records.files import RECORD_FILE
-    from bench.records.summary import encode_json
-
     replace_file(folder / RECORD_FILE, encode_json(record))
 
 
@@ -178,15 +178,11 @@ def _show(record: "Record", details: bool, as_json: bool) -> None:
         print_json(record)
         return
     from bench.counters.views.tables import counter_blocks, counter_origin
-    from bench.publish.document import Note
 
     print_all([Note(counter_origin(record), "strong"), *counter_blocks(record, details), ""])
 
 
 def _draw(folder: Path) -> None:
-    from bench.cli.opening import open_publication
-    from bench.cli.saving import replace_file
-    from bench.formatting import listed
     from bench.publish.figures.folder import write_figures
 
     run = open_publication(folder)
@@ -200,7 +196,6 @@ def _draw(folder: Path) -> None:
 
 def _require_success(record: "Record") -> None:
     from bench.counters.record import FAILED
-    from bench.formatting import listed
 
     if failed := [job for job in record.jobs if job.status == FAILED]:
         message = f"Failed: {listed(job.title for job in failed)}. {failed[0].reason}"

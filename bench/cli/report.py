@@ -3,9 +3,12 @@ from typing import Annotated
 
 import typer
 
+from bench.cli.opening import open_publication
 from bench.cli.options import JsonOption, LabelOption
 from bench.cli.output import print_json, print_message
+from bench.cli.saving import replace_file, require_no_input, require_replaceable
 from bench.errors import CheckError
+from bench.formatting import listed
 
 
 def report(
@@ -17,15 +20,11 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page about one or several runs."""
-    from bench.cli.opening import open_publication
-    from bench.cli.saving import replace_file, require_no_input, require_replaceable
-
     saved = [open_publication(run) for run in runs]
     inputs = [run.files.summary_path for run in saved]
     require_no_input(out, inputs)
     require_replaceable(out, "report")
 
-    from bench.formatting import listed
     from bench.publish.cases.side_by_side import run_labels
     from bench.publish.render.html import to_html
     from bench.publish.report.page import report_blocks

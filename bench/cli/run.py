@@ -97,7 +97,7 @@ def run(
     from bench.cli.running import run_and_show
     from bench.devices.selection import open_device
     from bench.measure.suite import begin_summary, measure_cases, require_success
-    from bench.records.run_paths import default_folder
+    from bench.records.folder import default_folder
     from bench.user_code import running_user_code
 
     if device == "auto" and request.resumed and request.resumed.emulated:

@@ -6,6 +6,7 @@ import typer
 from bench.cli.options import DetailsOption, JsonOption, MarkdownOption, RunArgument
 from bench.cli.output import print_all, print_json, print_markdown, print_message
 from bench.errors import UsageError
+from bench.formatting import listed
 from bench.records.saved_run import SavedRun
 
 
@@ -21,7 +22,6 @@ def show(
         raise UsageError("Give only one of --csv, --markdown and --json.")
     saved = SavedRun(run)
 
-    from bench.formatting import listed
     from bench.publish.cases.run_view import EMULATED_NOTICE, body, heading
     from bench.publish.cases.spreadsheet import write_csv
 

@@ -13,7 +13,7 @@ from bench.errors import UsageError
 from bench.measure.request import chosen_settings, run_to_resume
 from bench.measure.resuming import require_no_change
 from bench.records.fields import as_name
-from bench.records.run_paths import default_folder, require_unused
+from bench.records.folder import default_folder, require_unused
 from bench.sweeps.axes import parse_axes, require_takes
 from bench.sweeps.failures import require_all_measured
 from bench.sweeps.point import Point, PointRunner, making_workloads, together

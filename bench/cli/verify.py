@@ -3,9 +3,12 @@ from typing import Annotated
 
 import typer
 
+from bench.cli.opening import open_publication
 from bench.cli.options import JsonOption, RunArgument
 from bench.cli.output import print_all, print_json, print_message
+from bench.cli.saving import replace_file, require_no_input, require_replaceable
 from bench.errors import CheckError, UsageError
+from bench.publish.document import Note
 from bench.records.saved_files import read_main_file
 from bench.records.summary import encode_json
 
@@ -38,11 +41,8 @@ def verify(
     read_main_file(run)  # a missing run is refused before the slow imports
 
     from bench.cli.article_update import updated
-    from bench.cli.opening import open_publication
-    from bench.cli.saving import replace_file, require_no_input, require_replaceable
     from bench.publish.article.bound import BoundValues, CitedRuns
     from bench.publish.article.scan import Article
-    from bench.publish.document import Note
     from bench.publish.verify import audit
     from bench.publish.verify.article import verify_article
     from bench.publish.verify.figures import verify_figures

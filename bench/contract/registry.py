@@ -21,7 +21,8 @@ def named_case(name: str) -> Case | None:
 
 
 def name_forms() -> str:
-    return "; or ".join(dict.fromkeys(filter(None, (f.name_forms for f in families().values()))))
+    forms = dict.fromkeys(each.name_forms for each in families().values() if each.name_forms)
+    return "; or ".join(forms)
 
 
 def listed_variants() -> list[Variant]:
@@ -30,8 +31,8 @@ def listed_variants() -> list[Variant]:
 
 def require_known(names: Sequence[str], cases: Sequence[Case]) -> None:
     """A name of another family is let be, so that one command can serve several."""
-    of_cases = {each.name: None for case in cases for each in family_of(case).variants_of(case)}
-    known = of_cases | {each.name: None for each in listed_variants()}
+    of_cases = dict.fromkeys(v.name for case in cases for v in family_of(case).variants_of(case))
+    known = [*of_cases, *(each.name for each in listed_variants())]
     for name in names:
         if name not in known:
             raise unknown("variant", name, known, f"These cases have {', '.join(of_cases)}.")

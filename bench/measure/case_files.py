@@ -13,7 +13,7 @@ from bench.errors import UsageError, unknown
 from bench.model.variant import Case
 from bench.paths import CASES
 from bench.records.fields import Name
-from bench.records.files import require_readable
+from bench.records.files import read_text
 
 MAX_FILE_BYTES = 64 * 2**20
 
@@ -46,16 +46,12 @@ def select_cases(selectors: Iterable[str], first: Iterable[Case] = ()) -> list[C
 
 
 def read_case_file(path: Path) -> list[Case]:
-    require_readable(path, MAX_FILE_BYTES)
+    text = read_text(path, "a case file", MAX_FILE_BYTES)
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
+        document = tomllib.loads(text)
         if not msgspec.convert(document, _File).case:
             raise UsageError("it has no [[case]] table.")
         return [_case_from_entry(entry, path.parent) for entry in document["case"]]
-    except OSError as error:
-        raise UsageError(f"Case file {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"Case file {path}: it is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError, msgspec.ValidationError, UsageError) as error:
         raise UsageError(f"Case file {path}: {error}") from error
 

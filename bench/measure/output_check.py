@@ -75,7 +75,8 @@ class OutputCheck:
         variant = loaded.variant
         error = check_run(self._problem, self.checker, self._values, memory, variant, program, mode)
         loaded.worst_error = max(loaded.worst_error, error)
-        self._counts.output_checks += variant.role != "floor" or variant.check is not None
+        if variant.role != "floor" or variant.check:
+            self._counts.output_checks += 1
         self._counts.intermediate_checks += len(program.plan.intermediates)
 
     def _check_trace(self, loaded: LoadedVariant, traced: Program, mode: str) -> None:

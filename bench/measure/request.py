@@ -11,7 +11,7 @@ from bench.contract.registry import named_case, require_known, select_variants
 from bench.errors import UsageError
 from bench.measure.case_files import select_cases, study_cases
 from bench.model.variant import Case
-from bench.records.run_paths import DEFAULT_PARENT, require_unused
+from bench.records.folder import DEFAULT_PARENT, require_unused
 from bench.records.summary import SUMMARY_FILE, Settings, Summary, read_summary
 
 

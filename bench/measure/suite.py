@@ -25,8 +25,9 @@ OnStage = Callable[[str, str], None]
 
 def new_summary(device: Device, settings: Settings) -> Summary:
     environment = device.environment()
-    for family in families().values() if device.instruments else ():
-        environment.versions |= family.library_versions()
+    if device.instruments:
+        for family in families().values():
+            environment.versions |= family.library_versions()
     environment.versions |= {
         "launchbench": __version__,
         "python": platform.python_version(),

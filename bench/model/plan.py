@@ -26,7 +26,8 @@ PORTABLE_CLUSTER = 8
 
 
 def dimensions(extent: Extent) -> tuple[int, int, int]:
-    x, y, z, *_ = *(extent if isinstance(extent, tuple) else (extent,)), 1, 1
+    given = extent if isinstance(extent, tuple) else (extent,)
+    x, y, z = (*given, 1, 1)[:3]
     return x, y, z
 
 

@@ -44,11 +44,8 @@ class TaskGraph(Struct, frozen=True):
 
     @property
     def has_groups(self) -> bool:
-        kinds = self.kinds
-        waits = (wait for kind in kinds for wait in kind.waits)
-        return any(kind.is_whole_group for kind in kinds) or any(
-            w.offset is not None for w in waits
-        )
+        offsets = {wait.offset for kind in self.kinds for wait in kind.waits} - {None}
+        return bool(offsets) or any(kind.is_whole_group for kind in self.kinds)
 
     @property
     def groups_follow_each_other(self) -> bool:

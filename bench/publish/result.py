@@ -17,8 +17,7 @@ from bench.publish.render.html import to_html_fragment
 from bench.publish.render.markdown import to_markdown
 from bench.publish.render.terminal import to_text
 from bench.records.files import samples_file
-from bench.records.folder import CaseResult, open_run
-from bench.records.run_paths import default_folder
+from bench.records.folder import CaseResult, default_folder, open_run
 from bench.records.samples import Samples
 from bench.records.summary import METRICS, Summary, Verdict
 

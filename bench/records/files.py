@@ -1,6 +1,7 @@
-"""The names of a run's files, and its manifest of their hashes."""
+"""The files of a run: their names, how they are read, and the manifest of their hashes."""
 
 import hashlib
+import re
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ MANIFEST_FILE = "manifest.json"
 RECORD_FILE = "replay_jobs.json"
 MAX_MANIFEST_BYTES = 64 * 2**20
 CASE_FOLDERS = ("samples", "traces", "graphs", "arrays", "lives")
+# The driver and the emulator declare a node like this in a DOT file. An edge has an arrow too.
+_DRAWN_NODE = re.compile(r'^"?(?:graph_\d+_)?node_\d+"? ?\[', re.MULTILINE)
 
 
 def samples_file(case: str) -> str:
@@ -53,6 +56,17 @@ def require_readable(path: Path, most_bytes: int) -> None:
         raise UsageError(f"{path} is over the limit of {limit}.")
 
 
+def read_text(path: Path, what: str, most_bytes: int = 2**30) -> str:
+    """`what` says what the file should be, such as "a case file"."""
+    require_readable(path, most_bytes)
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not {what}: it is not UTF-8 text.") from error
+
+
 def lies_within(path: Path, folder: Path) -> bool:
     """Names come from files that others wrote, and so may links."""
     return path.resolve().is_relative_to(folder.resolve())
@@ -63,12 +77,12 @@ def read_manifest(folder: Path) -> dict[str, str]:
     path = folder / MANIFEST_FILE
     if not path.exists():
         return {}
-    require_readable(path, MAX_MANIFEST_BYTES)
     if not lies_within(path, folder):
         raise UsageError(f"{path} lies outside {folder}.")
+    text = read_text(path, "a manifest", MAX_MANIFEST_BYTES)
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, str])
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return msgspec.json.decode(text, type=dict[str, str])
+    except msgspec.DecodeError as error:
         raise UsageError(f"{path} is damaged: {error}") from error
 
 
@@ -87,3 +101,7 @@ def hash_bytes(data: bytes) -> str:
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def count_drawn_nodes(dot: str) -> int:
+    return len(_DRAWN_NODE.findall(dot))

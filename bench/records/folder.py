@@ -1,17 +1,18 @@
 """The run folder. A case counts as finished once the summary, replaced in one step, names it."""
 
+import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path
 
 from msgspec.structs import astuple
 
 from bench.errors import MachineError, UsageError
 from bench.records.files import CASE_FOLDERS, MANIFEST_FILE, hash_bytes, hash_file, read_manifest
-from bench.records.run_paths import STAGING, holding
 from bench.records.summary import (
     SUMMARY_FILE,
     CaseRecord,
@@ -22,6 +23,10 @@ from bench.records.summary import (
     encode_json,
     read_summary,
 )
+
+DEFAULT_PARENT = Path("results")
+# Where files are written before they are renamed into place.
+_STAGING = ".staging"
 
 
 @dataclass
@@ -66,7 +71,7 @@ class RunFolder:
         files = files | {SUMMARY_FILE: encode_json(self.summary)}
         self._hashes |= {name: hash_bytes(data) for name, data in files.items()}
         files[MANIFEST_FILE] = encode_json(dict(sorted(self._hashes.items())))
-        staging = self.path / STAGING
+        staging = self.path / _STAGING
         try:
             staging.mkdir()
             for number, (name, data) in enumerate(files.items()):
@@ -85,7 +90,7 @@ def open_run(path: Path, summary: Summary, *, resume: bool) -> Iterator[RunFolde
     with holding(path, must_be_unused=not resume):
         if resume and read_summary(path) != summary:
             raise UsageError(f"Another run has just added to {path}. Resume it again.")
-        shutil.rmtree(path / STAGING, ignore_errors=True)  # left by a run that was killed
+        shutil.rmtree(path / _STAGING, ignore_errors=True)  # left by a run that was killed
         hashes = _hashes_so_far(path) if resume else {}
         folder = RunFolder(path, summary, hashes)
         if SUMMARY_FILE not in hashes:
@@ -114,3 +119,40 @@ def _write_durably(path: Path, data: bytes) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+@contextmanager
+def holding(path: Path, *, must_be_unused: bool) -> Iterator[None]:
+    """Makes the folder if need be, and keeps other runs out of it."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise UsageError(f"Cannot use {path} as a run folder: {error.strerror}.") from error
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another run is writing to {path}.") from None
+        # Asked again under the lock: another run may have been here since the request was made.
+        if must_be_unused:
+            require_unused(path)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def default_folder(run_id: str) -> Path:
+    """Runs that start within the same second get a number each."""
+    names = chain([run_id], (f"{run_id}-{number}" for number in count(2)))
+    return next(path for name in names if not (path := DEFAULT_PARENT / name).exists())
+
+
+def require_unused(path: Path) -> None:
+    if (path / SUMMARY_FILE).exists():
+        raise UsageError(
+            f"{path} already holds a run, which is never overwritten. "
+            "Give another --out, or --resume to finish it."
+        )
+    if path.is_dir() and any(entry.name != _STAGING for entry in path.iterdir()):
+        raise UsageError(f"{path} is not empty. Give a new or empty folder as --out.")

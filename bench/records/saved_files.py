@@ -10,7 +10,7 @@ from bench.errors import CheckError
 from bench.paths import RESULTS
 from bench.records import files
 from bench.records.files import RECORD_FILE
-from bench.records.summary import SUMMARY_FILE, read_json_text
+from bench.records.summary import SUMMARY_FILE
 
 REFERENCE = "reference"
 MAX_EVIDENCE_BYTES, MAX_HASHED_BYTES = 2**30, 2**40
@@ -40,7 +40,7 @@ def read_main_file(path: Path) -> tuple[Path, str]:
     if path.is_dir():
         is_profile = (path / RECORD_FILE).exists() and not (path / SUMMARY_FILE).exists()
         path /= RECORD_FILE if is_profile else SUMMARY_FILE
-    return path, read_json_text(path, "a run's summary")
+    return path, files.read_text(path, "a run's summary")
 
 
 class _Jobs(msgspec.Struct):

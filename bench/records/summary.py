@@ -14,12 +14,11 @@ from bench.model.tasks import TaskGraph
 from bench.model.variant import Config, Role, Variant, is_selected
 from bench.records import family_keys, format1
 from bench.records.fields import Count, Name
-from bench.records.files import hash_bytes, require_readable
+from bench.records.files import hash_bytes, read_text
 from bench.records.sweep_record import Coordinates, PointFailure, SweepRecord
 
 FORMAT_VERSION = 2
 SUMMARY_FILE = "summary.json"
-MAX_SUMMARY_BYTES = 2**30
 MAX_REPEATS = 100_000  # rounds, or calls in a batch
 MAX_SEED = 2**32 - 1
 REGRESSION_THRESHOLD = 0.05
@@ -495,17 +494,7 @@ def read_summary(run: Path) -> Summary:
 
 
 def read_versioned(path: Path, schema: type[_Document], what: str) -> _Document:
-    return decode_versioned(read_json_text(path, what), path, schema, what)
-
-
-def read_json_text(path: Path, what: str) -> str:
-    require_readable(path, MAX_SUMMARY_BYTES)
-    try:
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not {what}: it is not UTF-8 text.") from error
+    return decode_versioned(read_text(path, what), path, schema, what)
 
 
 def decode_versioned(text: str, path: Path, schema: type[_Document], what: str) -> _Document:

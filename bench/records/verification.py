@@ -112,10 +112,6 @@ class Verification(Summary, kw_only=True):
     def warnings(self) -> list[str]:
         return [line for check in self.checks or [] for line in check.warnings]
 
-    def _values_match(self) -> str:
-        count = len(self.article_values or [])
-        return f"{count:,} {'value matches' if count == 1 else 'values match'} the run."
-
     def add(self, checks: list[Check]) -> None:
         self.checks = [*(self.checks or []), *checks]
         self.passed = not self.faults
@@ -126,7 +122,9 @@ class Verification(Summary, kw_only=True):
             outcome = [failure, *self.shortfalls]
         elif self.article_sha256:
             # "Verified." would seem to be said of the sentences, which nothing has read.
-            outcome = [*self.shortfalls, self._values_match()]
+            count = len(self.article_values or [])
+            match = "value matches" if count == 1 else "values match"
+            outcome = [*self.shortfalls, f"{count:,} {match} the run."]
         elif self.shortfalls:
             outcome = [*self.shortfalls, "No fault was found in what could be checked."]
         else:

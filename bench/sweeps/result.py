@@ -23,8 +23,7 @@ from bench.publish.render.html import to_html_fragment
 from bench.publish.result import UnsavedRun
 from bench.publish.sweeps.lines import Line, lines_of
 from bench.records.fields import as_name
-from bench.records.folder import CaseResult
-from bench.records.run_paths import require_unused
+from bench.records.folder import CaseResult, require_unused
 from bench.records.summary import Summary
 from bench.records.sweep_record import Coordinates, Crossover, Size, spelled_point
 from bench.sweeps.axes import axis_of, label_of, parameters_of

@@ -6,8 +6,8 @@ from helpers import packed
 
 from bench.errors import CheckError
 from bench.families.softmax.family import Dag
+from bench.families.softmax.layout import AFTER_PRODUCERS, IN_PHASES, REPEATABLE
 from bench.families.softmax.problem import SoftmaxProblem
-from bench.families.softmax.task_graphs import AFTER_PRODUCERS, IN_PHASES, REPEATABLE
 from bench.records.traces import Trace
 
 EPOCH = 1_700_000_000_000_000_000

@@ -162,7 +162,7 @@ def test_the_darkest_bar_is_the_unrolled_time_within_the_gpus(tmp_path, share, s
 
 
 def test_the_index_shows_every_picture_and_keeps_a_users_page(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("bench.records.saved_run.published_folders", lambda: [record])
+    monkeypatch.setattr("bench.cli.figures.published_folders", lambda: [record])
     record = edit_json(study_record(tmp_path), keep_one_case)
     assert cli("figures").code == 0
     index = tmp_path / "figures/README.md"

@@ -14,7 +14,6 @@ from helpers import ROOT, assert_manifest_matches, mentions
 from bench.devices.emulator.device import Emulator
 from bench.measure import suite
 from bench.records import folder
-from bench.records import run_paths as places
 
 NAMES = ["row-2-8-balanced", "dag-1-0-balanced", "row-3-8-balanced"]
 RUN = ["run", "--device", "cpu", *(word for name in NAMES for word in ("--case", name))]
@@ -186,5 +185,5 @@ def test_two_runs_cannot_share_a_folder(cli, tmp_path):
 
 def test_runs_in_the_same_second_get_their_own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    places.default_folder("now").mkdir(parents=True)
-    assert places.default_folder("now").name == "now-2"
+    folder.default_folder("now").mkdir(parents=True)
+    assert folder.default_folder("now").name == "now-2"

@@ -23,7 +23,7 @@ from bench.devices.cuda.timed_stream import TimedStream
 from bench.errors import CheckError, MachineError, UnsupportedError
 from bench.model.modes import GRAPH, STREAM
 from bench.model.plan import Array, Kernel, Plan
-from bench.records.drawn_graphs import count_drawn_nodes
+from bench.records.files import count_drawn_nodes
 from bench.records.summary import Setup
 
 # CUDA 12.3 has the calls, but frameworks that use them ask for this version.

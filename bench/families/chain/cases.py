@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from bench.errors import UsageError
+from bench.formatting import duration
 from bench.records.family_keys import ChainShape
 
 MAX_NODES, MAX_SPIN_NS, MAX_STREAMS = 1024, 1_000_000, 8
@@ -41,3 +42,8 @@ def chain_from_name(name: str) -> Chain | None:
 def chain_name(shape: ChainShape) -> str:
     layout = "line" if shape.streams == 1 else f"fork{shape.streams}"
     return f"chain-{shape.nodes}-{shape.spin_ns}-{layout}"
+
+
+def series_name(spin_ns: int, streams: int) -> str:
+    kernels = f"kernels of {duration(spin_ns)}" if spin_ns else "empty kernels"
+    return f"{kernels} {'in a line' if streams == 1 else f'on {streams} streams'}"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from bench.families.chain.cases import series_name
 from bench.families.chain.fits import FITTED_METRIC
-from bench.families.chain.tables import series_name
 from bench.kernel_names import clipped
 from bench.model.modes import MODES, Series
 from bench.publish.figures.page_layout import INNER_WIDTH, PageLayout, Source, log_ticks, set_ticks

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from bench.errors import UsageError
 from bench.families.decode.shapes import Llama3Scaling, ModelShape
-from bench.records.summary import read_json_text
+from bench.records.files import read_text
 
 HEAD_WIDTHS, SIZE_STEP = (64, 128), 64
 MAX_LAYERS, MAX_WIDTH, MAX_HEADS, MAX_VOCABULARY = 256, 2**17, 512, 2**21
@@ -70,7 +70,7 @@ class _Config(Struct):
 
 
 def read_shape(path: Path) -> ModelShape:
-    text = read_json_text(path, "a model's config")
+    text = read_text(path, "a model's config")
     try:
         return _shape(msgspec.json.decode(text, type=dict[str, Any]))
     except (msgspec.DecodeError, RecursionError, UsageError) as error:

@@ -11,8 +11,7 @@ from bench.errors import UsageError
 from bench.families.decode.model_files import INDEX_FILE, WEIGHTS_FILE, import_extra
 from bench.families.decode.shapes import ModelShape
 from bench.model.plan import Array
-from bench.records.files import require_readable
-from bench.records.summary import read_json_text
+from bench.records.files import read_text, require_readable
 
 _FLOATS = ("BF16", "F16", "F32", "F64")
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
@@ -63,7 +62,9 @@ def read_weights(folder: Path, shape: ModelShape) -> dict[str, Array]:
         place[...] = bits
         filled.add(own)
     if missing := [name for name in places if name not in filled]:
-        untied = ", which it needs unless `tie_word_embeddings` is true" * (missing == [_HEAD])
+        untied = (
+            ", which it needs unless `tie_word_embeddings` is true" if missing == [_HEAD] else ""
+        )
         raise UsageError(f"it lacks the tensor {missing[0]}{untied}.")
     return weights
 
@@ -110,7 +111,7 @@ def _weight_files(folder: Path) -> list[Path]:
             "never read, because a pickle can run code."
         )
     try:
-        index = msgspec.json.decode(read_json_text(folder / INDEX_FILE, "an index"), type=_Index)
+        index = msgspec.json.decode(read_text(folder / INDEX_FILE, "an index"), type=_Index)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"its {INDEX_FILE} is damaged: {error}") from error
     names = sorted(set(index.weight_map.values()))

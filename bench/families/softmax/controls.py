@@ -5,8 +5,8 @@ import numpy as np
 from bench.families.cache_hints import hint_defines, with_hints
 from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
+from bench.families.softmax.layout import IN_PHASES
 from bench.families.softmax.problem import SoftmaxProblem
-from bench.families.softmax.task_graphs import IN_PHASES
 from bench.model.plan import (
     HOPPER,
     Buffer,

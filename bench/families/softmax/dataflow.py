@@ -5,9 +5,8 @@ import numpy as np
 from bench.families.cache_hints import fits_in_l2, hint_defines, with_hints
 from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
-from bench.families.softmax.layout import starts_of
+from bench.families.softmax.layout import REPEATABLE, starts_of
 from bench.families.softmax.problem import SoftmaxProblem
-from bench.families.softmax.task_graphs import REPEATABLE
 from bench.model.plan import Array, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
 from bench.model.variant import Config
 

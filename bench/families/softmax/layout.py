@@ -1,4 +1,4 @@
-"""Where a case's rows and tiles lie in its packed array."""
+"""Where a case's rows and tiles lie in its packed array, and the tasks that work on them."""
 
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from bench.families.softmax.cases import (
 )
 from bench.families.softmax.elements import element_type
 from bench.model.plan import Array, Buffer, Kernel, Module, Tasks
-from bench.model.tasks import TaskGraph
+from bench.model.tasks import TaskGraph, TaskKind, Wait
 from bench.records.traces import stamp_buffer
 
 # Mirrors `Tile` in tile.cuh.
@@ -106,3 +106,18 @@ def _row_lengths(case: Case, seed: int) -> Array:
     lengths = np.full(case.rows, RAGGED_SHORT_ROW, np.int64)
     lengths[group_starts + np.random.default_rng(seed).integers(group_sizes)] = RAGGED_LONG_ROW
     return lengths
+
+
+def _tiled_softmax(*, in_phases: bool = False, may_repeat: bool = False) -> TaskGraph:
+    offset = None if in_phases else 0
+    kinds = (
+        TaskKind("A", "A: a tile's max and sum", (), may_repeat),
+        TaskKind("B", "B: merge a row", (Wait("A", offset),), may_repeat, is_whole_group=True),
+        TaskKind("C", "C: write a tile", (Wait("B", offset),)),
+    )
+    return TaskGraph(kinds, group="row", item="tile")
+
+
+IN_PHASES = _tiled_softmax(in_phases=True)
+AFTER_PRODUCERS = _tiled_softmax()
+REPEATABLE = _tiled_softmax(may_repeat=True)

@@ -5,8 +5,7 @@ import numpy as np
 from bench.errors import UnsupportedError
 from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
-from bench.families.softmax.layout import Layout
-from bench.families.softmax.task_graphs import AFTER_PRODUCERS, IN_PHASES
+from bench.families.softmax.layout import AFTER_PRODUCERS, IN_PHASES, Layout
 from bench.model.plan import Argument, Buffer, Capacity, Intermediate, Kernel, Launch, Plan
 from bench.model.tasks import TaskGraph
 

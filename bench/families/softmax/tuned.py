@@ -182,8 +182,10 @@ def shared_rows(layout: Layout, config: Config) -> Plan:
 
 def _shared_shapes(layout: Layout) -> Iterator[Config]:
     """The three narrowest teams that can hold a row. Wider ones would spend more on shuffles."""
+    if layout.is_aligned:
+        return
     teams = [1 << shift for shift in range(6) if layout.cols <= _MOST_SHARED_VALUES << shift]
-    for lanes in [] if layout.is_aligned else teams[:3]:
+    for lanes in teams[:3]:
         for threads in (128, 256):
             if lanes <= layout.cols and threads // lanes % layout.element.per_vector == 0:
                 yield {"shared_rows": threads // lanes, "threads": threads}

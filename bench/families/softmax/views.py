@@ -6,7 +6,7 @@ import numpy as np
 
 from bench.contract.registry import families
 from bench.families.softmax.cases import RAGGED_GROUP, TILE, Case, case_from_name
-from bench.families.softmax.task_graphs import REPEATABLE
+from bench.families.softmax.layout import REPEATABLE
 from bench.formatting import counted
 from bench.model.plan import Array
 from bench.publish.cases.case_view import CaseView
@@ -134,7 +134,8 @@ def _check_equal_work(
 def _fused_resources(summary: Summary) -> FusedResources | None:
     """The study's `fused` is one build for every fp32 width."""
     for record in summary.cases.values():
-        for used in record.resources.get("fused", []) if record.dtype == "fp32" else []:
+        if record.dtype == "fp32" and record.resources.get("fused"):
+            used = record.resources["fused"][0]
             return FusedResources(
                 *("resource", used.kernel, used.registers, used.local_bytes),
                 *(used.static_shared_bytes, used.active_blocks_per_sm),

@@ -19,8 +19,7 @@ from bench.publish.cases.family_views import views_of
 from bench.publish.sweeps.lines import crossovers_of
 from bench.publish.verify.differences import differences, unknown_keys
 from bench.publish.verify.hashes import noting_fault
-from bench.records.drawn_graphs import count_drawn_nodes
-from bench.records.files import graph_file, samples_file
+from bench.records.files import count_drawn_nodes, graph_file, read_text, samples_file
 from bench.records.samples import Samples
 from bench.records.saved_run import SavedRun
 from bench.records.summary import (
@@ -32,7 +31,6 @@ from bench.records.summary import (
     CaseTimings,
     Summary,
     calls_that_fit,
-    read_json_text,
 )
 from bench.records.verification import Check, Verification
 
@@ -41,7 +39,7 @@ def check_rebuilt(run: SavedRun, carried: Verification) -> Check:
     check, summary = Check("summary", run.name), run.summary
     # The study's record lists no cases, and so does not say what it should hold.
     if summary.cases or summary.settings.cases:
-        written = msgspec.json.decode(read_json_text(run.summary_path, "a run's summary"))
+        written = msgspec.json.decode(read_text(run.summary_path, "a run's summary"))
         found = [*unknown_keys(written, carried), *differences(summary, _rebuilt(run, check))]
         check.faults += [f"{run.summary_name}: {each}." for each in found]
     if run.folder and summary.cases:
