@@ -66,7 +66,7 @@ _WRITERS: dict[str, tuple[str, Callable[[Path], bool]]] = {
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """In one step, so that a full disk leaves the old content. A link stays a link."""
+    """Write the file in one step, so that a full disk leaves the old one. A link stays a link."""
     target = path.resolve()
     try:
         if path.exists() and not path.is_file():

@@ -55,15 +55,15 @@ class Family:
         return self.variants
 
     def case_from_name(self, name: str) -> Case | None:
-        """None unless the name alone spells one of its cases."""
+        """Return the case that the name alone spells, if it is of this family."""
         return None
 
     def cases_from_selector(self, selector: str) -> Sequence[Case] | None:
-        """For a form of --case that is the family's own. Only this may run a user's code."""
+        """Read a form of --case that is the family's own. Only this may run a user's code."""
         return None
 
     def case_from_entry(self, entry: Mapping[str, Any], folder: Path) -> Case:
-        """From a table of a case file in that folder. Its name has been checked."""
+        """Read a table of a case file in that folder. The table's name has been checked."""
         if not (case := self.case_from_name(entry["name"])):
             forms = f"is named {self.name_forms}" if self.name_forms else "cannot stand in a file"
             raise UsageError(f"case {entry['name']} is of the {self.name} family, so it {forms}.")
@@ -72,19 +72,19 @@ class Family:
         return case
 
     def memory_needed(self, case: Any) -> tuple[int, int]:
-        """About how many bytes a run takes on the device, and on the host."""
+        """Return about how many bytes a run takes on the device, and on the host."""
         return 0, 0
 
     def library_versions(self) -> dict[str, str]:
-        """Of the libraries that its variants call on a GPU."""
+        """Return the versions of the libraries that its variants call on a GPU."""
         return {}
 
     def record_from_name(self, name: str) -> CaseRecord | None:
-        """For a summary that lists no cases, as the study's does."""
+        """Describe a case of a summary that lists no cases, such as the study's."""
         return None
 
     def trace_facts(self, trace: Trace) -> dict[str, int]:
-        """Further keys of a trace's record."""
+        """Return the family's own keys for a trace's record."""
         return {}
 
     def summarise(self, summary: Summary) -> None:

@@ -30,7 +30,7 @@ class Checker(ABC):
 
     @abstractmethod
     def check(self, variant: Variant, plan: Plan, memory: Memory) -> float:
-        """After a run of the plan. Returns the largest error as a share of the tolerance.
+        """Check the last run, and return its largest error as a share of the tolerance.
 
         Raises CheckError if the variant is wrong, and UnsupportedError if it is only ruled out.
         """
@@ -57,32 +57,32 @@ class Problem(ABC):
     @property
     @abstractmethod
     def sha256(self) -> str:
-        """Equal for two cases exactly when kernels see the same shapes and types."""
+        """Two cases have the same hash exactly when kernels see the same shapes and types."""
 
     @abstractmethod
     def record(self) -> CaseRecord:
-        """With what is the family's own. The runner adds the roles, modes and outcomes."""
+        """Return the family's part of the record. The runner adds roles, modes and outcomes."""
 
     @abstractmethod
     def checker(self, values: Arrays) -> Checker: ...
 
     def fixture(self, number: int) -> Arrays:
-        """The contiguous values of each input."""
+        """Return the contiguous values of each input."""
         return {}
 
     def input_sha256(self) -> str:
-        """Of its shape and of any values that no seed gives. Raises if those are unusable."""
+        """Hash the shape and any values that no seed gives. Raise if those are unusable."""
         return self.sha256
 
     def check_sha256(self, values: Arrays) -> str | None:
-        """Of whatever a user gave that decides the check of these inputs."""
+        """Hash whatever a user gave that decides the check of these inputs."""
         return None
 
     def require_usable(self, device: Device, variants: Sequence[Variant]) -> None:  # noqa: B027
-        """Before a run writes anything: raises UsageError for a mistake in what a user gave."""
+        """Raise UsageError for a mistake in what a user gave, before a run writes anything."""
 
     def prepare(self, memory: Memory, plan: Plan, values: Arrays) -> None:
-        """Before each checked run: poisons what the plan must write, so nothing stale can pass."""
+        """Poison what the plan must write, so that nothing stale can pass the next check."""
         written = (each.buffer for each in plan.intermediates if each.buffer.initial is None)
         for buffer in (*self.outputs.values(), *written):
             memory.reset(buffer)
@@ -103,7 +103,7 @@ class Problem(ABC):
         return checker.check(variant, program.plan, memory)
 
     def shaped(self, name: str, values: Array) -> Array:
-        """An input or an output as a user would see it."""
+        """Return an input or an output in the shape that a user would expect."""
         return values
 
     @cached_property
@@ -114,7 +114,7 @@ class Problem(ABC):
         return Buffer.holding(source), Buffer.empty(np.uint8, count)
 
     def quick_check(self, device: Device, values: Arrays) -> Callable[[Variant, Program], bool]:
-        """For the tuner, which checks many candidates. It may raise UnsupportedError."""
+        """Return the check for the tuner's many candidates, which may raise UnsupportedError."""
         checker = self.checker(values)
 
         def passes(variant: Variant, program: Program) -> bool:

@@ -30,7 +30,7 @@ def listed_variants() -> list[Variant]:
 
 
 def require_known(names: Sequence[str], cases: Sequence[Case]) -> None:
-    """A name of another family is let be, so that one command can serve several."""
+    """Accept variant names from other families too, so that one command can serve several."""
     of_cases = dict.fromkeys(v.name for case in cases for v in family_of(case).variants_of(case))
     known = [*of_cases, *(each.name for each in listed_variants())]
     for name in names:
@@ -39,7 +39,7 @@ def require_known(names: Sequence[str], cases: Sequence[Case]) -> None:
 
 
 def select_variants(case: Case, names: Sequence[str] = (), peers: bool = False) -> list[Variant]:
-    """The named variants of a case, or all of them, with the floors. Empty if it has none named."""
+    """Return the named variants, or all, with the floors. Return none if the case lacks those."""
     variants = family_of(case).variants_of(case)
     if names and not any(variant.name in names for variant in variants):
         return []
@@ -49,7 +49,7 @@ def select_variants(case: Case, names: Sequence[str] = (), peers: bool = False) 
 
 
 def select_tunable(case: Case, names: Sequence[str], peers: bool) -> list[Variant]:
-    """The selected variants that have configurations, and the libraries to time beside them."""
+    """Return the selected variants that have configurations, and the libraries to race them."""
     variants = family_of(case).variants_of(case)
     tunable = [variant.name for variant in variants if variant.configs]
     if not tunable:

@@ -14,7 +14,7 @@ def fits_in_l2(problem: Problem, capacity: Capacity) -> bool:
 def with_hints(
     shapes: Iterable[Config], problem: Problem, capacity: Capacity, rereads: bool = False
 ) -> list[Config]:
-    """Each distinct shape with the usual cache hints, and the first, the default, with all others.
+    """Give each distinct shape the usual cache hints, and the first, the default, all others.
 
     Streaming loads help from memory, but would push out an input that could stay in L2.
     """

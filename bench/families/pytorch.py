@@ -28,7 +28,7 @@ def import_peer(package: str) -> Any:
 
 
 def torch_on(stream: int) -> Any:
-    """PyTorch, with our stream as its current one. Triton launches there too."""
+    """Return PyTorch, with our stream as its current one. Triton launches there too."""
     torch = import_peer("torch")
     if not torch.cuda.is_available():
         raise UnsupportedError("the installed PyTorch cannot use this GPU")
@@ -38,7 +38,7 @@ def torch_on(stream: int) -> Any:
 
 
 def tensor_of(buffer: Buffer, memory: Memory) -> Any:
-    """A flat tensor that shares the buffer's memory."""
+    """Return a flat tensor that shares the buffer's memory."""
     torch = import_peer("torch")
     data = (memory.address_of(buffer), False)
     interface = {"shape": (buffer.nbytes,), "typestr": "|u1", "data": data, "version": 2}

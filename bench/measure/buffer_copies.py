@@ -28,7 +28,7 @@ def copies_needed(plan: Plan, bytes_moved: int, l2_bytes: int) -> int:
 
 
 def copies_that_fit(memory: Memory) -> int:
-    """How many copies of all its buffers fill a quarter of the free memory, within the limits."""
+    """Count the copies of all buffers that fill a quarter of the free memory, within limits."""
     return max(1, min(MAX_COPIES, memory.free_bytes() // max(1, 4 * memory.allocated_bytes)))
 
 
@@ -77,7 +77,7 @@ class OneCopy(Memory):
         self._copies, self._number, self._memory = copies, number, copies.memory
 
     def moved(self, plan: Plan) -> Plan:
-        """The same steps, on this copy's buffers."""
+        """Return the same steps, on this copy's buffers."""
         return replace(plan, steps=tuple(map(self._moved_step, plan.steps)))
 
     def address_of(self, buffer: Buffer) -> int:

@@ -19,7 +19,7 @@ MAX_FILE_BYTES = 64 * 2**20
 
 
 class _Entry(msgspec.Struct):
-    """Its other keys are its family's to read."""
+    """The family of a case reads the other keys of its table."""
 
     name: str
     family: str | None = None

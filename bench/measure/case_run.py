@@ -129,7 +129,7 @@ class CaseRun:
         return check
 
     def outputs(self) -> dict[str, Array]:
-        """As the last run left them."""
+        """Read the outputs as the last run left them."""
         return {name: self._device.memory.read(each) for name, each in self.problem.outputs.items()}
 
     def time(self, check: OutputCheck) -> None:

@@ -38,7 +38,7 @@ def plan_variant(
 
 
 def prebuild(variants: Iterable[PlannedVariant], device: Device) -> None:
-    """It reports no failure. Loading meets the same one again, and knows whose it is."""
+    """Compile, and report no failure. Loading meets the same one again, and knows whose it is."""
     plans = (plan for each in variants for plan in (each.plan, each.traced) if plan)
     modules = dict.fromkeys(launch.kernel.module for plan in plans for launch in plan.launches)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -72,7 +72,7 @@ def chosen_settings(resumed: Summary | None, given: Mapping[str, object]) -> Set
 
 
 def settings_of(**given: object) -> Settings:
-    """From the arguments of a Python call, which no command line has checked."""
+    """Read the arguments of a Python call, which no command line has checked."""
     try:
         settings = msgspec.convert(given, Settings)
     except msgspec.ValidationError as error:

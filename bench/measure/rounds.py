@@ -78,7 +78,7 @@ class _Turn(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """At the most, with its settling calls."""
+        """A turn takes at most this long, with its settling calls."""
         return (2 * self.plain + self.gated + 1) * self.single_us / 1e6
 
 
@@ -128,7 +128,7 @@ class Rounds:
         self._gpu_after = device.state()
 
     def add_to(self, result: CaseResult, variants: Collection[str]) -> None:
-        """For these variants alone: those that were still right after the rounds."""
+        """Add the timings of these variants, which were still right after the rounds."""
         turns = {name: turn for name, turn in self._turns.items() if turn.variant in variants}
         samples = self._samples().keeping([EMPTY_SYNC, *turns]).of_case(self._record)
         timings = samples.summarise(self._record)
@@ -228,7 +228,7 @@ class Rounds:
         return results
 
     def _calls_of_round(self, round_number: int, order: Array) -> Array:
-        """Every turn's calls. The graphs' instances are made in the order of their turns."""
+        """Return every turn's calls. The graphs' instances are made in the order of their turns."""
         if round_number < MAX_GRAPH_INSTANCES:
             turns = list(self._turns.values())
             calls = [turn.calls for turn in turns]

@@ -19,7 +19,7 @@ _STRETCH_NS = 250_000_000
 
 
 def balanced_orders(count: int, seed: int) -> Iterator[Array]:
-    """One order a round, from Williams squares with shuffled labels and rows.
+    """Yield one order a round, from Williams squares with shuffled labels and rows.
 
     In each `count` rounds, or twice that for an odd count, every submitter takes every position
     and follows every other equally often, so neither drift nor a neighbour favours any.

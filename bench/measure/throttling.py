@@ -21,7 +21,7 @@ class ThrottleWatch:
         self._rounds_done += 1
 
     def after_samples_of(self, round_number: int) -> None:
-        """Also for samples that are added to a round later."""
+        """Record that this round was sampled since the last throttle reading."""
         self._since_reading.add(round_number)
         if self._now_ns() - self._read_at >= _READING_LASTS_NS:
             self._settle()

@@ -62,7 +62,7 @@ class UnrolledPlans:
         return graph
 
     def _limits(self, plan: Plan) -> tuple[int, int]:
-        """The most calls in its graph, and the most copies that they take turns on."""
+        """Return the most calls in its graph, and the most copies that they take turns on."""
         if not self._is_cold:
             return MAX_NODES, 1
         # A user's kernel may touch only a few rows of a large table. Its copies would then never

@@ -68,7 +68,7 @@ class Unroller:
         return self._made(whole, Unrolling(self.calls, len(copies), nested=True))
 
     def of_graph(self) -> UnrolledGraph:
-        """For work that has no calls that could be captured again."""
+        """Unroll work that has no calls that could be captured again."""
         if self.calls == 1:
             return UnrolledGraph(Unrolling(calls=1), lambda: self._launch, self._call_us)
         whole = self._nested(self.calls * [self._graph.handle])
@@ -79,7 +79,7 @@ class Unroller:
         return UnrolledGraph(shape, instantiate, self.calls * self._call_us)
 
     def _gpu_us(self, most_calls: int) -> float:
-        """Of one call. The host's clock would let a slow host change the number of calls."""
+        """Time one call on the GPU, so that a slow host cannot change the number of calls."""
         instruments = self._device.instruments
         with native_calls():
             taken = time_gated(instruments, self._launch, 1)

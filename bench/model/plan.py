@@ -253,7 +253,7 @@ class Plan:
 
     @cached_property
     def predecessors(self) -> list[list[int]]:
-        """For each step, those that it waits for directly."""
+        """Each step waits directly for the steps that are listed at its number."""
         last_in_stream: dict[int, int] = {}
         found = []
         for number, step in enumerate(self.steps):
@@ -279,7 +279,7 @@ def require_dependent_launch(capacity: Capacity) -> None:
 
 
 def pack_arguments(launch: Launch, address_of: Callable[[Buffer], int]) -> Iterator[Array]:
-    """Each argument as an array that holds the bytes of the kernel's parameter."""
+    """Yield each argument as an array that holds the bytes of the kernel's parameter."""
     for argument in launch.arguments:
         if isinstance(argument, np.generic):
             yield np.array([argument])

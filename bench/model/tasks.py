@@ -49,7 +49,7 @@ class TaskGraph(Struct, frozen=True):
 
     @property
     def groups_follow_each_other(self) -> bool:
-        """As a model's layers do, and a matrix's rows do not."""
+        """A model's layers follow each other, and a matrix's rows do not."""
         return any(wait.offset for kind in self.kinds for wait in kind.waits)
 
     def __post_init__(self) -> None:

@@ -77,7 +77,7 @@ class CaseKeys(Struct, kw_only=True):
 
 
 class TraceKeys(Struct, kw_only=True):
-    """Zero unless the trace is of a tiled softmax."""
+    """These are zero unless the trace is of a tiled softmax."""
 
     rows: int = 0
     tiles: int = 0

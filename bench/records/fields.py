@@ -11,5 +11,5 @@ Count = Annotated[int, Meta(ge=0, le=2**50)]
 
 
 def as_name(text: str) -> str:
-    """The nearest `Name`. Room is left for the mode that follows it."""
+    """Return the nearest `Name` that leaves room for the mode that follows it."""
     return re.sub(r"[^\w.-]+", "-", text).strip("_.-")[:50] or "work"

@@ -73,7 +73,7 @@ def lies_within(path: Path, folder: Path) -> bool:
 
 
 def read_manifest(folder: Path) -> dict[str, str]:
-    """Empty if there is none."""
+    """Return the hashes by file name, or none if the folder has no manifest."""
     path = folder / MANIFEST_FILE
     if not path.exists():
         return {}

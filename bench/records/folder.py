@@ -99,7 +99,7 @@ def open_run(path: Path, summary: Summary, *, resume: bool) -> Iterator[RunFolde
 
 
 def _hashes_so_far(path: Path) -> dict[str, str]:
-    """The manifest, checked, so that resuming cannot vouch for a file that has been damaged."""
+    """Return the manifest once it is checked, so that resuming cannot vouch for a damaged file."""
     hashes = read_manifest(path)
     present = {
         file.relative_to(path).as_posix(): hash_file(file)

@@ -34,6 +34,6 @@ class CaseTuning(Struct):
     race_seconds: float
 
     def variants_dropped(self, reason: str) -> list[str]:
-        """Those that lost a candidate for that reason."""
+        """Return the variants that lost a candidate for that reason."""
         entries = (entry for ranking in self.rankings for entry in ranking.entries)
         return sorted({entry.variant for entry in entries if entry.dropped == reason})

@@ -84,13 +84,13 @@ class Samples:
         )
 
     def of_case(self, record: CaseRecord) -> Self:
-        """With the case's modes, and without the verdicts and ratios that it has not earned."""
+        """Take the case's modes, and drop the verdicts and ratios that the case has not earned."""
         return replace(
             self, unverified=record.unverified, unmatched=record.unmatched, modes=record.modes
         )
 
     def completion_ratios(self, *, main_only: bool = False) -> dict[str, Ratio]:
-        """Each mode of each variant against the modes that it is set against.
+        """Set each mode of each variant against the modes that its `against` names.
 
         `main_only` keeps just each graph against the first of those.
         """
@@ -106,7 +106,7 @@ class Samples:
     def against(
         self, baseline: str | None, metric: str, floors: Collection[str]
     ) -> dict[str, Ratio]:
-        """The baseline over each other variant, in each mode."""
+        """Return the baseline's ratio over each other variant, in each mode."""
         others = [name for name in self.variants if name != baseline and name not in floors]
         pairs = (
             Pair(Series(baseline or "", mode.name), Series(other, mode.name))

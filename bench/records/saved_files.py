@@ -27,7 +27,7 @@ class EvidenceError(CheckError):
 
 
 def portable_name(name: str) -> str:
-    """A file's name within its folder. One that leads elsewhere is cut to its last part."""
+    """Return a file's name within its folder. One that leads elsewhere is cut to its last part."""
     path = PureWindowsPath(name)  # which understands the separators and roots of every system
     return f".../{path.name}" if path.anchor or ".." in path.parts else name
 

@@ -44,7 +44,7 @@ class SavedRun(SavedFiles):
         return files.read_manifest(self.folder) if self.folder else {}
 
     def has_evidence(self, case: str) -> bool:
-        """Whether the case's raw files should be there. The study's record never had any."""
+        """The case's raw files should be there, unless it is the study's, which never had any."""
         return self.folder is not None and case in self.summary.cases
 
     def require_unchanged(self, names: Iterable[str]) -> None:
@@ -94,7 +94,7 @@ def published_runs() -> list[SavedRun]:
 
 
 def published_folders() -> list[Path]:
-    """Of runs and of counters."""
+    """Return the folders of the published runs and counters."""
     gpus = (RESULTS / RECORDED_GPUS_FILE).read_text("utf-8").split()
     # The study's suite is recorded under the GPU's name alone.
     suffixes = ["", *sorted(f"-{file.stem}" for file in CASES.glob("*.toml")), "-counters"]

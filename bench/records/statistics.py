@@ -17,7 +17,7 @@ MIN_ROUNDS_FOR_INTERVAL = 6
 
 
 def percentiles(samples: Array) -> Percentiles | None:
-    """Of the samples that were taken; NaN marks one that was not."""
+    """Leave out the samples that were not taken, which NaN marks."""
     taken = samples[~np.isnan(samples)]
     return Percentiles(*np.percentile(taken, [10, 50, 90]).tolist()) if len(taken) else None
 
@@ -35,7 +35,7 @@ def paired_ratio(numerators: Array, denominators: Array) -> Ratio | None:
 
 
 def median_interval(samples: Array) -> tuple[float, float]:
-    """The narrowest pair of k-th smallest and k-th largest that covers the median 95% of the time.
+    """Return the narrowest k-th smallest and k-th largest that cover the median 95% of the time.
 
     It is the interval that a percentile bootstrap converges to, or one sample wider where that
     would cover too little (92% for 21 samples). The count of samples below the true median is
@@ -52,7 +52,7 @@ def _interval_rank(count: int) -> int:
 
 
 def interval_from_percentiles(spread: Percentiles, count: int) -> tuple[float, float]:
-    """What `median_interval` would give if the samples lay evenly between the percentiles.
+    """Return what `median_interval` would give for samples spread evenly between the percentiles.
 
     That is a little wider than for samples that crowd around their median, as timings do.
     """
@@ -65,7 +65,7 @@ def interval_from_percentiles(spread: Percentiles, count: int) -> tuple[float, f
 def unpaired_interval(
     above: tuple[float, float, float], below: tuple[float, float, float]
 ) -> tuple[float, float]:
-    """For the ratio of two independent medians, each given as (low, median, high).
+    """Return the interval for the ratio of two independent medians, each as (low, median, high).
 
     Each end adds in quadrature how far, in logarithms, the two could move the ratio its way.
     """
@@ -86,7 +86,7 @@ def verdict(low: float, high: float) -> Verdict:
 
 
 def half_width(ratio: Ratio) -> float:
-    """Of the interval, as a share of the median."""
+    """Return half the width of the interval, as a share of the median."""
     if ratio.low is None or ratio.high is None:
         return np.inf
     return (ratio.high - ratio.low) / (2 * ratio.median)

@@ -56,7 +56,7 @@ _Document = TypeVar("_Document")
 
 
 def calls_that_fit(launches: int) -> int:
-    """In a gated batch, or in an unrolled graph."""
+    """Return how many calls a gated batch or an unrolled graph can hold."""
     return max(1, MAX_GATED_LAUNCHES // max(1, launches))
 
 
@@ -67,7 +67,7 @@ class Percentiles(Struct):
 
 
 class Ratio(Percentiles):
-    """Of "a/b", taken within each round. The verdict is on b: "faster" means that b is faster."""
+    """The ratio "a/b" is taken within each round. The verdict "faster" means that b is faster."""
 
     low: _Positive | None = None
     high: _Positive | None = None
@@ -75,7 +75,7 @@ class Ratio(Percentiles):
 
 
 class Durations(Struct):
-    """Of a stage that may take less than its timer can tell."""
+    """The times of a stage, which may be less than its timer can tell."""
 
     p10: _Duration
     median: _Duration
@@ -113,7 +113,7 @@ class Control(Struct):
 
 
 class GpuState(Struct):
-    """Null where the driver would not say."""
+    """A reading is null if the driver would not give it."""
 
     sm_clock_mhz: int | None
     memory_clock_mhz: int | None
@@ -157,7 +157,7 @@ class CaseTimings(Struct):
 
     @property
     def ratios_by_metric(self) -> dict[str, dict[str, Ratio]]:
-        """Without those of the control."""
+        """The ratios of the control are left out."""
         return {
             "host_single_us": self.paired_completion_ratios,
             "gated_us": self.gated_ratios,
@@ -166,7 +166,7 @@ class CaseTimings(Struct):
 
     @property
     def control_ratios(self) -> dict[str, dict[str, Ratio]]:
-        """By metric, then by pair, like the others."""
+        """These are keyed by metric and then by pair, like the others."""
         if not (control := self.control):
             return {}
         pair = f"{control.name}/{AA_CONTROL}"
@@ -192,7 +192,7 @@ class CaseTimings(Struct):
         return self.ratios_by_metric.get(metric, {}).get(str(Pair(above, below)))
 
     def ranking(self, metric: str, floors: Collection[str] = FLOORS) -> dict[str, float]:
-        """Graph-mode medians of the variants that are not floors, fastest first."""
+        """Return the graph-mode medians of the variants that are not floors, fastest first."""
         medians = {
             variant: median
             for variant in self.variants
@@ -461,7 +461,7 @@ class Summary(family_keys.SummaryKeys, kw_only=True):
 
     @property
     def points(self) -> dict[str, Coordinates]:
-        """Of all its sweeps, by the names of their cases."""
+        """The points of all its sweeps go by the names of their cases."""
         return {case: point for each in self.sweeps for case, point in each.points.items()}
 
     @property

@@ -94,7 +94,7 @@ def spelled_point(coordinates: Coordinates) -> str:
 
 
 def case_name(name: str, coordinates: Coordinates) -> str:
-    """It depends on this point alone, so `diff` finds the point in a sweep over other values."""
+    """The name depends on this point alone, so `diff` finds it in a sweep over other values."""
     labels = {axis: str(coordinates[axis]) for axis in sorted(coordinates)}
     whole = ".".join([name, *(f"{axis}-{label}" for axis, label in labels.items())])
     if len(whole) <= _LONGEST_CASE_NAME and all(map(_PLAIN_LABEL.fullmatch, labels.values())):

@@ -30,7 +30,7 @@ def stamp_buffer(count: int) -> Buffer:
 
 @dataclass(frozen=True)
 class Trace:
-    """By kind, each task's stamp and its group."""
+    """Each task's stamp and its group, by the task's kind."""
 
     graph: TaskGraph
     stamps: Mapping[str, Array]
@@ -72,7 +72,7 @@ class Trace:
                 self._require(in_order, kind, f"began before {whose} {wait.kind} ended")
 
     def early(self, kind: str, before: str) -> int:
-        """How many tasks of a kind start before the last task of another has ended."""
+        """Count the tasks of a kind that start before the last task of another has ended."""
         return int(np.sum(self.stamps[kind]["start_ns"] < self.stamps[before]["end_ns"].max()))
 
     def record(
@@ -92,7 +92,7 @@ class Trace:
         )
 
     def columns(self) -> dict[str, Array]:
-        """Every task, a kind at a time. Times count from the first start."""
+        """Return every task, a kind at a time. Times count from the first start."""
         kinds, tasks = self.graph.kinds, self._relative_tasks()
         counts = [len(self.stamps[kind.name]) for kind in kinds]
         items = (
@@ -111,7 +111,7 @@ class Trace:
         return f"{_header(self.graph)}\n{body}".encode()
 
     def _ready_ns(self, kind: TaskKind, wait: Wait) -> Array:
-        """For each task of the kind, when the last of those that it waits for ended."""
+        """Return, for each task of the kind, when the last of those that it waits for ended."""
         ends, their_groups = self.stamps[wait.kind]["end_ns"], self.groups[wait.kind]
         if wait.offset is None:
             return np.asarray(ends.max())

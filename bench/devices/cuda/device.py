@@ -172,12 +172,12 @@ class CudaDevice:
         )
 
     def own_graph(self, handle: int) -> int:
-        """The graph will be destroyed by `release`."""
+        """Have `release` destroy the graph."""
         self._loaded.callback(cu.cuGraphDestroy, handle)
         return handle
 
     def instance_of(self, graph: int) -> Array:
-        """The launch of a new instance, which lasts until `release`."""
+        """Return the launch of a new instance, which lasts until `release`."""
         return self._instantiate(graph, 0)[0]
 
     @contextmanager
@@ -191,7 +191,7 @@ class CudaDevice:
             self._loaded = lasting
 
     def rows_of(self, plan: Plan) -> list[Row]:
-        """The calls that submit a plan. They last until `release`."""
+        """Return the calls that submit a plan. They last until `release`."""
         if plan.through_cupy:
             placed = [(launch, self._streams[launch.stream]) for launch in plan.launches]
             rows = [self.row_calling(self.backend.python_launcher(placed))]
@@ -208,7 +208,7 @@ class CudaDevice:
         return call.row
 
     def flush_rows(self) -> list[Row]:
-        """Calls after which L2 holds nothing of any case, and the stream is idle."""
+        """Return calls after which L2 holds nothing of any case, and the stream is idle."""
         return [*self.rows_of(Plan((flush_launch(self.l2_bytes),))), self.stream.sync]
 
     def release(self) -> None:

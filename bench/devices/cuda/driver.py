@@ -23,7 +23,7 @@ class DriverError(DeviceFaultError):
 
 
 def checked(result: tuple[Any, ...]) -> Any:
-    """What a binding returned after its status: nothing, one value, or a tuple of them."""
+    """Return what a binding gave after its status: nothing, one value, or a tuple of them."""
     status, *values = result
     if status:
         raise _failure(int(status))
@@ -40,7 +40,7 @@ def entry_point(name: str, version: int = _ABI_VERSION) -> int:
 
 @contextmanager
 def native_calls(expected_seconds: float = 0) -> Iterator[None]:
-    """Their statuses become our errors, and the watchdog knows of their waits."""
+    """Turn the statuses of native calls into our errors, and tell the watchdog of their waits."""
     try:
         with waiting(expected_seconds):
             yield
@@ -52,7 +52,7 @@ def native_calls(expected_seconds: float = 0) -> Iterator[None]:
 
 @contextmanager
 def optional_work() -> Iterator[None]:
-    """Around work that a run can do without. If that fails, it is only unsupported.
+    """Turn a failure of work that a run can do without into UnsupportedError.
 
     The exception is a fault of the GPU itself, after which nothing can run.
     """

@@ -23,7 +23,7 @@ _IDLE_KINDS = {"EMPTY", "WAIT_EVENT", "EVENT_RECORD", "MEM_ALLOC", "MEM_FREE"}
 
 
 class Graph:
-    """It does not own its handle."""
+    """A view of a graph, which does not own the graph's handle."""
 
     def __init__(self, handle: int) -> None:
         self.handle = handle
@@ -31,7 +31,7 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[int]:
-        """In no particular order."""
+        """The nodes come in no particular order."""
         if not self.node_count:
             return []
         return list(map(int, checked(cu.cuGraphGetNodes(self.handle, self.node_count))[0]))
@@ -42,7 +42,7 @@ class Graph:
 
     @property
     def allocates(self) -> bool:
-        """Such a graph can have only one instance at a time."""
+        """A graph that allocates memory can have only one instance at a time."""
         return not {"MEM_ALLOC", "MEM_FREE"}.isdisjoint(self._kinds.values())
 
     @property
@@ -62,7 +62,7 @@ class Graph:
             return path.read_text("utf-8")
 
     def pageable_copy(self) -> str | None:
-        """The direction, "to" or "from", of any copy with host memory that CUDA does not know."""
+        """Return "to" or "from" if the graph copies with host memory that CUDA does not know."""
         for node in (node for node, kind in self._kinds.items() if kind == "MEMCPY"):
             copy = checked(cu.cuGraphMemcpyNodeGetParams(node))
             if _is_pageable(copy.dstMemoryType, copy.dstHost, copy.dstDevice):
@@ -72,12 +72,12 @@ class Graph:
         return None
 
     def host_function_libraries(self) -> list[str]:
-        """The file that holds the function of each host node."""
+        """Return the file that holds the function of each host node."""
         nodes = (node for node, kind in self._kinds.items() if kind == "HOST")
         return [_library_of(int(checked(cu.cuGraphHostNodeGetParams(each)).fn)) for each in nodes]
 
     def as_launches(self, stream: int) -> list[Call]:
-        """The stream launches that a chain of kernels stands for, valid while the graph is."""
+        """Return a chain of kernels as stream launches, which are valid while the graph is."""
         if set(self._kinds.values()) != {"KERNEL"}:
             raise UnsupportedError("the graph holds more than kernels")
         sources, targets, is_dependent = self._edges()
@@ -98,7 +98,7 @@ class Graph:
         }
 
     def _edges(self, room: int = 0) -> tuple[list[int], list[int], list[bool]]:
-        """Not through the bindings, which name this call differently for CUDA 12 and 13."""
+        """Call the driver directly, since CUDA 12's and 13's bindings name the call differently."""
         if checked(cu.cuDriverGetVersion()) < EDGE_DATA_SINCE:
             raise UnsupportedError("reading a graph's edges needs a driver for CUDA 12.3")
         # There is room for one more edge than a chain has. If that fills, there may be more.
@@ -133,7 +133,7 @@ def _is_pageable(kind: Any, on_host: Any, on_device: Any) -> bool:
 
 def _relaunch(node: int, stream: int, is_dependent: bool) -> Call:
     def attribute(name: str) -> Any:
-        """None where this GPU has no such attribute."""
+        """Return None if this GPU has no such attribute."""
         key = getattr(cu.CUkernelNodeAttrID, f"CU_LAUNCH_ATTRIBUTE_{name}")
         status, value = cu.cuGraphKernelNodeGetAttribute(node, key)
         return None if status else value

@@ -34,7 +34,7 @@ def _word_at(builder: Any, address: Any) -> Any:
 
 
 def _load_word(typing_context: Any, address: Any) -> Any:
-    """It is atomic, so that the compiler cannot lift it out of the spin."""
+    """The load is atomic, so that the compiler cannot lift it out of the spin."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(_word_at(builder, arguments[0]), "acquire", 4)

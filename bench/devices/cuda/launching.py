@@ -63,7 +63,7 @@ def prefer_carveout(function: int, percent: int) -> None:
 
 
 def allow_large_cluster(function: int, geometry: Geometry, blocks: int) -> None:
-    """For clusters beyond the portable size, which not every GPU can run."""
+    """Allow a cluster beyond the portable size, which not every GPU can run."""
     allowed = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
     (refused,) = cu.cuFuncSetAttribute(function, allowed, 1)
     # The launch's configuration may leave out a cluster size that the kernel itself declares.

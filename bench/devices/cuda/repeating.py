@@ -65,7 +65,7 @@ class _Instance(NamedTuple):
 
 
 def load_repeating(device: Launcher, plan: Plan, loaded: ExitStack) -> Program:
-    """All that it makes lasts until `loaded` is closed."""
+    """Load the plan. Its graphs and its memory last until `loaded` is closed."""
     assert plan.repeat
     stream = device.stream
     with _failing_alone(stream.handle, "run its graph"):

@@ -26,7 +26,7 @@ class Streams:
         return self._streams[number]
 
     def in_order(self, plan: Plan, row_of: Callable[[int], Row]) -> list[Row]:
-        """Each step's call, after waits for the steps of other streams that it depends on."""
+        """Return each step's call, after waits for the other streams' steps that it depends on."""
         awaited = sorted({number for step in plan.steps for number in step.after})
         # The events before these fork and join the streams.
         events = {number: at for at, number in enumerate(awaited, start=_stream_count(plan))}

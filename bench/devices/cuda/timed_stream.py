@@ -46,12 +46,12 @@ class TimedStream:
         self.instruments = Instruments(call_table(calls), timespec, elapsed_ms, gate)
 
     def time(self, calls: Array, *, then_sync: bool, expected_us: float = 0) -> float:
-        """Host microseconds. The watchdog allows for calls that are expected to take long."""
+        """Return the host's microseconds. The watchdog allows for calls that should take long."""
         with native_calls(expected_us / 1e6):
             return time_calls(self.instruments, calls, then_sync)
 
     def capture(self, rows: Sequence[Row], into: int = 0, behind: int = 0) -> tuple[int, float]:
-        """The graph, which the caller destroys, and how long capturing took.
+        """Return the graph, which the caller destroys, and how long capturing took.
 
         It is a new graph, unless `into` gives one that exists. There the calls follow the node
         `behind`, if that is given.
@@ -76,7 +76,7 @@ class TimedStream:
         return graph.value or 0, microseconds
 
     def instantiate(self, graph: int, flags: int = 0) -> tuple[int, float]:
-        """The executable graph, which the caller destroys, and how long that took."""
+        """Return the executable graph, which the caller destroys, and how long that took."""
         executable = ctypes.c_void_p()
         instantiate = entry_point("cuGraphInstantiateWithFlags")
         calls = call_table([(instantiate, ctypes.addressof(executable), graph, flags)])

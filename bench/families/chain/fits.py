@@ -49,7 +49,7 @@ def _medians(timings: CaseTimings, variant: str) -> list[float]:
 
 
 def fit_line(nodes: Sequence[int], medians: Sequence[float]) -> Line:
-    """Of least relative error. Otherwise the longest chain alone would set the fixed cost."""
+    """Minimise the relative error. Otherwise the longest chain alone would set the fixed cost."""
     per_node, fixed = np.polyfit(nodes, medians, 1, w=np.reciprocal(medians))
     miss = np.abs(np.polyval([per_node, fixed], nodes) / medians - 1).max()
     # Rounded, so that another linear algebra library's last bits change nothing.
@@ -57,7 +57,7 @@ def fit_line(nodes: Sequence[int], medians: Sequence[float]) -> Line:
 
 
 def _crossover(stream: Line, graph: Line, shortest: int, longest: int) -> float | None:
-    """Never beyond the lengths that were measured."""
+    """Return the length from which the graph's line is lower, within those that were measured."""
     handicap, gain_a_node = graph.fixed_us - stream.fixed_us, stream.per_node_us - graph.per_node_us
     if gain_a_node * longest <= handicap:
         return None

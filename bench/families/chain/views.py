@@ -126,7 +126,7 @@ class ChainViews(FamilyViews):
         return run.parse(life_file(case), LifecycleSamples.from_csv).summarise()
 
     def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:
-        """The fits rest on these."""
+        """Check the shape and the node counts, on which the fits rest."""
         if shape := record.chain:
             if name != chain_name(shape):
                 yield "its shape is not the one in its name"

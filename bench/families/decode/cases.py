@@ -41,12 +41,12 @@ class DecodeCase:
 
     @property
     def cache_capacity(self) -> int:
-        """It has room for a later position, which the second check decodes."""
+        """The cache has room for a later position, which the second check decodes."""
         return _CAPACITY_STEP * ceil_div(self.position + 2, _CAPACITY_STEP)
 
 
 def case_from_sizes(sizes: Mapping[str, int]) -> DecodeCase | None:
-    """As much of a case as a run records. None if a size is missing."""
+    """Return as much of a case as a run records, or None if a size is missing."""
     if not sizes.keys() >= {*SIZES, "position"}:
         return None
     fields: dict[str, Any] = {name: sizes[name] for name in SIZES}

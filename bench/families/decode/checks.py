@@ -109,6 +109,6 @@ def _bits(*arrays: Array) -> bytes:
 
 
 def _first_excess(shares: Array) -> tuple[int, ...]:
-    """Empty if every share is at most 1."""
+    """Return the index of the first share that is not at most 1, or an empty tuple."""
     holds = shares <= 1
     return () if holds.all() else tuple(map(int, np.unravel_index(holds.argmin(), holds.shape)))

@@ -108,7 +108,7 @@ def _fits_usual_threads(problem: DecodeProblem) -> bool:
 
 
 def _attention(problem: DecodeProblem, capacity: Capacity, most_task_heads: int) -> list[Config]:
-    """Ways to cut attention into tasks, the likeliest first."""
+    """Return ways to cut attention into tasks, the likeliest first."""
     shape, positions = problem.shape, problem.position + 1
     group = shape.heads // shape.kv_heads
 

@@ -25,7 +25,7 @@ _FEWEST_SLOTS = 2
 
 
 def row_widths(shape: ModelShape) -> dict[str, int]:
-    """The lengths of the matrices' rows, by the keys of config.json that give them."""
+    """Return the lengths of the matrices' rows, by the keys of config.json that give them."""
     return {
         "hidden_size": shape.hidden,
         "num_attention_heads times head_dim": shape.q_width,
@@ -52,7 +52,7 @@ class Geometry:
 
     @property
     def blocks(self) -> int:
-        """Of a matrix-vector product."""
+        """A matrix-vector product runs this many blocks."""
         return self.capacity.sms * self.config.get("blocks_per_sm", 1)
 
     @property
@@ -63,7 +63,7 @@ class Geometry:
 
     @property
     def most_registers(self) -> int:
-        """Of a thread. A warp takes its registers from one quarter of an SM."""
+        """A thread may use this many. A warp takes its registers from one quarter of an SM."""
         warps = ceil_div(self.resident_blocks * self.block_threads // WARP, _SM_QUARTERS)
         return _SM_REGISTERS // _SM_QUARTERS // (warps * WARP)
 

@@ -36,7 +36,7 @@ class Rung(NamedTuple):
 
 
 def rungs(view: CaseView) -> list[Rung]:
-    """The first contender as a stream, then every contender as a graph, in the family's order."""
+    """Return the first contender as a stream, and then every contender as a graph."""
     roles = view.record.roles if view.record else {}
     timed = in_order(view.record, view.timings.variants)
     ours = [variant for variant in timed if roles.get(variant) == "contender"]

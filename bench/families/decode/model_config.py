@@ -116,7 +116,7 @@ def _shape(keys: Mapping[str, Any]) -> ModelShape:
 
 
 def _choices(keys: Mapping[str, Any]) -> Iterator[tuple[str, object, tuple[object, ...]]]:
-    """Each key that chooses a kind of arithmetic, with its value and the supported ones."""
+    """Yield each key that chooses a kind of arithmetic, with its value and the supported ones."""
     yield "model_type", keys.get("model_type"), tuple(_CLASSES)
     # Qwen3 names a window even if `use_sliding_window` turns it off.
     usual = _USUAL_VALUES | ({"sliding_window": ()} if keys["model_type"] == "llama" else {})

@@ -37,7 +37,7 @@ class _Index(msgspec.Struct):
 
 
 def read_weights(folder: Path, shape: ModelShape) -> dict[str, Array]:
-    """By role. Weights of another floating-point type are rounded to bfloat16."""
+    """Return the weights by role. Those of another floating-point type are rounded to bfloat16."""
     weights = {role: np.empty(sizes, bfloat16) for role, sizes in shape.weight_shapes.items()}
     places, filled = dict(tensor_places(weights, shape)), set()
     for name, tensor in _tensors(folder):
@@ -70,7 +70,7 @@ def read_weights(folder: Path, shape: ModelShape) -> dict[str, Array]:
 
 
 def tensor_places(weights: dict[str, Array], shape: ModelShape) -> Iterator[tuple[str, Array]]:
-    """The name of each tensor in a checkpoint, with the part of the weights that it fills."""
+    """Yield the name of each tensor in a checkpoint, with the part of the weights that it fills."""
     yield from ((name, weights[role]) for role, name in _MODEL_TENSORS.items() if role in weights)
     for layer in range(shape.layers):
         parts = np.split(weights["qkv"][layer], [shape.q_width, shape.q_width + shape.kv_width])

@@ -144,7 +144,7 @@ class _Build:
     def kernels(
         self, prefix: str, temporaries: Mapping[str, Buffer], is_dependent: bool = False
     ) -> Plan:
-        """A launch for each operation."""
+        """Return a plan with a launch for each operation."""
         geometry, module = self._geometry, self.module(DEPENDENT_LAUNCH=is_dependent)
         step = step_argument(self._problem, self.scratch)
         launches, more = [], [tuple(temporaries.values())] if temporaries else []

@@ -109,7 +109,7 @@ class DecodeProblem(Problem):
         return DecodeChecker(self.model, {**self.inputs, **self.outputs}, values)
 
     def fixture(self, number: int) -> Arrays:
-        """The second has another token, a later position and another cache."""
+        """The second input has another token, a later position and another cache."""
         if number != TIMED_FIXTURE:
             return self.seeded_fixture(number, self.cache_capacity - 1)
         if not self.case.tokens:

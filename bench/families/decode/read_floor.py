@@ -88,7 +88,7 @@ def _sum_of_words(values: Array) -> int:
 
 
 def _count_pieces(problem: DecodeProblem, piece_vectors: int) -> int:
-    """As `find_piece` in read.cu numbers them. No piece spans two stretches of memory."""
+    """Count pieces as `find_piece` in read.cu does. No piece spans two stretches of memory."""
 
     def pieces(values: int) -> int:
         return ceil_div(BF16_BYTES * values, _VECTOR_BYTES * piece_vectors)

@@ -61,7 +61,7 @@ def rope_tables(shape: ModelShape, positions: int) -> tuple[Array, Array]:
 
 
 def prefill(model: Model, tokens: Array) -> Entries:
-    """The cache that these tokens leave."""
+    """Return the cache that these tokens leave."""
     shape = model.shape
     sizes = 2, shape.layers, shape.kv_heads, len(tokens), shape.head_width
     cache = Entries(*np.empty(sizes, bfloat16))

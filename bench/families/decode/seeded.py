@@ -36,7 +36,7 @@ def seeded_weights(shape: ModelShape, seed: int) -> dict[str, Array]:
 
 
 def _gains(shape: ModelShape) -> dict[str, float]:
-    """The size of each matrix's output, for an input of size 1.
+    """Return the size of each matrix's output, for an input of size 1.
 
     All layers together add about as much to the residual as the embedding does. If each added that
     much, rounding errors would grow from layer to layer as they do in no trained model.
@@ -54,7 +54,7 @@ def _gains(shape: ModelShape) -> dict[str, float]:
 
 
 def seeded_cache(rng: np.random.Generator, sizes: tuple[int, ...]) -> Array:
-    """Keys or values, as large as those that the seeded weights give."""
+    """Return keys or values that are as large as those that the seeded weights give."""
     return _normal_rows(rng, sizes, QK_SIZE)
 
 

@@ -82,7 +82,7 @@ class ModelShape:
 
     @property
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """By role, for the roles that have weights of their own."""
+        """Only the roles that have weights of their own are listed."""
         layers, hidden = self.layers, self.hidden
         head_norm = (layers, self.head_width) if self.has_qk_norm else None
         shapes = Weights[tuple[int, ...] | None](
@@ -106,18 +106,18 @@ class ModelShape:
         return BF16_BYTES * sum(map(prod, self.weight_shapes.values()))
 
     def cache_bytes(self, positions: int) -> int:
-        """Of the keys and the values together."""
+        """Count the keys and the values together."""
         return 2 * BF16_BYTES * self.layers * self.kv_width * positions
 
     def step_bytes(self, position: int) -> int:
-        """What a step must read: its weights, and the cache up to and including its position."""
+        """Count a step's weights, and the cache up to and including its position."""
         unread_rows = 0 if self.ties_head else self.vocabulary - 1
         weights = self.weight_bytes - BF16_BYTES * unread_rows * self.hidden
         return weights + self.cache_bytes(position + 1)
 
 
 def by_role(items: dict[str, _Item]) -> Weights[_Item]:
-    """From an item for each of a model's `weight_shapes`."""
+    """Fill in the roles that a model's `weight_shapes` leave out."""
     absent = {"q_norm": None, "k_norm": None, "head": items["embedding"]}
     return Weights._make((absent | items)[role] for role in Weights._fields)
 

@@ -54,7 +54,7 @@ def sensitivity(model: Model, token: Array, past: Entries, exact: Step) -> Sensi
 def error_shares(
     got: Array, right: Array, sensitivity: Array, precision: Precision, is_bf16: bool = False
 ) -> Array:
-    """Each error as a share of its tolerance, after half the last place of a bfloat16."""
+    """Return each error as a share of its tolerance, after half the last place of a bfloat16."""
     errors = np.abs(got.astype(np.float64) - right)
     if is_bf16:
         errors = np.maximum(0, errors - np.ldexp(1.0, np.frexp(right)[1] - 9) * (right != 0))

@@ -140,7 +140,7 @@ def _block(
 
 
 def _added(x: Tensor, vector: Tensor, matrix: Tensor) -> Tensor:
-    """One kernel either way: Inductor fuses the sum, and cuBLAS adds in place."""
+    """Both ways take one kernel: Inductor fuses the sum, and cuBLAS adds in place."""
     if torch.compiler.is_compiling():
         return x + linear(vector, matrix)
     return x.addmm_(vector, matrix.T)

@@ -72,7 +72,7 @@ class DecodeViews(FamilyViews):
             )
 
     def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:
-        """Every bandwidth rests on these."""
+        """Check the sizes and the bytes, on which every bandwidth rests."""
         if not (case := case_from_sizes(record.sizes)):
             yield "it lacks its model's sizes"
             return

@@ -39,12 +39,12 @@ class LoopCase:
 
     @property
     def bytes_moved(self) -> int:
-        """One read and one write of the grid, which is also what each iteration moves."""
+        """Each iteration reads the grid once and writes it once."""
         return 2 * CELL_BYTES * self.side**2
 
     @property
     def changed_iterations(self) -> int:
-        """About a quarter more. The difference is odd, so the result ends in the other buffer."""
+        """About a quarter more are run. The difference is odd, so they end in the other buffer."""
         return self.iterations + 1 + 2 * (self.iterations // 8)
 
     @property
@@ -69,7 +69,7 @@ def case_from_name(name: str) -> LoopCase | None:
 
 
 def case_of_record(record: CaseRecord | None) -> LoopCase | None:
-    """None for a case of another family, and for one whose stored sizes are unusable."""
+    """Return None for a case of another family, and for one whose stored sizes are unusable."""
     if record is None or record.family != LoopCase.family:
         return None
     side, iterations = (record.sizes.get(key, 0) for key in ("side", "iterations"))

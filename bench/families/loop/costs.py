@@ -36,7 +36,7 @@ class Winner(NamedTuple):
 
 
 def timed_solves(views: Iterable[CaseView]) -> dict[LoopCase, CaseView]:
-    """By side, and then by iterations."""
+    """Return the solves that were timed, sorted by side and then by iterations."""
     found = {case: view for view in views if (case := case_of_record(view.record))}
     return {case: found[case] for case in sorted(found) if solve_times(found[case])}
 
@@ -52,7 +52,7 @@ def solve_times(view: CaseView) -> dict[Series, Percentiles]:
 
 
 def winner_of(view: CaseView) -> Winner | None:
-    """It is clear if its p90 lies below the runner-up's p10, and the medians differ by over 1%."""
+    """A winner is clear if its p90 is below the runner-up's p10, and its median over 1% lower."""
     ranked = sorted(solve_times(view).items(), key=lambda item: item[1].median)
     if not ranked:
         return None
@@ -66,7 +66,7 @@ def winner_of(view: CaseView) -> Winner | None:
 
 
 def fit_costs(solves: dict[LoopCase, CaseView]) -> Iterator[Costs]:
-    """For each series that has solved one grid at two or more counts of iterations."""
+    """Fit a line to each series that has solved one grid at two or more counts of iterations."""
     points: dict[tuple[int, Series], list[tuple[str, int, float]]] = {}
     for case, view in solves.items():
         for series, time in solve_times(view).items():

@@ -114,7 +114,7 @@ def _blocks(case: LoopCase, geometry: Config) -> int:
 def _launch(
     problem: LoopProblem, file: str, name: str, geometry: Config, **defines: int
 ) -> tuple[Launch, Intermediate]:
-    """With a thread for each patch. Each plan has counters of its own, so none spoils another's."""
+    """Launch a thread for each patch. Each plan has its own counters, so none spoils another's."""
     case, threads, inputs = problem.case, geometry["threads"], problem.inputs
     defines |= {"SIDE": case.side, "ROWS": geometry["rows"], "THREADS": threads}
     kernel = Kernel(Module.of(f"loop/{file}", "--fmad=false", **defines), name, threads)

@@ -36,7 +36,7 @@ class LoopProblem(Problem):
 
     @property
     def sha256(self) -> str:
-        """Without the iterations, which a solver cannot know. So a tuned K serves every count."""
+        """Leave out the iterations, which a solver cannot know, so that one tuning serves all."""
         return hash_bytes(f"loop-{self.case.side}".encode())
 
     def input_sha256(self) -> str:
@@ -46,7 +46,7 @@ class LoopProblem(Problem):
         return CaseRecord("loop", bytes_moved=self.case.bytes_moved, sizes=self.case.sizes)
 
     def fixture(self, number: int) -> Arrays:
-        """Noise, and a tolerance that ends its solve after the sweeps that are wanted.
+        """Return noise, and a tolerance that ends its solve after the sweeps that are wanted.
 
         The timed input has the least such tolerance, and the changed input the greatest. So the
         vote of a single cell decides the count, in one direction for each input.

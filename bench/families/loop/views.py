@@ -125,7 +125,7 @@ class LoopViews(FamilyViews):
         return passes if series.mode == GRAPH.name else passes * sweeps
 
     def case_faults(self, name: str, record: CaseRecord, nodes: Mapping[str, int]) -> Iterator[str]:
-        """Every time an iteration rests on these."""
+        """Check the sizes and the bytes, on which the time of an iteration rests."""
         case = case_of_record(record)
         if not case or case.name != name:
             yield "its sizes are not those of its name"

@@ -62,7 +62,7 @@ class Case:
         return 2 * self.elements * (4 if self.dtype == "fp32" else 2)
 
     def record(self) -> CaseRecord:
-        """All that needs no seed."""
+        """Return the part of the record that needs no seed."""
         return CaseRecord(
             self.family,
             rows=self.rows,
@@ -86,12 +86,12 @@ class Case:
 
 
 def zipf_lengths(rows: int) -> list[int]:
-    """A heavy tail: the k-th longest row is 1/k of the longest, and the shortest is one tile."""
+    """The k-th longest row is 1/k of the longest, and the shortest is one tile."""
     return [TILE * rows // rank for rank in range(1, rows + 1)]
 
 
 def split_type(name: str) -> tuple[str, TypeName]:
-    """A name without its -fp16 or -bf16, and the type that it asks for."""
+    """Return the name without its -fp16 or -bf16, and the type that it asks for."""
     for dtype in get_args(TypeName):
         if name.endswith(f"-{dtype}"):
             return name.removesuffix(f"-{dtype}"), dtype

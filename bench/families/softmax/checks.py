@@ -26,7 +26,7 @@ _CHECK_THREADS = 256
 
 
 class SoftmaxChecker(Checker):
-    """Also holds each variant to the same bits in every mode, traced or not."""
+    """Besides the reference, each variant must match its own bits in every mode, traced or not."""
 
     def __init__(self, reference: Reference) -> None:
         self._reference, self.expected = reference, {"output": reference.softmax}

@@ -21,7 +21,7 @@ _ONE, _ZERO = ctypes.c_float(1), ctypes.c_float(0)
 
 @cache
 def _library() -> ctypes.CDLL | str:
-    """Or else why it cannot be loaded."""
+    """Return the library, or the reason that it cannot be loaded."""
     try:
         library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cudnn").abs_path)
     except (RuntimeError, OSError) as error:

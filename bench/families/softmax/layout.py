@@ -22,7 +22,7 @@ _TILE = np.dtype([("start", "i8"), ("length", "i4"), ("row", "i4")])
 
 
 class Layout:
-    """Also holds the input, the output and the tables, which every variant of the case shares."""
+    """A case's rows and tiles, with the buffers and tables that all its variants share."""
 
     def __init__(self, case: Case, seed: int) -> None:
         self.case = case
@@ -66,7 +66,7 @@ class Layout:
 
     @cached_property
     def first_tile_table(self) -> Buffer:
-        """Each row's first tile, then the tile count."""
+        """The table holds each row's first tile, and then the count of tiles."""
         return Buffer.holding(np.append(self.first_tiles, self.tiles).astype(np.int32))
 
     def tasks(self, graph: TaskGraph, traced: bool) -> Tasks | None:

@@ -86,7 +86,7 @@ def _preferred_teams(layout: SoftmaxProblem, capacity: Capacity) -> Iterator[Con
 
 
 def _large_clusters(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
-    """They take a long row to twice as many SMs, and halve what each block must hold."""
+    """Large clusters take a long row to twice as many SMs, and halve what each block must hold."""
     cluster = 2 * PORTABLE_CLUSTER
     shortest = 8192 if layout.rows * cluster <= 2 * capacity.sms else _VALUES_IN_A_BLOCK
     if capacity.architecture < HOPPER or layout.cols < shortest:
@@ -96,7 +96,7 @@ def _large_clusters(layout: SoftmaxProblem, capacity: Capacity) -> list[Config]:
 
 
 def _teams_that_share_an_sm(layout: SoftmaxProblem, shapes: list[Config]) -> list[Config]:
-    """The largest blocks again, with registers capped so that one can cover another's wait."""
+    """Repeat the largest blocks with registers capped, so that one can cover another's wait."""
     return [
         shape | {"blocks_per_sm": 2}
         for shape in shapes
@@ -117,7 +117,7 @@ def _vectors(layout: SoftmaxProblem) -> int:
 def _team(
     layout: SoftmaxProblem, values: int, cluster: int, narrow_block: int, max_threads: int = 1024
 ) -> Config | None:
-    """Threads that hold about `values` values each, or None if they cannot hold a row."""
+    """Return a team whose threads hold about `values` values each, if it can hold a row."""
     vectors_a_lane = max(1, values // layout.element.per_vector)
     lanes = ceil_div(_vectors(layout), vectors_a_lane)
     if lanes <= 32 and cluster == 1:
@@ -181,7 +181,7 @@ def shared_rows(layout: Layout, config: Config) -> Plan:
 
 
 def _shared_shapes(layout: Layout) -> Iterator[Config]:
-    """The three narrowest teams that can hold a row. Wider ones would spend more on shuffles."""
+    """Yield the three narrowest teams that hold a row. Wider ones would spend more on shuffles."""
     if layout.is_aligned:
         return
     teams = [1 << shift for shift in range(6) if layout.cols <= _MOST_SHARED_VALUES << shift]

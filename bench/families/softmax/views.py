@@ -158,7 +158,7 @@ def _twins(summary: Summary) -> Iterator[tuple[Case, str]]:
 
 
 def _sizes(summary: Summary, name: str) -> set[tuple[int, int, int]]:
-    """Rows, tiles and elements, by each record that gives them. Both layouts fill every tile."""
+    """Return the rows, tiles and elements that each record gives. Both layouts fill every tile."""
     sizes = {
         (each.rows, each.tiles, each.tiles * TILE) for each in summary.traces if each.case == name
     }

@@ -29,7 +29,7 @@ class Elimination:
         self._batch = int(np.clip(_BATCH_US // single_us, 1, FULL_BATCH))
 
     def race(self, programs: Sequence[Program]) -> tuple[list[float], int]:
-        """Each program's median, of the samples that it lasted for, and the last one running."""
+        """Return each program's median over the samples that it lasted for, and the survivor."""
         samples: list[list[float]] = [[] for _ in programs]
         running = list(range(len(programs)))
         for count, margin in _CUTS:
@@ -45,7 +45,7 @@ class Elimination:
         return [float(np.median(each)) for each in samples], running[0]
 
     def heat(self, programs: Sequence[Program], count: int) -> Array:
-        """Fresh samples, [program, round], with nobody dropped."""
+        """Take fresh samples, as [program, round], and drop nobody."""
         samples: list[list[float]] = [[] for _ in programs]
         self._sample_until(count, programs, samples, list(range(len(programs))))
         return np.array(samples)

@@ -22,7 +22,7 @@ class _Winner(msgspec.Struct):
 
 
 def choose_config(variant: Variant, problem: Problem, device: Device) -> ChosenConfig | None:
-    """The winner, or the default if there is none or its file is damaged or outdated."""
+    """Return the winner, or the default if there is none or its file is damaged or outdated."""
     if variant.configs is None:
         return None
     configs = variant.configs(problem, device)
