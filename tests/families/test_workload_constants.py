@@ -65,6 +65,14 @@ def test_a_variable_is_filled_before_the_launch_that_loads_its_plan(scripted):
     assert found == 3
 
 
+@needs_nvcc
+@pytest.mark.slow
+def test_a_program_with_constants_is_timed_on_the_stand_in(scripted, monkeypatch):
+    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: scripted(Script()))
+    result = bench.run(weighted(PROGRAM), variants="pair", rounds=2, cold=True)
+    assert result["pair"].gpu_us > 0
+
+
 def test_a_device_that_stays_open_keeps_no_values(monkeypatch):
     device = Emulator()
     monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: device)

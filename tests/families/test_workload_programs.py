@@ -5,7 +5,7 @@ import re
 import compiled
 import numpy as np
 import pytest
-from helpers import ROOT, mentions
+from helpers import ROOT, edit_json, flat, mentions
 from test_workload_builds import BODY, plan_of, twice_twice
 
 import bench
@@ -145,6 +145,20 @@ def test_the_headers_of_an_installed_package_are_found(tmp_path, monkeypatch, re
     headers.package_folders.cache_clear()
     request.addfinalizer(headers.package_folders.cache_clear)
     assert plan_of(twice_twice(source), "pair")
+
+
+@pytest.mark.slow
+def test_a_run_is_not_resumed_with_another_compiler(cli, tmp_path):
+    case = f"{PROGRAM.with_name('mlp.py')}:norm_scale"
+    options = ["run", "--device", "cpu", "--case", case, "--variant", "fused", "--out", "r"]
+    assert cli(*options).code == cli(*options, "--resume").code == 0
+
+    def built_by_nvcc(summary):
+        summary["cases"]["norm_scale"]["compilers"]["fused"] = "nvcc 12.0.0"
+
+    edit_json(tmp_path / "r/summary.json", built_by_nvcc)
+    outcome = cli(*options, "--resume")
+    assert (outcome.code, "nvcc 12.0.0" in flat(outcome.err)) == (2, True)
 
 
 def test_ptx_keeps_what_its_kernels_and_variables_reach():
