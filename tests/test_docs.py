@@ -66,7 +66,7 @@ def test_the_example_of_binding_holds(cli, tmp_path):
 
 @pytest.mark.slow
 def test_the_example_of_a_workload_runs_as_printed(cli, tmp_path):
-    page = (ROOT / "docs/workloads.md").read_text()
+    page = (ROOT / "docs/your-kernels.md").read_text()
     for text, name in re.findall(r"(?s)```\w+\n((?://|#) (\w+\.\w+)\n.*?)```", page):
         (tmp_path / name).write_text(text)
     outcome = cli("run", "--case", "mlp.py:norm_scale", "--device", "cpu", "--out", "run")
