@@ -56,7 +56,7 @@ class ChainViews(FamilyViews):
             ]
 
         headers = [Words("variant"), "stream µs", "graph µs", Words("graph speed-up")]
-        headers += ["stream gated µs", "graph gated µs", "replays to pay back"]
+        headers += ["stream GPU µs", "graph GPU µs", "replays to pay back"]
         return table(headers, map(row, view.timings.variants))
 
     def findings(self, view: CaseView) -> str:

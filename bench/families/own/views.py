@@ -12,7 +12,7 @@ from bench.records.summary import CaseRecord
 
 _PASS_NOTE = Note(
     "The time of a pass is that of one call and a sync, divided by its passes. So it includes a "
-    "share of the launches outside the loop. Where the host decides, the gated time includes the "
+    "share of the launches outside the loop. Where the host decides, the GPU time includes the "
     "GPU's waits for it.",
     "aside",
 )
