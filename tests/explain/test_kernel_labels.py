@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.explain.analysis.kernel_kinds import KernelKind, kind_of
 from bench.explain.brief_names import brief_name, distinct_brief_names, telling_name
+from bench.explain.readers.kernel_kinds import KernelKind, kind_of
 
 TEMPLATE = "void at::native::vectorized_elementwise_kernel<4, at::native::{}>(int)"
 

@@ -400,5 +400,5 @@ def test_the_picture_of_a_long_step_names_one_layer(tmp_path):
         open_profile(path), "t", explanation.Request(load_costs(None), 10)
     )
     _, rows = named_work(explained.sample)
-    names = [explained.timeline.kernel_names[name] for name in explained.sample.work.name[rows]]
+    names = [explained.timeline.work.names[name] for name in explained.sample.work.name[rows]]
     assert sorted(names) == sorted(name for name, _ in LAYER)

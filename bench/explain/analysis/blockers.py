@@ -49,7 +49,7 @@ def _calls(repeats: Repeats, first: Array, last: Array) -> list[Blocker]:
     found = [
         Blocker(
             _KINDS[Role(timeline.roles[breaks[at[0]]])],
-            timeline.call_names[name],
+            timeline.calls.names[name],
             len(np.unique(within[at])),
         )
         for name, at in groups(timeline.calls.name[breaks])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bench.explain.analysis.blockers import find_blockers
-from bench.explain.analysis.gaps import HOST_WORK_NS, LATE, IdleBefore
+from bench.explain.analysis.gaps import HOST_WORK_NS, LATE, Gaps
 from bench.explain.analysis.ladder import Ladder
 from bench.explain.analysis.repeats import find_layers
 from bench.explain.analysis.sample import Sample
@@ -28,8 +28,8 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
     kernels = example[example.kind == Kind.KERNEL]
     # A graph that was traced as a whole shows no kernels to fuse or to overlap.
     shows_kernels = len(kernels) > 0 and not (example.kind == Kind.GRAPH).any()
-    is_cuda = not any(name.startswith("hip") for name in timeline.call_names)
-    is_recent = timeline.architectures.get(lane.device, np.inf) >= _DEPENDENT_LAUNCH_SINCE
+    is_cuda = not any(name.startswith("hip") for name in timeline.calls.names)
+    is_recent = (timeline.gpus[lane.device].architecture or np.inf) >= _DEPENDENT_LAUNCH_SINCE
     fusion = ladder.with_fusion if shows_kernels else None
     estimates = {
         "unprofiled_ns": ladder.unprofiled,
@@ -68,7 +68,7 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
         rank=timeline.ranks.get(lane.process),
         device=lane.device,
         streams=len(np.unique(example.stream)),
-        first_kernels=[timeline.kernel_names[name] for name in kernels.name[:_NAMES_SHOWN]],
+        first_kernels=[timeline.work.names[name] for name in kernels.name[:_NAMES_SHOWN]],
         found_by=repeats.found_by,
         enclosing_range=repeats.enclosing_range,
         layers=Layers(layers.length, len(layers.starts)) if layers else None,
@@ -92,7 +92,7 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
     )
 
 
-def graph_candidate(step: Step, repeats: Repeats, idle: IdleBefore) -> Candidate:
+def graph_candidate(step: Step, repeats: Repeats, idle: Gaps) -> Candidate:
     """The step's saving over all its repeats. It never exceeds the GPU's idle time in them."""
     lane, work = repeats.lane, repeats.lane.timeline.work
     first, stop = repeats.places
@@ -158,7 +158,7 @@ def _kernel_times(sample: Sample) -> list[NamedTime]:
     weight = np.repeat([1 / sample.count, 1 / len(sample.repeats)], [len(own), len(beside)])
     rows = [
         NamedTime(
-            timeline.kernel_names[name],
+            timeline.work.names[name],
             round(weight[at].sum()),
             round(weight[at] @ kernels.duration[at]),
         )

@@ -9,14 +9,13 @@ from bench.explain.analysis.caveats import definitions, lacks, record_faults
 from bench.explain.analysis.collectives import nvlink_rows
 from bench.explain.analysis.estimates import estimate_step, graph_candidate, is_warm_up
 from bench.explain.analysis.findings import Findings
-from bench.explain.analysis.gaps import Gaps, IdleBefore
+from bench.explain.analysis.gaps import Gaps
 from bench.explain.analysis.sample import Sample
 from bench.explain.analysis.scope import measure_scope
 from bench.explain.analysis.selection import named_ranges, within_ranges, without_first
 from bench.explain.analysis.step_runs import Repeats
 from bench.explain.analysis.steps import find_steps
 from bench.explain.analysis.verdict import verdict
-from bench.explain.readers.launch_calls import launch_calls
 from bench.explain.readers.timeline import NONE, Timeline
 from bench.explain.results import Costs, Explanation, Scope, Step
 from bench.formatting import counted, duration
@@ -47,7 +46,7 @@ class Explained:
 
     found: Explanation
     timeline: Timeline
-    gaps: dict[int, Gaps]
+    gaps: Gaps
     # The typical repeats of the main step.
     sample: Sample | None
 
@@ -55,20 +54,19 @@ class Explained:
 def explain(timeline: Timeline, file: str, request: Request) -> Explained:
     timeline, repeated = _selected(timeline, request)
     rows = max(request.top, _LEAST_ROWS)
-    launches = launch_calls(timeline)
-    whole, gaps = measure_scope(timeline, rows, launches)
+    gaps = Gaps(timeline)
+    whole, launches = measure_scope(timeline, gaps, rows), gaps.launches
     first = int(timeline.work.process[0])
     if (timeline.work.process == first).all():
         scopes = {first: whole}
     else:
-        scopes = {process: _scope_of(own, rows) for process, own in timeline.by_process()}
+        scopes = {at: measure_scope(own, Gaps(own), rows) for at, own in timeline.by_process()}
     processes = [replace(each, process=None if at == NONE else at) for at, each in scopes.items()]
 
-    idle = IdleBefore(timeline, gaps)
-    estimated = _estimated(repeated, idle, request, launches.captured)
+    estimated = _estimated(repeated, gaps, request)
     steps = [step for step, _ in estimated]
     eager = [
-        (step, graph_candidate(step, sample.repeats, idle))
+        (step, graph_candidate(step, sample.repeats, gaps))
         for step, sample in estimated
         if step.eager_kernels and not step.is_warm_up
     ]
@@ -102,10 +100,6 @@ def explain(timeline: Timeline, file: str, request: Request) -> Explained:
     return Explained(found, timeline, gaps, estimated[0][1] if estimated else None)
 
 
-def _scope_of(part: Timeline, rows: int) -> Scope:
-    return measure_scope(part, rows, launch_calls(part))[0]
-
-
 def _without_start_up(timeline: Timeline, whole: Scope, found: list[_Estimated]) -> Scope | None:
     """The profile from its second step on, if what comes before would decide the verdict.
 
@@ -119,7 +113,7 @@ def _without_start_up(timeline: Timeline, whole: Scope, found: list[_Estimated])
         return None
     steps = [sample.repeats for step, sample in found if step.kernels == main.kernels]
     rest = without_first(timeline, steps, min(2, *map(len, steps)) - 1)
-    scope = _scope_of(rest, _LEAST_ROWS)
+    scope = measure_scope(rest, Gaps(rest), _LEAST_ROWS)
     return scope if 2 * sum(scope.busy_ns.values()) < busy else None
 
 
@@ -152,14 +146,12 @@ def _of_length(found: list[Repeats], kernels: int | None) -> list[Repeats]:
     return [each for each in joined if len(each)]
 
 
-def _estimated(
-    repeated: list[Repeats], idle: IdleBefore, request: Request, captured_launches: int
-) -> list[_Estimated]:
+def _estimated(repeated: list[Repeats], gaps: Gaps, request: Request) -> list[_Estimated]:
     """Estimate each step. The one with the most time comes first, and any warm-up last."""
-    samples = [Sample(repeats, idle) for repeats in repeated]
+    samples = [Sample(repeats, gaps) for repeats in repeated]
     steps = [estimate_step(sample, request.costs) for sample in samples]
     for step in steps:
-        step.is_warm_up = is_warm_up(step, steps, captured_launches)
+        step.is_warm_up = is_warm_up(step, steps, gaps.launches.captured)
     found = list(zip(steps, samples, strict=True))
     found.sort(key=lambda pair: (pair[0].is_warm_up, -pair[0].total_ns))
     if (given := request.step_time_ns) is None:
@@ -190,7 +182,7 @@ def _require_possible(given: int, step: Step) -> None:
 
 
 def _selection(timeline: Timeline, request: Request) -> str | None:
-    files = len(set(timeline.files.values()))
+    files = len({gpu.file for gpu in timeline.gpus.values()})
     parts = [
         files > 1 and f"from {files:,} files taken as the ranks of one run",
         request.range_name is not None and f"within the range {request.range_name}",

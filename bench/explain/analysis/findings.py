@@ -7,7 +7,7 @@ from bench.explain.analysis.fusion import TINY_NS
 from bench.explain.analysis.verdict import Capturable, repeating_time
 from bench.explain.brief_names import brief_name
 from bench.explain.phrases import how_often, span
-from bench.explain.readers.collective_names import is_collective
+from bench.explain.readers.kernel_kinds import is_collective
 from bench.explain.results import Finding, Scope, Severity, Step
 from bench.formatting import counted, duration, listed, percent
 from bench.kernel_names import clipped

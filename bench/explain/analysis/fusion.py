@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bench.explain.analysis.kernel_kinds import KernelKind, kind_of
 from bench.explain.analysis.sample import Sample
+from bench.explain.readers.kernel_kinds import KernelKind, kind_of
 from bench.explain.results import FusionChain
 from bench.model.plan import Array
 
@@ -30,7 +30,7 @@ class Fusion:
         self._sample = sample
         work = sample.work
         names, places = np.unique(work.name, return_inverse=True)
-        all_names = sample.lane.timeline.kernel_names
+        all_names = sample.lane.timeline.work.names
         kinds = np.array([kind_of(all_names[name]) for name in names])[places]
         # Each stream's work in turn, so that neighbours on a stream are neighbours here.
         order = np.argsort(work.stream, kind="stable")
@@ -84,7 +84,7 @@ class Fusion:
         the host, the step gains less than that, and the candidates share what it does gain.
         """
         sample, rows = self._sample, self._rows
-        names = sample.lane.timeline.kernel_names
+        names = sample.lane.timeline.work.names
         starts = np.flatnonzero(np.diff(self._chain, prepend=-1))
         if not len(starts):
             return [], []

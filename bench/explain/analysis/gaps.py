@@ -1,12 +1,10 @@
 """When a device sat idle, and why."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bench.explain.readers.api_calls import Role
-from bench.explain.readers.arrays import Intervals, groups
-from bench.explain.readers.launch_calls import LaunchCalls
+from bench.explain.readers.arrays import Intervals, groups, paired_groups
+from bench.explain.readers.launch_calls import launch_calls
 from bench.explain.readers.timeline import NONE, Kind, Timeline
 from bench.explain.results import CAUSES
 from bench.model.plan import Array
@@ -22,106 +20,75 @@ BOUNDARY_NS = 20_000
 _FIRST_LOAD_NS = 250_000
 
 
-@dataclass(frozen=True)
 class Gaps:
-    """The gaps of one device, between its first work and its last."""
+    """The idle time that each piece of work ends on its device, in columns with a row for each.
 
-    busy: Intervals
-    start: Array
-    duration: Array
-    # Indices into the timeline: the work that ends each, and the blocking call or NONE.
-    next_work: Array
-    blocker: Array
-    cause: Array
-    # The operator in which the host spent a late gap too long to be one launch, or NONE.
-    operator: Array
-    # Which queued gaps are waits for something else, and not a kernel's boundary or slow start.
-    is_queue_wait: Array
+    Work that ends no gap has a duration of zero, and counts as queued.
+    """
 
-    @property
-    def is_host_work(self) -> Array:
-        """For each gap, whether the host spent it on something else than launching."""
-        found: Array = (
-            (self.cause == LATE) & (self.duration > HOST_WORK_NS) & (self.operator == NONE)
-        )
-        return found
+    def __init__(self, timeline: Timeline) -> None:
+        work, launcher = timeline.work, timeline.launcher
+        self._timeline, self.launches = timeline, launch_calls(timeline)
+        self.busy: dict[int, Intervals] = {}
+        self.duration, previous = np.zeros(len(work), np.int64), np.arange(len(work))
+        for device, at in groups(work.device):
+            busy = self.busy[device] = Intervals(work.start[at], work.end[at])
+            self.duration[at[busy.openers[1:]]] = busy.starts[1:] - busy.ends[:-1]
+            previous[at[1:]] = at[:-1]
+        if timeline.stretch is not None:
+            self.duration[timeline.stretch != timeline.stretch[previous]] = 0
+        self.start, self.end = work.start - self.duration, work.start
+        self.cause = np.where(self.duration > 0, UNKNOWN, QUEUED).astype(np.int8)
+        # Which queued gaps are waits for something else, and not a kernel's boundary or slow start.
+        self.is_queue_wait = np.zeros(len(work), bool)
+        # The blocking call that is to blame for each gap, or NONE.
+        self.blocker = np.full(len(work), NONE)
 
+        is_known = launcher != NONE
+        if len(self.launches.lost) or self.launches.cut_short.total:
+            # Work whose record is missing may have run in a gap, which then is no finding.
+            before, until = np.searchsorted(self.launches.lost, (launcher[previous], launcher))
+            is_known &= (before >= until) | (launcher[previous] == NONE)
+            is_known &= self.launches.cut_short.covered(self.start, self.end) == 0
+        self._find_causes(np.flatnonzero(is_known & (self.duration > 0)))
 
-class IdleBefore:
-    """For each piece of work, the gap that it ends and that gap's cause."""
+        long = np.flatnonzero((self.cause == LATE) & (self.duration > HOST_WORK_NS))
+        spent, name = in_launching_operator(timeline, launcher[long], self.start[long])
+        is_inside = 2 * spent >= self.duration[long]
+        # A late gap too long to be one launch is spent in the launching operator, or on other work.
+        self.in_operator, self.operator = long[is_inside], name[is_inside]
+        self.is_host_work = np.zeros(len(work), bool)
+        self.is_host_work[long[~is_inside]] = True
 
-    def __init__(self, timeline: Timeline, gaps: dict[int, Gaps]) -> None:
-        self.duration = np.zeros(len(timeline.work), np.int64)
-        self.cause = np.full(len(timeline.work), QUEUED, np.int8)
-        self.is_queue_wait = np.zeros(len(timeline.work), bool)
-        self.busy = {device: each.busy for device, each in gaps.items()}
-        for each in gaps.values():
-            self.is_queue_wait[each.next_work] = each.is_queue_wait
-            self.duration[each.next_work], self.cause[each.next_work] = each.duration, each.cause
+    def _find_causes(self, known: Array) -> None:
+        timeline, calls, launcher = self._timeline, self._timeline.calls, self._timeline.launcher
+        start, end, returned = self.start[known], self.end[known], calls.end[launcher[known]]
+        waited_in_queue = end - returned > np.maximum(returned - start, BOUNDARY_NS)
+        is_queued = (returned <= start) | waited_in_queue
+        self.cause[known] = np.where(is_queued, QUEUED, LATE)
+        # Work that is launched onto an idle GPU may be slow to start, which a graph avoids.
+        longest_start = np.where(returned <= start, BOUNDARY_NS, HOST_WORK_NS)
+        self.is_queue_wait[known] = is_queued & (end - start > longest_start)
 
+        late, blocking = known[~is_queued], np.flatnonzero(timeline.blocks)
+        start, end, launch = start[~is_queued], end[~is_queued], launcher[late]
+        for at, own in paired_groups(calls.thread[launch], calls.thread[blocking]):
+            found = _blockers(timeline, blocking[own], start[at], end[at], launch[at])
+            self.blocker[late[at]] = found
+        self.cause[self.blocker != NONE] = BLOCKED
+        building = self.launches.captures, calls[timeline.roles == Role.INSTANTIATE].union
+        spent = sum(each.covered(start, end) for each in building)
+        self.cause[late[2 * spent >= end - start]] = CAPTURE
+        self.cause[self._first_loads(late[end - start > _FIRST_LOAD_NS])] = FIRST_LOAD
+        self.blocker[self.cause != BLOCKED] = NONE
 
-def find_gaps(timeline: Timeline, on_device: Array, launches: LaunchCalls) -> Gaps:
-    work, calls = timeline.work, timeline.calls
-    busy = Intervals(work.start[on_device], work.end[on_device])
-    start, end, next_work = busy.ends[:-1], busy.starts[1:], on_device[busy.openers[1:]]
-    if timeline.stretch is not None:
-        own = timeline.stretch[on_device]
-        kept = own[busy.openers[1:]] == own[busy.openers[1:] - 1]
-        start, end, next_work = start[kept], end[kept], next_work[kept]
-    cause, blocker = np.full(len(start), UNKNOWN, np.int8), np.full(len(start), NONE)
-
-    known = np.flatnonzero(timeline.launcher[next_work] != NONE)
-    launch = timeline.launcher[next_work[known]]
-    begins, ends, returned = start[known], end[known], calls.end[launch]
-    waited_in_queue = ends - returned > np.maximum(returned - begins, BOUNDARY_NS)
-    is_queued = (returned <= begins) | waited_in_queue
-    cause[known] = np.where(is_queued, QUEUED, LATE)
-    # Work that is launched onto an idle GPU may be slow to start, which a graph avoids.
-    longest_start = np.where(returned <= begins, BOUNDARY_NS, HOST_WORK_NS)
-    is_queue_wait = np.zeros(len(start), bool)
-    is_queue_wait[known] = is_queued & (ends - begins > longest_start)
-
-    blocking = np.flatnonzero(timeline.blocks)
-    blocking_by_thread = {thread: blocking[at] for thread, at in groups(calls.thread[blocking])}
-    late, launch = known[~is_queued], launch[~is_queued]
-    for thread, places in groups(calls.thread[launch]) if len(blocking) else ():
-        if thread in blocking_by_thread:
-            at = late[places]
-            found = _blockers(
-                timeline, blocking_by_thread[thread], start[at], end[at], launch[places]
-            )
-            blocker[at] = found
-            cause[at[found != NONE]] = BLOCKED
-    building = calls[timeline.roles == Role.INSTANTIATE].union
-    if len(building.starts) or len(timeline.captures.starts):
-        spent = sum(each.covered(start[late], end[late]) for each in (timeline.captures, building))
-        at = late[2 * spent >= (end - start)[late]]
-        cause[at], blocker[at] = CAPTURE, NONE
-    slow = late[(end - start)[late] > _FIRST_LOAD_NS]
-    loads = slow[_loads_its_kernel(timeline, next_work[slow], (end - start)[slow])]
-    cause[loads], blocker[loads] = FIRST_LOAD, NONE
-    if len(launches.lost) or launches.cut_short.total:
-        # Work whose record is missing may have run in these gaps, so they are no finding.
-        made = timeline.launcher[[on_device[np.searchsorted(on_device, next_work) - 1], next_work]]
-        is_unknown = np.less(*np.searchsorted(launches.lost, made)) & (made[0] != NONE)
-        is_unknown |= launches.cut_short.covered(start, end) > 0
-        cause[is_unknown], blocker[is_unknown], is_queue_wait[is_unknown] = UNKNOWN, NONE, False
-
-    operator = np.full(len(start), NONE, np.int32)
-    long = np.flatnonzero((cause == LATE) & (end - start > HOST_WORK_NS))
-    spent, name = in_launching_operator(timeline, timeline.launcher[next_work[long]], start[long])
-    operator[long] = np.where(2 * spent >= (end - start)[long], name, NONE)
-    return Gaps(busy, start, end - start, next_work, blocker, cause, operator, is_queue_wait)
-
-
-def _loads_its_kernel(timeline: Timeline, ran: Array, gap: Array) -> Array:
-    """Whether each piece of work is a kernel's first run, whose launch took most of its gap."""
-    work, call = timeline.work, timeline.calls.duration[timeline.launcher[ran]]
-    loads: Array = (call > _FIRST_LOAD_NS) & (2 * call > gap) & (work.kind[ran] == Kind.KERNEL)
-    if loads.any():
-        firsts = np.unique(work.name, return_index=True)[1]
-        loads &= np.isin(ran, firsts) & ~work.in_graph[ran]
-    return loads
+    def _first_loads(self, ran: Array) -> Array:
+        """Choose the work that is a kernel's first run, and whose launch took most of its gap."""
+        work, calls = self._timeline.work, self._timeline.calls
+        call = calls.duration[self._timeline.launcher[ran]]
+        ran = ran[(call > _FIRST_LOAD_NS) & (2 * call > self.duration[ran])]
+        ran = ran[(work.kind[ran] == Kind.KERNEL) & ~work.in_graph[ran]]
+        return np.intersect1d(ran, np.unique(work.name, return_index=True)[1]) if len(ran) else ran
 
 
 def in_launching_operator(timeline: Timeline, launch: Array, since: Array) -> tuple[Array, Array]:
@@ -131,13 +98,12 @@ def in_launching_operator(timeline: Timeline, launch: Array, since: Array) -> tu
     """
     calls, operators = timeline.calls, timeline.operators
     spent, name = np.zeros(len(launch), np.int64), np.full(len(launch), NONE, np.int32)
-    for thread, at in groups(calls.thread[launch]) if len(operators) else ():
-        if len(own := operators[operators.thread == thread].outermost):
-            made = calls.start[launch[at]]
-            around = own[np.maximum(np.searchsorted(own.start, made, "right") - 1, 0)]
-            inside = (around.start <= made) & (made < around.end)
-            spent[at] = inside * np.maximum(0, made - np.maximum(around.start, since[at]))
-            name[at] = np.where(inside, around.name, NONE)
+    for at, of_thread in paired_groups(calls.thread[launch], operators.thread):
+        own, made = operators[of_thread].outermost, calls.start[launch[at]]
+        around = own[np.maximum(np.searchsorted(own.start, made, "right") - 1, 0)]
+        inside = (around.start <= made) & (made < around.end)
+        spent[at] = inside * np.maximum(0, made - np.maximum(around.start, since[at]))
+        name[at] = np.where(inside, around.name, NONE)
     return spent, name
 
 

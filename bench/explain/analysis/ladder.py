@@ -182,7 +182,7 @@ class Ladder:
         is_node = lane.is_later_node & lane.is_kernel & np.roll(lane.is_kernel, 1)
         if len(nodes := np.flatnonzero(is_node)[:_MOST_GAPS]) >= _LEAST_GAPS:
             return _usual(lane.timeline.work.start[lane.ops[nodes]] - lane.reach[nodes - 1])
-        usual = assumptions.usual_node_gap_ns(lane.timeline.architectures.get(lane.device))
+        usual = assumptions.usual_node_gap_ns(lane.timeline.gpus[lane.device].architecture)
         # Large kernels lie further apart. Queued ones show how far, less what a stream adds.
         queued = sample.idle[self._is_node & (sample.cause == QUEUED)]
         if len(queued) >= max(_LEAST_GAPS, np.count_nonzero(self._is_node) / 2):

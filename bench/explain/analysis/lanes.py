@@ -49,11 +49,9 @@ class Lane:
             work.correlation[self.ops[nodes]] == work.correlation[self.ops[nodes - 1]]
         )
         # The place of each launch, and the place after it.
-        self.launches = np.flatnonzero((self.is_kernel | self.in_graph) & ~self.is_later_node)
-        self.launch_stops = np.flatnonzero(
-            (self.is_kernel | self.in_graph) & ~np.append(self.is_later_node[1:], False)
-        )
-        self.launch_stops += 1
+        computes = self.is_kernel | self.in_graph
+        self.launches = np.flatnonzero(computes & ~self.is_later_node)
+        self.launch_stops = 1 + np.flatnonzero(computes & ~np.append(self.is_later_node[1:], False))
 
     @cached_property
     def symbols(self) -> Array:
@@ -66,7 +64,7 @@ class Lane:
             keys = np.where(work.kind[ops] == Kind.GRAPH, work.grid[ops], work.name[ops])
             sums = np.add.reduceat(scrambled(keys), np.flatnonzero(~self.is_later_node[nodes]))
             graphs = renumbered((sums >> np.uint64(2)).astype(np.int64))[1]
-            symbols[self.in_graph[self.launches]] = len(self.timeline.kernel_names) + graphs
+            symbols[self.in_graph[self.launches]] = len(self.timeline.work.names) + graphs
         return symbols
 
     @cached_property
@@ -80,7 +78,7 @@ class Lane:
     def token_ends(self) -> Array:
         """The launches that choose a token, for which the host then waits."""
         waits = np.searchsorted(self.call[self.launches], self.waits) - 1
-        names = self.timeline.kernel_names if len(waits) else []
+        names = self.timeline.work.names if len(waits) else []
         choosing = [at for at, name in enumerate(names) if _CHOOSES_A_TOKEN.search(name)]
         chosen = np.flatnonzero(np.isin(self.symbols, choosing))
         following = np.append(waits, np.iinfo(np.int64).max)[np.searchsorted(waits, chosen)]
@@ -97,10 +95,7 @@ class Lane:
     def loading(self) -> Intervals:
         """When these threads were in a range that is named as a data loader."""
         ranges = self.timeline.ranges
-        is_loader = np.array(
-            [bool(_LOADER.search(name)) for name in self.timeline.range_names], bool
-        )
-        return ranges[is_loader[ranges.name] & np.isin(ranges.thread, self.threads)].union
+        return ranges[ranges.is_named(_LOADER.search) & np.isin(ranges.thread, self.threads)].union
 
     def patterns(self, chosen: Array | slice = slice(None)) -> list[Pattern]:
         """The patterns among the chosen launches. Their starts count within that choice."""
@@ -158,7 +153,7 @@ def without_side_threads(whole: Lane, candidates: list[Ranges]) -> Lane:
     computing = work.duration[whole.ops] * whole.is_kernel
 
     def weight(at: Array) -> tuple[int, int]:
-        """Forward and backward share a stream. Else it is the one of many and long kernels."""
+        """The main stream is the one that threads share, or else has many and long kernels."""
         return len(np.unique(whole.thread[at])), len(at) * int(computing[at].sum())
 
     threads = np.unique(whole.thread[max((at for _, at in groups(stream)), key=weight)])
@@ -177,7 +172,7 @@ def without_side_threads(whole: Lane, candidates: list[Ranges]) -> Lane:
 
 
 def _placing_calls(timeline: Timeline, launched: Array) -> Array:
-    """The call of each piece of work. If that is missing, the last before it in its stream."""
+    """Find the call of each piece of work, or else the last call before it in its stream."""
     calls = timeline.launcher[launched]
     if (calls == NONE).any():
         for _, at in groups(timeline.work.stream[launched]):

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from bench.explain.readers.arrays import groups, merged_names
-from bench.explain.readers.timeline import Ranges, Timeline
+from bench.explain.readers.arrays import groups
+from bench.explain.readers.timeline import Ranges
 from bench.model.plan import Array
 
 # vLLM names each step execute_, followed by its batch's sizes.
@@ -24,17 +23,10 @@ _PART_OF_A_STEP = re.compile(r"(?i)optim|sched|norm|att(en)?tion|attn|mlp|::|\.s
 _NEARLY_ALL = 0.8
 
 
-@dataclass(frozen=True)
-class Marks:
-    """The outermost ranges of one name, in order."""
-
-    name: str
-    ranges: Ranges
-
-    def holding(self, times: Array) -> tuple[Array, Array]:
-        """For each range, the slice of these ascending times that lies in it."""
-        starts, stops = np.searchsorted(times, (self.ranges.start, self.ranges.end))
-        return starts, np.minimum(stops, np.append(starts[1:], len(times)))
+def holding(marks: Ranges, times: Array) -> tuple[Array, Array]:
+    """For each of these outermost ranges, find the slice of the ascending times that lies in it."""
+    starts, stops = np.searchsorted(times, (marks.start, marks.end))
+    return starts, np.minimum(stops, np.append(starts[1:], len(times)))
 
 
 def general_name(name: str) -> str:
@@ -42,13 +34,8 @@ def general_name(name: str) -> str:
     return _NUMBER.sub("N", name)
 
 
-def range_families(timeline: Timeline) -> tuple[Array, list[str]]:
-    """For each range, an index into a list of general names."""
-    return merged_names(timeline.ranges.name, map(general_name, timeline.range_names))
-
-
-def shared_name(timeline: Timeline, ranges: Ranges) -> str:
-    first = timeline.range_names[ranges.name[0]]
+def shared_name(ranges: Ranges) -> str:
+    first = ranges.name_of(0)
     return first if (ranges.name == ranges.name[0]).all() else general_name(first)
 
 
@@ -56,28 +43,27 @@ def names_a_layer(name: str) -> bool:
     return bool(_LAYER.search(name))
 
 
-def step_ranges(timeline: Timeline, process: int) -> Iterator[Ranges]:
-    """The ranges of each name that could mean a step."""
-    families, names = range_families(timeline)
-    could = [
-        bool(_STEP.search(name) or _PERHAPS_A_STEP.search(name))
-        and not (names_a_layer(name) or _PART_OF_A_STEP.search(name))
-        for name in names
-    ]
-    chosen = np.flatnonzero(np.array(could, bool)[families] & (timeline.ranges.process == process))
-    return (timeline.ranges[chosen[at]] for _, at in groups(families[chosen]))
+def step_ranges(ranges: Ranges, process: int) -> Iterator[Ranges]:
+    """Yield the ranges of each name that could mean a step."""
+    families = ranges.renamed(general_name)
+    chosen = np.flatnonzero(families.is_named(_could_be_a_step) & (ranges.process == process))
+    return (ranges[chosen[at]] for _, at in groups(families.name[chosen]))
 
 
-def best_marks(timeline: Timeline, candidates: list[Ranges], launched: Array) -> Marks | None:
-    """The finest marks that hold most of the launches made at these ascending times."""
+def _could_be_a_step(name: str) -> bool:
+    is_a_part = names_a_layer(name) or _PART_OF_A_STEP.search(name)
+    return not is_a_part and bool(_STEP.search(name) or _PERHAPS_A_STEP.search(name))
+
+
+def best_marks(candidates: list[Ranges], launched: Array) -> Ranges | None:
+    """Choose the finest marks that hold most of the launches made at these ascending times."""
     held = []
-    for ranges in (each.outermost for each in candidates if len(each)):
-        marks = Marks(shared_name(timeline, ranges), ranges)
-        starts, stops = marks.holding(launched)
+    for marks in (each.outermost for each in candidates if len(each)):
+        starts, stops = holding(marks, launched)
         count, used = int((stops - starts).sum()), int(np.count_nonzero(stops > starts))
         # A long warm-up may come before the marks, but they must hold what runs among them.
         among, least = stops[-1] - starts[0], 0.5
-        if not _STEP.search(marks.name):
+        if not _STEP.search(shared_name(marks)):
             among, least = among if used > 1 else len(launched), _NEARLY_ALL
         if count and count >= least * among:
             held.append((used, count, marks))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bench.explain.analysis import gaps
-from bench.explain.analysis.gaps import BOUNDARY_NS, HOST_WORK_NS, LAUNCHER_GAP_NS, IdleBefore
+from bench.explain.analysis.gaps import BOUNDARY_NS, HOST_WORK_NS, LAUNCHER_GAP_NS, Gaps
 from bench.explain.analysis.step_runs import Repeats
 from bench.explain.readers.arrays import spread
 from bench.explain.readers.timeline import NONE, Kind
@@ -25,7 +25,7 @@ class Sample:
     The repeats are the middle half by duration, without any that stalled.
     """
 
-    def __init__(self, repeats: Repeats, idle: IdleBefore) -> None:
+    def __init__(self, repeats: Repeats, idle: Gaps) -> None:
         self.repeats = repeats
         lane = self.lane = repeats.lane
         chosen = _typical(repeats)

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from bench.explain.analysis.collectives import nccl_rows
-from bench.explain.analysis.gaps import HOST_WORK_NS, LAUNCHER_GAP_NS, Gaps, find_gaps
+from bench.explain.analysis.gaps import HOST_WORK_NS, LAUNCHER_GAP_NS, Gaps
 from bench.explain.analysis.ranges import attribute, ranges_during
 from bench.explain.readers.api_calls import Role
-from bench.explain.readers.arrays import Intervals, groups, largest
-from bench.explain.readers.collective_names import is_collective
-from bench.explain.readers.launch_calls import LaunchCalls
+from bench.explain.readers.arrays import groups, largest
+from bench.explain.readers.kernel_kinds import is_collective
 from bench.explain.readers.timeline import NONE, Kind, Timeline, Work
 from bench.explain.results import (
     CAUSES,
@@ -36,34 +35,30 @@ _TRACING: dict[tuple[bool, bool], Tracing] = {
     (False, True): "node-level",
     (True, True): "both",
 }
-_OTHER_WORK = {Kind.COPY: "a copy", Kind.MEMSET: "a memset", Kind.GRAPH: "a graph"}
 
 
-def measure_scope(
-    timeline: Timeline, top: int, launches: LaunchCalls
-) -> tuple[Scope, dict[int, Gaps]]:
+def measure_scope(timeline: Timeline, gaps: Gaps, top: int) -> Scope:
     work = timeline.work
-    kernels, on_device = np.flatnonzero(work.kind == Kind.KERNEL), dict(groups(work.device))
-    gaps = {device: find_gaps(timeline, each, launches) for device, each in on_device.items()}
-    devices = [_device_row(timeline, device, on_device[device], gaps[device]) for device in gaps]
-    rows, distinct = _kernel_rows(timeline, kernels, top)
-    range_rows, distinct_ranges, coverage = attribute(timeline, kernels, top)
+    kernels = work[work.kind == Kind.KERNEL]
+    devices = [_device_row(timeline, gaps, device, at) for device, at in groups(work.device)]
+    rows, distinct = _kernel_rows(kernels, top)
+    range_rows, distinct_ranges, coverage = attribute(timeline, top)
     roles = np.bincount(timeline.roles, minlength=len(Role))
-    scope = Scope(
+    return Scope(
         kernel_count=len(kernels),
-        total_kernel_ns=int(work.duration[kernels].sum()),
+        total_kernel_ns=int(kernels.duration.sum()),
         sync_call_count=int(roles[Role.SYNC]),
         graph_launch_calls=int(roles[Role.GRAPH_LAUNCH]),
         busy_ns={row.device: row.busy_ns for row in devices},
         devices=devices,
-        longest_gaps=sorted(_longest(timeline, gaps, top), key=lambda gap: -gap.duration_ns)[:top],
-        gap_lengths=_gap_lengths(gaps),
-        host_work_ranges=_host_work_ranges(timeline, gaps),
+        longest_gaps=list(_longest(timeline, gaps, top)),
+        gap_lengths=_gap_lengths(gaps.duration[gaps.duration > 0]),
+        host_work_ranges=ranges_during(timeline, gaps),
         slow_operators=_slow_operators(timeline, gaps),
-        launches=_launches(timeline, kernels[~work.in_graph[kernels]]),
+        launches=_launches(kernels[~kernels.in_graph]),
         distinct_kernels=distinct,
         top_kernels=rows,
-        top_kernel_overlap_ns=_top_kernel_overlap(timeline, rows, devices),
+        top_kernel_overlap_ns=_top_kernel_overlap(kernels, rows),
         barriers=[*_blocking_calls(timeline, gaps), *_launcher_gaps(timeline)],
         graphs=_graphs(work[work.in_graph]),
         nccl=nccl_rows(timeline, kernels),
@@ -71,113 +66,79 @@ def measure_scope(
         ranges=range_rows,
         range_coverage=coverage,
     )
-    return scope, gaps
 
 
-def work_name(timeline: Timeline, index: int) -> str:
-    work = timeline.work
-    return _OTHER_WORK.get(Kind(work.kind[index])) or timeline.kernel_names[work.name[index]]
-
-
-def _device_row(timeline: Timeline, device: int, ran: Array, gaps: Gaps) -> DeviceRow:
-    work = timeline.work
-    copies = ran[work.kind[ran] == Kind.COPY]
-    of_cause = {cause: gaps.duration[gaps.cause == at] for at, cause in enumerate(CAUSES)}
+def _device_row(timeline: Timeline, gaps: Gaps, device: int, ran: Array) -> DeviceRow:
+    work, busy, idle = timeline.work, gaps.busy[device].total, gaps.duration[ran]
+    causes = np.where(idle > 0, gaps.cause[ran], NONE)
+    of_cause = {cause: idle[causes == at] for at, cause in enumerate(CAUSES)}
     return DeviceRow(
         device=device,
-        name=timeline.device_names.get(device),
-        file=timeline.files.get(device),
-        window_ns=gaps.busy.total + int(gaps.duration.sum()),
-        busy_ns=gaps.busy.total,
-        idle_ns=int(gaps.duration.sum()),
-        copy_ns=Intervals(work.start[copies], work.end[copies]).total,
+        name=timeline.gpus[device].name,
+        file=timeline.gpus[device].file,
+        window_ns=busy + int(idle.sum()),
+        busy_ns=busy,
+        idle_ns=int(idle.sum()),
+        copy_ns=work[ran[work.kind[ran] == Kind.COPY]].union.total,
         idle_ns_by_cause={cause: int(each.sum()) for cause, each in of_cause.items()},
         gaps_by_cause={cause: len(each) for cause, each in of_cause.items()},
-        host_work_ns=int(gaps.duration[gaps.is_host_work].sum()),
-        long_queued_ns=int(gaps.duration[gaps.is_queue_wait].sum()),
+        host_work_ns=int(idle[gaps.is_host_work[ran]].sum()),
+        long_queued_ns=int(idle[gaps.is_queue_wait[ran]].sum()),
     )
 
 
-def _of_all(gaps: dict[int, Gaps], column: str) -> Array:
-    return np.concatenate([getattr(each, column) for each in gaps.values()])
-
-
-def _gap_lengths(gaps: dict[int, Gaps]) -> GapLengths:
-    lengths = _of_all(gaps, "duration")
+def _gap_lengths(lengths: Array) -> GapLengths:
     long = lengths[lengths > HOST_WORK_NS]
     median = float(np.median(lengths)) if len(lengths) else 0
     return GapLengths(len(lengths), median, len(long), int(long.sum()))
 
 
-def _host_work_ranges(timeline: Timeline, gaps: dict[int, Gaps]) -> list[NamedTime]:
-    chosen, columns = _of_all(gaps, "is_host_work"), ("start", "duration", "next_work")
-    start, length, following = (_of_all(gaps, column)[chosen] for column in columns)
-    idle = {
-        process: Intervals(start[at], start[at] + length[at])
-        for process, at in groups(timeline.work.process[following])
-    }
-    return ranges_during(timeline, idle) if idle and len(timeline.ranges) else []
-
-
-def _slow_operators(timeline: Timeline, gaps: dict[int, Gaps]) -> list[NamedTime]:
-    name, length = _of_all(gaps, "operator"), _of_all(gaps, "duration")
-    rows = [
-        NamedTime(timeline.operator_names[operator], len(at), int(length[name != NONE][at].sum()))
-        for operator, at in groups(name[name != NONE])
-    ]
+def _slow_operators(timeline: Timeline, gaps: Gaps) -> list[NamedTime]:
+    names, lengths = timeline.operators.names, gaps.duration[gaps.in_operator]
+    rows = [NamedTime(names[x], len(at), int(lengths[at].sum())) for x, at in groups(gaps.operator)]
     return sorted(rows, key=lambda row: -row.total_ns)
 
 
-def _longest(timeline: Timeline, gaps: dict[int, Gaps], top: int) -> Iterator[Gap]:
-    calls = timeline.calls
-    for device, each in gaps.items():
-        for at in largest(each.duration, top):
-            following, blocker = each.next_work[at], each.blocker[at]
-            yield Gap(
-                device,
-                start_ns=int(each.start[at]) - timeline.origin,
-                duration_ns=int(each.duration[at]),
-                cause=CAUSES[each.cause[at]],
-                next_work=work_name(timeline, following),
-                blocked_in=None if blocker == NONE else timeline.call_names[calls.name[blocker]],
-            )
+def _longest(timeline: Timeline, gaps: Gaps, top: int) -> Iterator[Gap]:
+    longest = largest(gaps.duration, top)
+    for at in longest[gaps.duration[longest] > 0]:
+        yield Gap(
+            device=int(timeline.work.device[at]),
+            start_ns=int(gaps.start[at]) - timeline.origin,
+            duration_ns=int(gaps.duration[at]),
+            cause=CAUSES[gaps.cause[at]],
+            next_work=timeline.work.name_of(at),
+            blocked_in=None
+            if gaps.blocker[at] == NONE
+            else timeline.calls.name_of(gaps.blocker[at]),
+        )
 
 
-def _kernel_rows(timeline: Timeline, kernels: Array, top: int) -> tuple[list[KernelRow], int]:
-    names, durations = timeline.work.name[kernels], timeline.work.duration[kernels]
-    present = np.flatnonzero(np.bincount(names))
-    leading = present[largest(np.bincount(names, durations)[present], top)]
-    is_leading = np.isin(names, leading, kind="table") if len(leading) else np.zeros(0, bool)
-    chosen = durations[is_leading]
-    by_name = {name: chosen[at] for name, at in groups(names[is_leading])}
-    total, rows = max(1, int(durations.sum())), []
-    for name in leading.tolist():
-        own = by_name[name]
+def _kernel_rows(kernels: Work, top: int) -> tuple[list[KernelRow], int]:
+    by_name = {kernels.names[name]: kernels.duration[at] for name, at in groups(kernels.name)}
+    total, rows = max(1, int(kernels.duration.sum())), []
+    for name, own in sorted(by_name.items(), key=lambda each: -each[1].sum())[:top]:
         spread = int(own.min()), *np.percentile(own, [50, 90]).tolist(), int(own.max())
         time = int(own.sum())
-        rows.append(KernelRow(timeline.kernel_names[name], len(own), time, time / total, *spread))
-    return rows, len(present)
+        rows.append(KernelRow(name, len(own), time, time / total, *spread))
+    return rows, len(by_name)
 
 
-def _top_kernel_overlap(timeline: Timeline, rows: list[KernelRow], gpus: list[DeviceRow]) -> int:
-    work, names = timeline.work, [row.name for row in rows if not is_collective(row.name)]
-    if not names or work.duration.sum() == sum(gpu.busy_ns for gpu in gpus):
+def _top_kernel_overlap(kernels: Work, rows: list[KernelRow]) -> int:
+    top = next((row.name for row in rows if not is_collective(row.name)), None)
+    if (kernels.start[1:] >= kernels.end[:-1]).all():
         return 0
-    is_top, overlap = work.name == timeline.kernel_names.index(names[0]), 0
-    for gpu in gpus:
-        is_here = (work.device == gpu.device) & (work.kind == Kind.KERNEL)
-        top = work[is_here & is_top]
-        overlap += int(work[is_here & ~is_top].union.covered(top.start, top.end).sum())
-    return overlap
+    is_top = kernels.is_named(lambda name: name == top)
+    return int(kernels[is_top].overlap(kernels[~is_top], "device").sum())
 
 
-def _launches(timeline: Timeline, kernels: Array) -> Launches:
+def _launches(kernels: Work) -> Launches:
     if not len(kernels):
         return Launches(0, None, None, None, None, None, None, is_storm=False)
-    work, durations = timeline.work, timeline.work.duration[kernels]
+    durations = kernels.duration
 
-    def rate_of(some: Array) -> float | None:
-        window = int(work.end[some].max() - work.start[some[0]])
+    def rate_of(some: Work) -> float | None:
+        window = int(some.end.max() - some.start[0])
         return len(some) * 1e9 / window if window else None
 
     # A few kernels at start-up, and then seconds of loading, must not hide a storm.
@@ -192,18 +153,14 @@ def _launches(timeline: Timeline, kernels: Array) -> Launches:
     return Launches(len(kernels), rate, steady, median, under_5, under_10, under_20, is_storm)
 
 
-def _blocking_calls(timeline: Timeline, gaps: dict[int, Gaps]) -> list[BarrierRow]:
-    calls, blocking = timeline.calls, np.flatnonzero(timeline.blocks)
-    idle = np.zeros(len(calls), np.int64)
-    for each in gaps.values():
-        blamed = each.blocker != NONE
-        np.add.at(idle, each.blocker[blamed], each.duration[blamed])
-    rows = []
+def _blocking_calls(timeline: Timeline, gaps: Gaps) -> list[BarrierRow]:
+    calls, blocking, rows = timeline.calls, np.flatnonzero(timeline.blocks), []
+    idle = np.bincount(gaps.blocker + 1, gaps.duration, len(calls) + 1)[1:]
     for number, at in groups(calls.name[blocking]):
-        name, durations = timeline.call_names[number], calls.duration[blocking[at]]
-        is_sync = timeline.roles[blocking[at[0]]] != Role.BLOCKING_COPY
+        name, own = calls.names[number], blocking[at]
+        is_sync, durations = timeline.roles[own[0]] != Role.BLOCKING_COPY, calls.duration[own]
         label = f"{name}, pageable" if "Async" in name else name
-        figures = len(at), int(durations.sum()), int(durations.max()), int(idle[blocking[at]].sum())
+        figures = len(own), int(durations.sum()), int(durations.max()), int(idle[own].sum())
         rows.append(BarrierRow("sync" if is_sync else "copy", label, *figures))
     return sorted(rows, key=lambda row: -row.total_ns)
 
@@ -213,21 +170,18 @@ def _launcher_gaps(timeline: Timeline) -> Iterator[BarrierRow]:
     calls, launches = timeline.calls, np.flatnonzero(timeline.launches)
     found = [np.zeros(0, np.int64)]
     waiting = calls[timeline.blocks]
-    waits_of = dict(groups(waiting.process))
-    for process, at in groups(calls.process[launches]):
+    for _, at in groups(calls.process[launches]):
         own = launches[at]
         since, until = np.maximum.accumulate(calls.end[own])[:-1], calls.start[own[1:]]
         long = np.flatnonzero(until - since > LAUNCHER_GAP_NS)
         threads = np.unique(calls.thread[own[np.append(long, long + 1)]])
-        own_waits = waiting[waits_of.get(process, at[:0])]
-        waits = own_waits[np.isin(own_waits.thread, threads)].union
+        waits = waiting[np.isin(waiting.thread, threads)].union
         lengths = (until - since)[long] - waits.covered(since[long], until[long])
         found.append(lengths[lengths > LAUNCHER_GAP_NS])
     if len(pauses := np.concatenate(found)):
         name = f"over {LAUNCHER_GAP_NS // 1000} µs between launches"
-        yield BarrierRow(
-            "launcher gap", name, len(pauses), int(pauses.sum()), int(pauses.max()), None
-        )
+        figures = len(pauses), int(pauses.sum()), int(pauses.max())
+        yield BarrierRow("launcher gap", name, *figures, idle_ns=None)
 
 
 def _graphs(work: Work) -> Graphs:

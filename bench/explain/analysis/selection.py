@@ -18,7 +18,6 @@ from bench.model.plan import Array
 
 def named_ranges(timeline: Timeline, wanted: str) -> Ranges:
     """Find ranges by their name as recorded or as shown, without its number, or by a glob."""
-    names = timeline.range_names
     if not len(timeline.ranges):
         raise UsageError(
             f"The profile has no ranges, so it has no '{wanted}'. Mark your code with NVTX or "
@@ -35,10 +34,9 @@ def named_ranges(timeline: Timeline, wanted: str) -> Ranges:
         lambda name: wanted == re.split(r"[ _#:-]*\d", name, maxsplit=1)[0],
         lambda name: fnmatchcase(name, wanted),
     ):
-        chosen = np.array([*map(matches, names)], bool)[timeline.ranges.name]
-        if chosen.any():
+        if (chosen := timeline.ranges.is_named(matches)).any():
             return timeline.ranges[chosen]
-    known = list(dict.fromkeys(map(general_name, names)))
+    known = timeline.ranges.renamed(general_name).names
     raise unknown("range", wanted, known, f"The profile has {listed(map(clipped, known))}.")
 
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from bench.explain.analysis.lanes import Lane
-from bench.explain.analysis.marks import Marks
+from bench.explain.analysis.marks import shared_name
 from bench.explain.analysis.ranges import enclosing_range
 from bench.explain.readers.arrays import Intervals, within_spans
-from bench.explain.readers.timeline import Kind
+from bench.explain.readers.timeline import EVERY_THREAD, Kind, Ranges
 from bench.explain.results import FoundBy
 from bench.model.plan import Array
 
@@ -25,7 +25,7 @@ class Repeats:
     stops: Array
     # Whether it comes straight after another step, so that the time between them is part of it.
     follows: Array
-    marks: Marks | None = None
+    marks: Ranges | None = None
     # Slices of the lane's places, where marks give them.
     marked_places: tuple[Array, Array] | None = None
 
@@ -71,19 +71,20 @@ class Repeats:
     def kernels(self) -> int:
         """The kernels of the middle repeat, with those that run beside a repeat."""
         first, stop = (each[len(self) // 2] for each in self.places)
-        return int(np.count_nonzero(self.lane.is_kernel[first:stop])) + round(
-            len(self.beside) / len(self)
-        )
+        own = int(np.count_nonzero(self.lane.is_kernel[first:stop]))
+        return own + round(len(self.beside) / len(self))
 
     @cached_property
     def enclosing_range(self) -> str | None:
         if self.marks:
-            return self.marks.name
+            return shared_name(self.marks)
         lane = self.lane
         if not lane.has_calls:
             return None
         first, last = (lane.made[lane.launches[at]] for at in (self.starts, self.stops - 1))
-        return enclosing_range(lane.timeline, lane.process, lane.threads, first, last)
+        ranges = lane.timeline.ranges[lane.timeline.ranges.process == lane.process]
+        own = ranges[np.isin(ranges.thread, [*lane.threads, EVERY_THREAD])]
+        return enclosing_range(own, first, last)
 
     @property
     def size(self) -> int:

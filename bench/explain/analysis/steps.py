@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench.explain.analysis.kernel_kinds import KernelKind, kind_of
 from bench.explain.analysis.lanes import Lane, without_side_threads
-from bench.explain.analysis.marks import Marks, best_marks, names_a_layer, step_ranges
+from bench.explain.analysis.marks import best_marks, holding, names_a_layer, step_ranges
 from bench.explain.analysis.repeats import Pattern
 from bench.explain.analysis.step_runs import Repeats, follows_another, outside, with_work_between
 from bench.explain.readers.arrays import groups, spread
+from bench.explain.readers.kernel_kinds import KernelKind, kind_of
 from bench.explain.readers.timeline import EVERY_THREAD, Ranges, Timeline
 from bench.explain.results import FoundBy
 from bench.model.plan import Array
@@ -25,7 +25,7 @@ def find_steps(timeline: Timeline, chosen: Ranges | None = None) -> list[Repeats
     """The ranges that the user has `chosen` mark the steps, unless finer marks lie in them."""
     work, found = timeline.work, list[Repeats]()
     for process, of_process in groups(work.process):
-        candidates = list(step_ranges(timeline, process))
+        candidates = list(step_ranges(timeline.ranges, process))
         if chosen is not None:
             own = chosen[chosen.process == process]
             # The first of equals is taken, and the user's word counts for more.
@@ -71,7 +71,7 @@ def _run_at_once(ranges: Ranges) -> bool:
 
 def _of_lane(lane: Lane, candidates: list[Ranges]) -> list[Repeats]:
     found: list[Repeats] = []
-    marks = lane.has_calls and best_marks(lane.timeline, candidates, lane.made[lane.launches])
+    marks = lane.has_calls and best_marks(candidates, lane.made[lane.launches])
     if marks:
         found = with_work_between(lane, list(_marked(lane, marks)))
     if len(free := outside(lane, found)):
@@ -82,10 +82,10 @@ def _of_lane(lane: Lane, candidates: list[Ranges]) -> list[Repeats]:
     return with_work_between(lane, [*found, *_replays(lane, outside(lane, found))])
 
 
-def _marked(lane: Lane, marks: Marks) -> Iterator[Repeats]:
-    starts, stops = marks.holding(lane.made[lane.launches])
+def _marked(lane: Lane, marks: Ranges) -> Iterator[Repeats]:
+    starts, stops = holding(marks, lane.made[lane.launches])
     used = stops > starts
-    first, stop = (each[used] for each in marks.holding(lane.made))
+    first, stop = (each[used] for each in holding(marks, lane.made))
     starts, stops = starts[used], stops[used]
     if len(starts) == 1 and _is_a_loop(lane, np.arange(starts[0], stops[0])):
         return
@@ -170,7 +170,7 @@ def _with_layers_joined(lane: Lane, found: list[Repeats]) -> list[Repeats]:
 
 
 def _has_matrix_kernel(lane: Lane, symbols: Array) -> bool:
-    names = lane.timeline.kernel_names
+    names = lane.timeline.work.names
     kernels = np.unique(symbols[symbols < len(names)])
     return any(kind_of(names[each]) == KernelKind.MATRIX for each in kernels)
 

@@ -39,7 +39,7 @@ def launches_kernel(name: str) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """Without the version and the mark of a per-thread default stream."""
+    """Strip the version and the mark of a per-thread default stream."""
     return _SUFFIXES.sub("", name)
 
 

@@ -1,7 +1,8 @@
 """Grouping and interval arithmetic on columns of millions of events."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,14 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
         yield int(keys[indices[0]]), indices
 
 
+def paired_groups(left: Array, right: Array) -> Iterator[tuple[Array, Array]]:
+    """For each key that both columns have, yield its indices in the one and in the other."""
+    of_right = dict(groups(right))
+    for key, at in groups(left) if of_right else ():
+        if key in of_right:
+            yield at, of_right[key]
+
+
 def subgroups(chosen: Array, *columns: Array) -> Iterator[Array]:
     """Divide the chosen indices into groups that agree in all of these columns."""
     for _, at in groups(columns[0][chosen]):
@@ -42,11 +51,11 @@ def renumbered(values: Array) -> tuple[Array, Array]:
     return np.flatnonzero(present) + least, (np.cumsum(present, dtype=np.int32) - 1)[values - least]
 
 
-def merged_names(places: Array, names: Iterable[str]) -> tuple[Array, list[str]]:
-    """Turn indices into a list of names into indices into a list that has each name once."""
-    numbers: dict[str, int] = {}
-    merged = [numbers.setdefault(name, len(numbers)) for name in names]
-    return np.array(merged, np.int32)[places], list(numbers)
+def numbered(labels: Iterable[Hashable]) -> tuple[Array, list[Any]]:
+    """Return each label's place among the distinct ones, and those in order of appearance."""
+    places: dict[Hashable, int] = {}
+    column = np.fromiter((places.setdefault(label, len(places)) for label in labels), np.int32)
+    return column, list(places)
 
 
 def within_spans(starts: Array, stops: Array, length: int) -> Array:
@@ -73,13 +82,9 @@ def scrambled(values: Array) -> Array:
 
 def largest(values: Array, count: int) -> Array:
     """Indices of the largest values, in descending order, the earlier first among equals."""
-    if len(values) > count:
-        least = np.partition(values, -count)[-count]
-        above = np.flatnonzero(values > least)
-        chosen = np.sort(np.append(above, np.flatnonzero(values == least)[: count - len(above)]))
-    else:
-        chosen = np.arange(len(values))
-    ranked: Array = chosen[np.argsort(-values[chosen], kind="stable")]
+    least = np.partition(values, -count)[-count] if len(values) > count else -np.inf
+    chosen = np.flatnonzero(values >= least)
+    ranked: Array = chosen[np.argsort(-values[chosen], kind="stable")[:count]]
     return ranked
 
 
@@ -117,7 +122,6 @@ class Intervals:
     def _before(self, times: Array) -> Array:
         at = np.maximum(np.searchsorted(self.starts, times, side="right") - 1, 0)
         lengths = self.ends - self.starts
-        total: Array = (np.cumsum(lengths) - lengths)[at] + np.clip(
-            times - self.starts[at], 0, lengths[at]
-        )
+        earlier = np.cumsum(lengths) - lengths
+        total: Array = earlier[at] + np.clip(times - self.starts[at], 0, lengths[at])
         return total

@@ -19,7 +19,7 @@ _READERS = 4
 
 
 class ExportTables:
-    """Raises sqlite3.Error if the file is damaged."""
+    """Every method raises sqlite3.Error if the file is damaged."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -49,7 +49,7 @@ class ExportTables:
             return connection.execute(query, parameters).fetchall()
 
     def strings(self, ids: Iterable[int]) -> dict[int, str]:
-        """Only those asked for: the table also holds the user's environment."""
+        """Read only these strings, since the table also holds the user's environment."""
         if not self.has("StringIds", "id", "value"):
             return {}
         query = (
@@ -61,12 +61,12 @@ class ExportTables:
     def integers(
         self, table: str, expressions: dict[str, str], where: str = "1"
     ) -> dict[str, Array]:
-        """A column for each expression, none of which may be null.
+        """Read a column for each expression, none of which may be null.
 
         SQLite joins the values of each into one text, which NumPy parses. That makes no Python
         object for a value, and lets several threads read at once.
         """
-        if not self.has(table):
+        if not (self.has(table) and self.rows(f"SELECT 1 FROM {table} LIMIT 1")):
             return {name: np.zeros(0, np.int64) for name in expressions}
         ((count, first, last),) = self.rows(
             f"SELECT (SELECT count(*) FROM {table}), "
@@ -82,22 +82,17 @@ class ExportTables:
         read = [name for name in expressions if name not in constants]
         joined = ", ".join(f"group_concat(CAST({expressions[name]} AS INTEGER))" for name in read)
         query = f"SELECT {joined} FROM {table} WHERE rowid BETWEEN ? AND ? AND {where}"
-        if count and last < first:
+        if last < first:
             raise sqlite3.DatabaseError(f"the rows of {table} are out of order")
-        step = (last - first) // (count // _ROWS_A_CHUNK + 1) + 1 if count else 1
+        step = (last - first) // (count // _ROWS_A_CHUNK + 1) + 1
 
         def chunk(start: int) -> list[Array]:
             (texts,) = self.rows(query, start, min(last, start + step - 1))
             return [np.fromstring(text or "", np.int64, sep=",") for text in texts]
 
         with ThreadPoolExecutor(_READERS) as pool:
-            chunks = list(pool.map(chunk, range(first, last + 1, step))) if count else []
-        columns = {}
-        for name in read:
-            columns[name] = np.concatenate(
-                [np.zeros(0, np.int64), *(each.pop(0) for each in chunks)]
-            )
-        length = len(columns[read[0]])
-        return columns | {
-            name: np.full(length, value, np.int8) for name, value in constants.items()
-        }
+            chunks = list(pool.map(chunk, range(first, last + 1, step)))
+        columns = {name: np.concatenate([each.pop(0) for each in chunks]) for name in read}
+        for name, value in constants.items():
+            columns[name] = np.full(len(columns[read[0]]), value, np.int8)
+        return columns

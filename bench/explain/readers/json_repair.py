@@ -17,7 +17,7 @@ _STRING = re.compile(f"{_EVENT_NAME}|{_OTHER_STRING}")
 
 
 def repairs(data: bytes) -> Iterator[str]:
-    """The text with more and more of it mended. The later repairs take longer."""
+    """Yield the text with more and more of it mended. The later repairs take longer."""
     text = data.decode("utf-8-sig", "replace").translate(_CONTROL)
     text = _BARE_WORD.sub(r"\1null", text)
     yield _with_backslashes_escaped(text)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.explain.readers.api_calls import Role, launches_kernel
-from bench.explain.readers.arrays import Intervals, groups
+from bench.explain.readers.arrays import Intervals, paired_groups
 from bench.explain.readers.timeline import Timeline
 from bench.model.plan import Array
 
@@ -27,12 +27,13 @@ class LaunchCalls(NamedTuple):
     lost: Array
     # When the host waited for a replay whose recorded work had long ended.
     cut_short: Intervals
+    # When the host was capturing a graph.
+    captures: Intervals
 
 
 def launch_calls(timeline: Timeline) -> LaunchCalls:
     calls = timeline.calls
-    of_kernels = np.array([*map(launches_kernel, timeline.call_names)], bool)[calls.name]
-    made = np.flatnonzero(of_kernels | (timeline.roles == Role.GRAPH_LAUNCH))
+    made = np.flatnonzero(calls.is_named(launches_kernel) | (timeline.roles == Role.GRAPH_LAUNCH))
     ran = timeline.launches[made]
     if not ran.all():
         # A call of the runtime can hold one of the driver, and the work belongs to only one.
@@ -41,18 +42,30 @@ def launch_calls(timeline: Timeline) -> LaunchCalls:
         is_inner = np.append(False, (own.end[1:] < reach[:-1]) & (np.diff(own.thread) == 0))
         outermost = np.flatnonzero(~is_inner)
         made, ran = made[outermost], np.logical_or.reduceat(ran, outermost)
-    is_captured = timeline.captures.contains(calls.start[made[~ran]])
+    captures = _captures(timeline)
+    is_captured = captures.contains(calls.start[made[~ran]])
     captured, lost = int(np.count_nonzero(is_captured)), made[~ran][~is_captured]
-    return LaunchCalls(len(made), captured, lost, _cut_short(timeline))
+    return LaunchCalls(len(made), captured, lost, _cut_short(timeline), captures)
+
+
+def _captures(timeline: Timeline) -> Intervals:
+    begins = timeline.calls[timeline.roles == Role.BEGIN_CAPTURE]
+    ends = timeline.calls[timeline.roles == Role.END_CAPTURE]
+    # A capture that never ends takes no time.
+    until = begins.start.copy()
+    for own, closing in paired_groups(begins.thread, ends.thread):
+        following = np.searchsorted(ends.end[closing], begins.start[own])
+        until[own] = np.append(ends.end[closing], 0)[following]
+    return Intervals(begins.start, np.maximum(begins.start, until))
 
 
 def _cut_short(timeline: Timeline) -> Intervals:
     """A replay has one call for all its kernels, so only the wait for it shows that some lack."""
-    work, calls, spans = timeline.work, timeline.calls, [np.zeros((2, 0), np.int64)]
-    for process, at in groups(work.process) if work.in_graph.any() else ():
-        waits = calls[(timeline.roles == Role.SYNC) & (calls.process == process)]
-        last = np.maximum(np.searchsorted(work.start[at], waits.end) - 1, 0)
-        since = np.maximum(waits.start, np.maximum.accumulate(work.end[at])[last])
-        is_cut = work.in_graph[at[last]] & (waits.end - since > _LONGEST_WAKE_UP_NS)
-        spans.append(np.array([since[is_cut], waits.end[is_cut]]))
-    return Intervals(*np.concatenate(spans, axis=1))
+    work, waits = timeline.work, timeline.calls[timeline.roles == Role.SYNC]
+    since = waits.end.copy()
+    for at, own in paired_groups(work.process, waits.process) if work.in_graph.any() else ():
+        last = np.maximum(np.searchsorted(work.start[at], waits.end[own]) - 1, 0)
+        ended = np.maximum(waits.start[own], np.maximum.accumulate(work.end[at])[last])
+        since[own] = np.where(work.in_graph[at[last]], ended, since[own])
+    is_cut = waits.end - since > _LONGEST_WAKE_UP_NS
+    return Intervals(since[is_cut], waits.end[is_cut])

@@ -4,20 +4,21 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from bench.errors import UsageError
-from bench.explain.readers.arrays import groups, merged_names, renumbered
+from bench.explain.readers.arrays import groups, numbered, renumbered
 from bench.explain.readers.export_tables import ExportTables
 from bench.explain.readers.other_formats import NotAProfileError
 from bench.explain.readers.timeline import (
     EVERY_THREAD,
     GRID_SHIFTS,
     NONE,
+    OTHER_WORK,
     Calls,
     Counter,
+    Gpu,
     Kind,
     Ranges,
     Timeline,
@@ -32,9 +33,6 @@ _WORK_TABLES = {
     Kind.GRAPH: "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
 }
 _CALLS, _NVTX = "CUPTI_ACTIVITY_KIND_RUNTIME", "NVTX_EVENTS"
-# A length has fewer digits than an end, and is therefore quicker to read.
-_TIMES = {"start": '"start"', "end": 'coalesce("end" - "start", -1)'}
-_STARTED = '"start" IS NOT NULL'
 # A global id holds the thread in its low 24 bits, and the process in the next 24.
 _ID_BITS, _ID_MASK = 24, 2**24 - 1
 _PAGEABLE, _PINNED, _START_END_RANGE = 0, 1, 60
@@ -50,20 +48,9 @@ def read_export(path: Path, shown: Path) -> Timeline:
         calls = _calls(tables)
         if not (work.process != NONE).any() and len(owners := np.unique(calls.process)) == 1:
             work.process = np.full(len(work), owners[0])
-        work.name, kernel_names = _named(tables, work.name)
-        calls.name, call_names = _named(tables, calls.name)
-        ranges, range_names = _ranges(tables)
         devices = _number_devices(tables, work)
-        majors, minors = (
-            _of_each_gpu(tables, devices, f"compute{part}", "INTEGER")
-            for part in ("Major", "Minor")
-        )
-        return Timeline(
-            *("Nsight Systems", work, calls, ranges, kernel_names, call_names, range_names),
-            device_names=_of_each_gpu(tables, devices, "name", "TEXT"),
-            architectures={gpu: 10 * major + minors.get(gpu, 0) for gpu, major in majors.items()},
-            counters=list(_nvlink_counters(tables, devices)),
-        )
+        gpus, counters = _gpus(tables, devices), list(_nvlink_counters(tables, devices))
+        return Timeline("Nsight Systems", work, calls, _ranges(tables), gpus, counters=counters)
     except (sqlite3.Error, UnicodeDecodeError) as error:
         raise UsageError(f"{shown} is damaged or cut short ({error}). Export it again.") from error
 
@@ -93,44 +80,47 @@ def _work(tables: ExportTables, kind: Kind) -> Work:
     )
     process = f"coalesce((globalPid >> {_ID_BITS}) & {_ID_MASK}, {NONE})"
     is_node = f"{either('graphNodeId')} != 0" if tables.has(table, "graphNodeId") else "0"
-    columns = tables.integers(
-        table,
-        _TIMES
-        | {
-            "process": process if tables.has(table, "globalPid") else str(NONE),
-            "name": either("demangledName", "shortName", "mangledName", otherwise=NONE),
-            "kind": str(kind.value),
-            "device": either("deviceId"),
-            "stream": either("streamId"),
-            "correlation": either("correlationId"),
-            "operation": str(NONE),
-            "grid": grid if has_grid else either("graphId" if kind is Kind.GRAPH else ""),
-            "in_graph": "1" if kind is Kind.GRAPH else is_node,
-            "pageable": f"({_PAGEABLE} IN (srcKind, dstKind)) IS 1" if has_sides else "0",
-            "to_host": f"(dstKind IN ({_PAGEABLE}, {_PINNED})) IS 1" if has_sides else "0",
-        },
-        _STARTED,
-    )
-    columns["end"] += columns["start"]
+    expressions = {
+        "process": process if tables.has(table, "globalPid") else str(NONE),
+        "name": either("demangledName", "shortName", "mangledName", otherwise=NONE),
+        "kind": str(kind.value),
+        "device": either("deviceId"),
+        "stream": either("streamId"),
+        "correlation": either("correlationId"),
+        "operation": str(NONE),
+        "grid": grid if has_grid else either("graphId" if kind is Kind.GRAPH else ""),
+        "in_graph": "1" if kind is Kind.GRAPH else is_node,
+        "pageable": f"({_PAGEABLE} IN (srcKind, dstKind)) IS 1" if has_sides else "0",
+        "to_host": f"(dstKind IN ({_PAGEABLE}, {_PINNED})) IS 1" if has_sides else "0",
+    }
+    columns, names = _events(tables, table, expressions, OTHER_WORK.get(kind, _UNNAMED))
     flags = {name: columns[name].astype(bool) for name in ("in_graph", "pageable", "to_host")}
     small = {name: columns[name].astype(np.int32) for name in ("process", "device", "stream")}
-    return Work(**columns | flags | small)
+    return Work(**columns | flags | small, names=names).renamed(str)
 
 
 def _calls(tables: ExportTables) -> Calls:
-    columns = tables.integers(
-        _CALLS,
-        _TIMES
-        | {
-            "thread": tables.column(_CALLS, "globalTid", otherwise=0),
-            "name": tables.column(_CALLS, "nameId", otherwise=NONE),
-            "correlation": tables.column(_CALLS, "correlationId", otherwise=0),
-        },
-        _STARTED,
-    )
+    expressions = {
+        "thread": tables.column(_CALLS, "globalTid", otherwise=0),
+        "name": tables.column(_CALLS, "nameId", otherwise=NONE),
+        "correlation": tables.column(_CALLS, "correlationId", otherwise=0),
+    }
+    columns, names = _events(tables, _CALLS, expressions, _UNNAMED)
+    columns["process"], columns["thread"] = _split_ids(columns["thread"])
+    return Calls(**columns, names=names)
+
+
+def _events(
+    tables: ExportTables, table: str, expressions: dict[str, str], unnamed: str
+) -> tuple[dict[str, Array], list[str]]:
+    """Read these columns with the times, and the list of names that their `name` points into."""
+    # A length has fewer digits than an end, and is therefore quicker to read.
+    times = {"start": '"start"', "end": 'coalesce("end" - "start", -1)'}
+    columns = tables.integers(table, times | expressions, '"start" IS NOT NULL')
     columns["end"] += columns["start"]
-    process, thread = _split_ids(columns.pop("thread"))
-    return Calls(**columns, process=process, thread=thread)
+    ids, columns["name"] = renumbered(columns["name"].astype(np.int64, copy=False))
+    strings = tables.strings(ids.tolist())
+    return columns, [strings.get(each, unnamed) for each in ids.tolist()]
 
 
 def _split_ids(global_ids: Array) -> tuple[Array, Array]:
@@ -139,13 +129,7 @@ def _split_ids(global_ids: Array) -> tuple[Array, Array]:
     return ((ids >> _ID_BITS) & _ID_MASK).astype(np.int32), ids & (2 ** (2 * _ID_BITS) - 1)
 
 
-def _named(tables: ExportTables, ids: Array) -> tuple[Array, list[str]]:
-    distinct, places = renumbered(ids.astype(np.int64, copy=False))
-    strings = tables.strings(distinct.tolist())
-    return merged_names(places, (strings.get(each, _UNNAMED) for each in distinct.tolist()))
-
-
-def _ranges(tables: ExportTables) -> tuple[Ranges, list[str]]:
+def _ranges(tables: ExportTables) -> Ranges:
     """Marks, and ranges that never closed, have no end."""
     rows = []
     if tables.has(_NVTX, "start", "end"):
@@ -157,20 +141,17 @@ def _ranges(tables: ExportTables) -> tuple[Ranges, list[str]]:
             f"coalesce({name}, CAST({tables.column(_NVTX, 'textId', otherwise=NONE)} AS INTEGER)) "
             f'FROM {_NVTX} WHERE "end" >= "start"'
         )
-    *numbered, labels = zip(*rows, strict=True) if rows else 5 * [()]
-    start, end, ids, types = (np.array(column, np.int64) for column in numbered)
-    places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-    strings = tables.strings(label for label in places if isinstance(label, int))
-    names = [label if isinstance(label, str) else strings.get(label, _UNNAMED) for label in places]
+    start, end, ids, types = (np.array([row[at] for row in rows], np.int64) for at in range(4))
+    places, labels = numbered(row[-1] for row in rows)
+    strings = tables.strings(label for label in labels if isinstance(label, int))
+    names = [label if isinstance(label, str) else strings.get(label, _UNNAMED) for label in labels]
     process, thread = _split_ids(ids)
     thread[types == _START_END_RANGE] = EVERY_THREAD
-    return Ranges(
-        start, end, process, np.array([*map(places.get, labels)], np.int32), thread
-    ), names
+    return Ranges(start, end, process, places, thread, names=names)
 
 
 def _number_devices(tables: ExportTables, work: Work) -> dict[int, int]:
-    """The report's number for each GPU, by the profiler's own. It is CUDA's where that is unique.
+    """Map the profiler's number for each GPU to the report's, which is CUDA's if that is unique.
 
     Under CUDA_VISIBLE_DEVICES, processes each call another GPU 0. Their work is then renumbered.
     """
@@ -190,29 +171,26 @@ def _number_devices(tables: ExportTables, work: Work) -> dict[int, int]:
     return {}
 
 
-def _of_each_gpu(
-    tables: ExportTables, devices: dict[int, int], column: str, sql_type: str
-) -> dict[int, Any]:
+def _gpus(tables: ExportTables, devices: dict[int, int]) -> dict[int, Gpu]:
     table = "TARGET_INFO_GPU"
-    if not tables.has(table, "id", column):
+    if not tables.has(table, "id"):
         return {}
-    query = f"SELECT id, CAST({column} AS {sql_type}) FROM {table} WHERE {column} != ''"
-    values = dict(tables.rows(query))
-    return values | {device: values[gpu] for gpu, device in devices.items() if gpu in values}
+    name = f"nullif(CAST({tables.column(table, 'name')} AS TEXT), '')"
+    major, minor = (tables.column(table, f"compute{x}", otherwise=0) for x in ("Major", "Minor"))
+    query = f"SELECT id, {name}, nullif(CAST(10 * {major} + {minor} AS INTEGER), 0) FROM {table}"
+    gpus = {gpu: Gpu(*about) for gpu, *about in tables.rows(query)}
+    return gpus | {device: gpus[gpu] for gpu, device in devices.items() if gpu in gpus}
 
 
 def _nvlink_counters(tables: ExportTables, devices: dict[int, int]) -> Iterator[Counter]:
     samples, about = "GPU_METRICS", "TARGET_INFO_GPU_METRICS"
-    if not (
-        tables.has(samples, "metricId", "value") and tables.has(about, "metricId", "metricName")
-    ):
+    if not tables.has(samples, "metricId", "value"):
         return
-    source = tables.column(about, "typeId", otherwise=0)
+    keys = (tables.column(about, key, otherwise=0) for key in ("typeId", "metricId", "metricName"))
+    described = tables.rows(f"SELECT {', '.join(keys)} FROM {about}") if tables.has(about) else []
     names = {
         (type_id, metric): name
-        for type_id, metric, name in tables.rows(
-            f"SELECT {source}, metricId, metricName FROM {about}"
-        )
+        for type_id, metric, name in described
         if isinstance(metric, int) and re.search("(?i)nvl(ink|[rt]x)", str(name))
     }
     if not names:

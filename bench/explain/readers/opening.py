@@ -79,22 +79,16 @@ def _require_whole(path: Path, head: bytes) -> None:
 
 
 def _json_bytes(path: Path, is_compressed: bool) -> bytes:
-    too_large = UsageError(
-        f"{path} holds over {MAX_JSON_BYTES >> 30} GiB of JSON, the limit. Profile fewer steps."
-    )
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise too_large
-    if not is_compressed:
-        return path.read_bytes()
     data = bytearray()
     try:
-        with gzip.open(path) as file:
+        with gzip.open(path) if is_compressed else path.open("rb") as file:
             if not _opens_json(file.peek(4096)):
                 raise UsageError(f"{path} holds no JSON. If it is an export, decompress it first.")
             while piece := file.read(2**24):
                 data += piece
-                if len(data) > MAX_JSON_BYTES:
-                    raise too_large
+                if max(len(data), path.stat().st_size) > MAX_JSON_BYTES:
+                    limit = f"{MAX_JSON_BYTES >> 30} GiB of JSON, the limit"
+                    raise UsageError(f"{path} holds over {limit}. Profile fewer steps.")
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UsageError(f"{path} is damaged or cut short: {error}") from error
     return data  # type: ignore[return-value]  # as good as bytes, and not copied

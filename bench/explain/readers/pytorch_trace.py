@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,17 @@ import numpy as np
 from msgspec import Struct
 
 from bench.errors import UsageError
-from bench.explain.readers.collective_names import operation_in
+from bench.explain.readers.arrays import groups, numbered
 from bench.explain.readers.json_repair import repairs
+from bench.explain.readers.kernel_kinds import operation_in
 from bench.explain.readers.other_formats import NotAProfileError
 from bench.explain.readers.timeline import (
     EVERY_THREAD,
     GRID_SHIFTS,
     NONE,
+    OTHER_WORK,
     Calls,
+    Gpu,
     Kind,
     Ranges,
     Timeline,
@@ -83,12 +86,6 @@ class _Trace(Struct, rename="camel"):
     distributed_info: _Distributed | None = None
 
 
-class _Numbering(dict[Any, int]):
-    def __missing__(self, key: Hashable) -> int:
-        self[key] = len(self)
-        return self[key]
-
-
 _Detailed = list[tuple[_Event, _Arguments]]
 
 
@@ -132,54 +129,50 @@ def _timeline(trace: _Trace) -> Timeline:
     for event in (event for category in _OPERATORS for event in by_category[category]):
         is_annotation = is_old and _OLD_ANNOTATION.match(str(event.name))
         (annotations if is_annotation else operators).append(event)
-    kernel_names, call_names, range_names, operator_names, threads = (
-        _Numbering() for _ in range(5)
-    )
-    made = detailed(_CALLS)
-    calls = Calls(
-        **_host_columns([event for event, _ in made], call_names, threads),
-        correlation=_column(details.correlation or 0 for _, details in made),
-    )
-    ranges = Ranges(**_host_columns(annotations, range_names, threads))
-    # Autograd launches a step's backward kernels from a thread of its own.
-    is_step = np.array([name.startswith("ProfilerStep") for name in range_names], bool)
-    ranges.thread[is_step[ranges.name]] = EVERY_THREAD
-    stacks = by_category["python_function"]
-    work = _work(detailed(_KINDS), kernel_names, calls)
+    threads: dict[tuple[str, str], int] = defaultdict(count().__next__)
 
-    listed = enumerate(trace.device_properties or ())
-    devices = {at if each.id is None else each.id: each for at, each in listed}
+    def on_host(events: list[_Event]) -> dict[str, Any]:
+        name, names = numbered(str(event.name) for event in events)
+        process = _column(_number(event.pid) for event in events)
+        thread = _column(threads[str(event.pid), str(event.tid)] for event in events)
+        return _times(events) | {"process": process, "name": name, "names": names, "thread": thread}
+
+    made = detailed(_CALLS)
+    correlations = _column(details.correlation or 0 for _, details in made)
+    calls = Calls(**on_host([event for event, _ in made]), correlation=correlations)
+    ranges = Ranges(**on_host(annotations))
+    # Autograd launches a step's backward kernels from a thread of its own.
+    ranges.thread[ranges.is_named(lambda name: name.startswith("ProfilerStep"))] = EVERY_THREAD
+    stacks = len(by_category["python_function"])
+    work = _work(detailed(_KINDS), calls)
+
+    gpus = {}
+    for at, each in enumerate(trace.device_properties or ()):
+        architecture = 10 * each.major + (each.minor or 0) if each.major else None
+        gpus[at if each.id is None else each.id] = Gpu(each.name or None, architecture)
     rank = trace.distributed_info.rank if trace.distributed_info else None
     owners = np.unique(work.process).tolist()
     return Timeline(
-        *("PyTorch profiler", work, calls, ranges),
-        *(list(kernel_names), list(call_names), list(range_names)),
-        device_names={at: each.name for at, each in devices.items() if each.name},
-        architectures={at: 10 * d.major + (d.minor or 0) for at, d in devices.items() if d.major},
-        operators=Ranges(**_host_columns(operators, operator_names, threads)),
-        operator_names=list(operator_names),
-        stack_events=len(stacks) * (len(stacks) > _STRAY_FRAMES),
+        *("PyTorch profiler", work, calls, ranges, gpus),
+        operators=Ranges(**on_host(operators)),
+        stack_events=stacks if stacks > _STRAY_FRAMES else 0,
         ranks={owners[0]: rank} if rank is not None and len(owners) == 1 else {},
     )
 
 
-def _host_columns(events: list[_Event], names: _Numbering, threads: _Numbering) -> dict[str, Array]:
-    return _times(events) | {
-        "process": _column(_number(event.pid) for event in events),
-        "name": _column(names[str(event.name)] for event in events),
-        "thread": _column(threads[str(event.pid), str(event.tid)] for event in events),
-    }
-
-
-def _work(ran: _Detailed, names: _Numbering, calls: Calls) -> Work:
+def _work(ran: _Detailed, calls: Calls) -> Work:
     """A row's pid is its device, and its tid its stream, where its arguments do not say."""
     kinds = _column(_KINDS[str(event.cat).lower()] for event, _ in ran)
+    name, names = numbered(
+        OTHER_WORK.get(_KINDS[str(event.cat).lower()], str(event.name)) for event, _ in ran
+    )
     devices = _column(_number(e.pid if more.device is None else more.device) for e, more in ran)
     correlations = _column(details.correlation or 0 for _, details in ran)
     return Work(
         **_times([event for event, _ in ran]),
         process=_owners(devices, correlations, calls),
-        name=_column(names[str(event.name)] for event, _ in ran),
+        name=name,
+        names=names,
         kind=kinds,
         device=devices,
         stream=_column(_number(e.tid if more.stream is None else more.stream) for e, more in ran),
@@ -202,21 +195,16 @@ def _grid(sides: Any) -> int:
 
 
 def _owners(devices: Array, correlations: Array, calls: Calls) -> Array:
-    """The process that launched each piece of work, or else the one that uses its device."""
+    """Find the process that launched each piece of work, or else the one that uses its device."""
     processes = np.unique(calls.process).tolist()
     if len(processes) <= 1:
         return np.full(len(devices), processes[0] if processes else NONE)
-    callers: dict[int, int] = {}
-    for correlation, process in zip(
-        calls.correlation.tolist(), calls.process.tolist(), strict=True
-    ):
-        callers[correlation] = process if callers.get(correlation, process) == process else NONE
-    owners = _column(callers.get(each, NONE) for each in correlations.tolist())
-    for device in np.unique(devices):
-        known = Counter(owners[(devices == device) & (owners != NONE)].tolist())
-        owners[(devices == device) & (owners == NONE)] = max(
-            known, key=known.__getitem__, default=NONE
-        )
+    pairs = set(zip(calls.correlation.tolist(), calls.process.tolist(), strict=True))
+    callers, claims = dict(pairs), Counter(correlation for correlation, _ in pairs)
+    owners = _column(callers[each] if claims[each] == 1 else NONE for each in correlations.tolist())
+    for _, at in groups(devices):
+        for process, _ in Counter(owners[at][owners[at] != NONE].tolist()).most_common(1):
+            owners[at[owners[at] == NONE]] = process
     return owners
 
 

@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
 
 from bench.errors import UsageError
-from bench.explain.readers.arrays import merged_names
 from bench.explain.readers.opening import file_name, open_profile
 from bench.explain.readers.other_formats import NotAProfileError
-from bench.explain.readers.timeline import EVERY_THREAD, Timeline
+from bench.explain.readers.timeline import EVERY_THREAD, Calls, Gpu, Ranges, Timeline, Work
 from bench.formatting import listed
 from bench.model.plan import Array
 from bench.records.file_kinds import TIMELINES
@@ -22,14 +19,6 @@ _ENDINGS = (".json", ".json.gz", ".sqlite", ".nsys-rep", ".qdrep")
 _RANK_IN_NAME = re.compile(r"(?i)rank[-_ ]?(\d{1,6})")
 # Readers number threads below this.
 _THREAD_BITS = 48
-# Each table of a timeline, and the list of names that it points into.
-_TABLES = {
-    "work": "kernel_names",
-    "calls": "call_names",
-    "ranges": "range_names",
-    "operators": "operator_names",
-}
-_Value = TypeVar("_Value")
 
 
 def open_ranks(folder: Path) -> Timeline:
@@ -45,9 +34,7 @@ def open_ranks(folder: Path) -> Timeline:
     if len({each.profiler for each in found.values()}) > 1:
         raise UsageError(f"{folder} holds profiles of two profilers. Name one file in it.")
     _name_ranks(found)
-    joined = _joined(list(found.values()), list(map(file_name, found)))
-    joined.skipped_files = skipped
-    return joined
+    return _joined(found, skipped)
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -84,55 +71,44 @@ def _name_ranks(found: dict[Path, Timeline]) -> None:
                 )
 
 
-def _joined(parts: Sequence[Timeline], files: Sequence[str]) -> Timeline:
+def _joined(found: dict[Path, Timeline], skipped: list[str]) -> Timeline:
+    parts = list(found.values())
     devices = _distinct([each.work.device for each in parts])
-    processes = _distinct(
-        [np.concatenate([getattr(each, table).process for table in _TABLES]) for each in parts]
-    )
-    joined: dict[str, Any] = {}
-    for table, names in _TABLES.items():
-        tables, all_names = [], list[str]()
-        for number, part in enumerate(parts):
-            events, shift = getattr(part, table), _shift(part)
-            moved = replace(events, start=events.start + shift, end=events.end + shift)
-            moved.name = events.name.astype(np.int64) + len(all_names)
-            moved.process = _translated(events.process, processes[number])
-            if events is part.work:
-                moved.device = _translated(events.device, devices[number])
-            else:
-                own = events.thread.astype(np.int64) + (number << _THREAD_BITS)
-                moved.thread = np.where(events.thread == EVERY_THREAD, EVERY_THREAD, own)
-            tables.append(moved)
-            all_names += getattr(part, names)
-        whole = joined[table] = type(tables[0]).joined(tables)
-        whole.name, joined[names] = merged_names(whole.name, all_names)
-    timeline = Timeline(parts[0].profiler, **joined)
-    for part, file, device, process in zip(parts, files, devices, processes, strict=True):
-        timeline.files |= dict.fromkeys(device.values(), file)
-        timeline.device_names |= _rekeyed(part.device_names, device)
-        timeline.architectures |= _rekeyed(part.architectures, device)
-        timeline.ranks |= _rekeyed(part.ranks, process)
-        timeline.counters += [
-            replace(each, device=device[each.device], times=each.times + _shift(part))
+    processes = _distinct([np.concatenate([x.process for x in each.tables]) for each in parts])
+    gpus, ranks, counters = dict[int, Gpu](), dict[int, int](), []
+    for number, (path, part) in enumerate(found.items()):
+        device, process = devices[number], processes[number]
+        # Ranks on different hosts share no clock, so the work of each starts at the same time.
+        # That time is not zero, which stands for a time that the profiler missed.
+        shift = 1 - int(part.work.start[0])
+        for events in part.tables:
+            events.move(shift)
+            events.process = _translated(events.process, process)
+        for events in (part.calls, part.ranges, part.operators):
+            own = events.thread.astype(np.int64) + (number << _THREAD_BITS)
+            events.thread = np.where(events.thread == EVERY_THREAD, EVERY_THREAD, own)
+        part.work.device = _translated(part.work.device, device)
+        gpus |= {device[at]: gpu._replace(file=file_name(path)) for at, gpu in part.gpus.items()}
+        ranks |= {process[at]: rank for at, rank in part.ranks.items()}
+        counters += [
+            each._replace(device=device[each.device], times=each.times + shift)
             for each in part.counters
             if each.device in device
         ]
-        timeline.stack_events += part.stack_events
-        timeline.untimed += part.untimed
-        timeline.clock_lead_ns = max(timeline.clock_lead_ns, part.clock_lead_ns, key=abs)
-    return timeline
-
-
-def _shift(part: Timeline) -> int:
-    """Ranks on different hosts share no clock, so the work of each starts at the same time.
-
-    That time is not zero, which stands for a time that the profiler missed.
-    """
-    return 1 - int(part.work.start[0])
+    work, calls, ranges, operators = zip(*(each.tables for each in parts), strict=True)
+    joined = Timeline(
+        *(parts[0].profiler, Work.joined(work), Calls.joined(calls), Ranges.joined(ranges)),
+        *(gpus, ranks, counters, Ranges.joined(operators)),
+        stack_events=sum(each.stack_events for each in parts),
+        skipped_files=skipped,
+    )
+    joined.untimed += sum(each.untimed for each in parts)
+    joined.clock_lead_ns = max((each.clock_lead_ns for each in [joined, *parts]), key=abs)
+    return joined
 
 
 def _distinct(columns: Sequence[Array]) -> list[dict[int, int]]:
-    """New numbers for each file's own. They stay as they are unless two files share one."""
+    """Map each file's numbers to new ones. They stay as they are unless two files share one."""
     used = [np.unique(column).tolist() for column in columns]
     if sum(map(len, used)) == len(set().union(*used)):
         return [{number: number for number in each} for each in used]
@@ -143,7 +119,3 @@ def _distinct(columns: Sequence[Array]) -> list[dict[int, int]]:
 def _translated(column: Array, numbers: dict[int, int]) -> Array:
     translated: Array = np.array([*numbers.values()])[np.searchsorted([*numbers], column)]
     return translated
-
-
-def _rekeyed(values: dict[int, _Value], numbers: dict[int, int]) -> dict[int, _Value]:
-    return {numbers[key]: value for key, value in values.items() if key in numbers}

@@ -2,19 +2,19 @@
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from bench.explain.readers import arrays
 from bench.explain.readers.api_calls import Role, plain_name, role_of
-from bench.explain.readers.arrays import Intervals, groups, merged_names, ordering, subgroups
-from bench.explain.readers.clocks import gpu_clock_lead
-from bench.explain.readers.collective_names import is_collective, operation_in
+from bench.explain.readers.arrays import Intervals, groups, numbered, ordering, paired_groups
+from bench.explain.readers.kernel_kinds import is_collective, operation_in
 from bench.model.plan import Array
 
 Profiler = Literal["Nsight Systems", "PyTorch profiler"]
@@ -36,8 +36,12 @@ _OUTLASTS_A_SYNC_NS = 100_000_000
 _ROUNDING_NS = 1_000
 # A grid is held as one number: x, plus y and z shifted by so many bits.
 GRID_SHIFTS = 31, 47
-# So many launches are enough to compare the two clocks.
-_CLOCK_SAMPLE = 200_000
+# The most and the fewest launches by which the two clocks are compared.
+_CLOCK_SAMPLE, _LEAST_LAUNCHES = 200_000, 5
+# A longer gap is more than the boundary between two queued kernels.
+_IDLE_NS = 5_000
+# How long after its call returns a kernel starts on an idle GPU, and how much that varies.
+_USUAL_LAG_NS, _JITTER_NS = 2_000, 10_000
 
 
 class Kind(IntEnum):
@@ -48,13 +52,18 @@ class Kind(IntEnum):
     GRAPH = 3
 
 
+# Readers give these names to work that is no kernel.
+OTHER_WORK = {Kind.COPY: "a copy", Kind.MEMSET: "a memset", Kind.GRAPH: "a graph"}
+
+
 @dataclass
 class _Events:
     start: Array
     end: Array
     process: Array
-    # An index into the timeline's list of such names.
+    # An index into `names`.
     name: Array
+    names: list[str] = field(default_factory=list, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -62,15 +71,43 @@ class _Events:
     def __getitem__(self, chosen: Array | slice) -> Self:
         if not isinstance(chosen, slice) and chosen.dtype == bool and chosen.all():
             return self
-        return type(self)(**{each.name: getattr(self, each.name)[chosen] for each in fields(self)})
+        columns = {key: getattr(self, key)[chosen] for key in self._columns()}
+        return type(self)(**columns, names=self.names)
+
+    @classmethod
+    def _columns(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.name != "names"]
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         filled = [part for part in parts if len(part)] or parts[:1]
         if len(filled) == 1:
             return filled[0]
-        names = (each.name for each in fields(cls))
-        return cls(**{name: np.concatenate([getattr(p, name) for p in filled]) for name in names})
+        columns = {key: np.concatenate([getattr(p, key) for p in filled]) for key in cls._columns()}
+        firsts = np.cumsum([0, *(len(part.names) for part in filled[:-1])])
+        columns["name"] = columns["name"] + np.repeat(firsts, list(map(len, filled)))
+        return cls(**columns, names=[name for part in filled for name in part.names]).renamed(str)
+
+    def renamed(self, rename: Callable[[str], str]) -> Self:
+        """Change every name, and merge those that become equal."""
+        places, names = numbered(map(rename, self.names))
+        return replace(self, name=places[self.name], names=names)
+
+    def move(self, time: int) -> None:
+        self.start, self.end = self.start + time, self.end + time
+
+    def name_of(self, index: int) -> str:
+        return self.names[int(self.name[index])]
+
+    def is_named(self, matches: Callable[[str], object]) -> Array:
+        return np.array([bool(matches(name)) for name in self.names], bool)[self.name]
+
+    def overlap(self, others: Self, column: str) -> Array:
+        """Return how long each event ran beside any of the others that match it in a column."""
+        times = np.zeros(len(self), np.int64)
+        for own, beside in paired_groups(getattr(self, column), getattr(others, column)):
+            times[own] = others[beside].union.covered(self.start[own], self.end[own])
+        return times
 
     @cached_property
     def duration(self) -> Array:
@@ -120,10 +157,6 @@ class Calls(_Events):
 class Ranges(_Events):
     thread: Array
 
-    @classmethod
-    def none(cls) -> Self:
-        return cls(*np.zeros((5, 0), np.int64))
-
     @property
     def outermost(self) -> Self:
         """The ranges in order, without those that start inside another."""
@@ -133,8 +166,15 @@ class Ranges(_Events):
         return ordered[ordered.start + np.minimum(_ROUNDING_NS, ordered.duration // 2) >= reach]
 
 
-@dataclass(frozen=True)
-class Counter:
+class Gpu(NamedTuple):
+    name: str | None = None
+    # Its compute capability, such as 86 for 8.6.
+    architecture: int | None = None
+    # In a folder of ranks, the file that it is from.
+    file: str | None = None
+
+
+class Counter(NamedTuple):
     """Samples of one NVLink metric."""
 
     device: int
@@ -151,22 +191,15 @@ class Timeline:
     work: Work
     calls: Calls
     ranges: Ranges
-    kernel_names: list[str]
-    call_names: list[str]
-    range_names: list[str]
-    device_names: dict[int, str] = field(default_factory=dict)
+    gpus: dict[int, Gpu] = field(default_factory=dict)
     # Each process's rank, where the profile says.
     ranks: dict[int, int] = field(default_factory=dict)
     counters: list[Counter] = field(default_factory=list)
-    # Each GPU's compute capability, such as 86 for 8.6, where the profile says.
-    architectures: dict[int, int] = field(default_factory=dict)
     # The framework's own operators, such as aten::linear.
-    operators: Ranges = field(default_factory=Ranges.none)
-    operator_names: list[str] = field(default_factory=list)
+    operators: Ranges = field(default_factory=lambda: Ranges(*np.zeros((5, 0), np.int64)))
     # How many Python calls the profiler recorded.
     stack_events: int = 0
-    # A folder's file for each GPU, and its other files that could have been a profile.
-    files: dict[int, str] = field(default_factory=dict)
+    # A folder's other files that could have been a profile.
     skipped_files: list[str] = field(default_factory=list)
     # After --range, the stretch of the profile that each piece of work lies in. What happened
     # between two stretches is left out.
@@ -174,9 +207,8 @@ class Timeline:
 
     def __post_init__(self) -> None:
         np.maximum(self.calls.end, self.calls.start, out=self.calls.end)
-        calls = self.calls = self.calls[ordering(self.calls.start)]
-        calls.name, self.call_names = merged_names(calls.name, map(plain_name, self.call_names))
-        self.roles: Array = np.array(list(map(role_of, self.call_names)), np.int8)[calls.name]
+        calls = self.calls = self.calls[ordering(self.calls.start)].renamed(plain_name)
+        self.roles: Array = np.array(list(map(role_of, calls.names)), np.int8)[calls.name]
         launcher = _launchers(self.work, calls)
         untimed = _mend_missed_times(self.work)
         untimed |= _mend_impossible_times(self.work, calls, launcher, self.roles == Role.SYNC)
@@ -188,17 +220,13 @@ class Timeline:
         # Reports keep Nsight Systems' own axis. PyTorch's clock can start at the epoch.
         is_native = self.profiler == "Nsight Systems" or not len(work)
         self.origin = 0 if is_native else int(work.start[0])
+        self.gpus = {gpu: self.gpus.get(gpu, Gpu()) for gpu, _ in groups(work.device)}
 
-        tidied = map(tidied_range_name, self.range_names)
-        self.ranges.name, self.range_names = merged_names(self.ranges.name, tidied)
-        if not len(self.operators) and any(name.startswith("aten::") for name in self.range_names):
+        ranges = self.ranges = self.ranges.renamed(tidied_range_name)
+        if not len(self.operators) and any(name.startswith("aten::") for name in ranges.names):
             # Under emit_nvtx, PyTorch's operators come as ranges.
-            is_operator = np.array([bool(_OPERATOR.match(name)) for name in self.range_names])
-            self.operators = self.ranges[np.flatnonzero(is_operator[self.ranges.name])]
-            self.operator_names = self.range_names
-        by_name = [
-            operation_in(each) if is_collective(each) else NONE for each in self.kernel_names
-        ]
+            self.operators = ranges[np.flatnonzero(ranges.is_named(_OPERATOR.match))]
+        by_name = [operation_in(each) if is_collective(each) else NONE for each in work.names]
         named = np.array(by_name, np.int8)[work.name]
         work.operation = np.where((named == NONE) | (work.operation == NONE), named, work.operation)
 
@@ -208,31 +236,13 @@ class Timeline:
         self.roles[self.launcher[linked & work.pageable & ~work.in_graph]] = Role.BLOCKING_COPY
         # Which calls can make the host wait for the GPU.
         self.blocks: Array = np.isin(self.roles, (Role.SYNC, Role.BLOCKING_COPY, Role.FREE))
-        self.clock_lead_ns = self._align_clocks()
+        self.clock_lead_ns = _clock_lead(work[:_CLOCK_SAMPLE], calls, self.launcher[:_CLOCK_SAMPLE])
+        for events in (calls, ranges, self.operators) if self.clock_lead_ns else ():
+            events.move(self.clock_lead_ns)
 
-    def _align_clocks(self) -> int:
-        """Move the host's events onto the GPU's clock, and return how far."""
-        work, calls = self.work[:_CLOCK_SAMPLE], self.calls
-        launcher = self.launcher[:_CLOCK_SAMPLE]
-        idle = work.start[1:] - np.maximum.accumulate(work.end)[:-1]
-        at = np.flatnonzero(((launcher != NONE) & (work.kind == Kind.KERNEL) & ~work.in_graph)[1:])
-        made = calls[launcher[at + 1]]
-        if lead := gpu_clock_lead(made.start, made.end, work.start[at + 1], idle[at]):
-            for events in (calls, self.ranges, self.operators):
-                events.start, events.end = events.start + lead, events.end + lead
-        return lead
-
-    @cached_property
-    def captures(self) -> Intervals:
-        """When the host was capturing a graph."""
-        begins, ends = (self.calls[self.roles == r] for r in (Role.BEGIN_CAPTURE, Role.END_CAPTURE))
-        spans = [np.zeros((2, 0), np.int64)]
-        for thread, at in groups(begins.thread):
-            closed = ends.end[ends.thread == thread]
-            following = np.searchsorted(closed, begins.start[at])
-            is_closed = following < len(closed)
-            spans.append(np.array([begins.start[at[is_closed]], closed[following[is_closed]]]))
-        return Intervals(*np.concatenate(spans, axis=1))
+    @property
+    def tables(self) -> tuple[Work, Calls, Ranges, Ranges]:
+        return self.work, self.calls, self.ranges, self.operators
 
     @property
     def launches(self) -> Array:
@@ -246,7 +256,7 @@ class Timeline:
             yield process, self.part(ran, calls.get(process, ran[:0]), ranges.get(process, ran[:0]))
 
     def part(self, ran: Array, made: Array, ranges: Array) -> Self:
-        """The work, calls and ranges at these ascending indices. The calls hold their launches."""
+        """Keep the work, calls and ranges at these ascending indices, with every launch's call."""
         own = copy.copy(self)
         own.work, own.calls, own.ranges = self.work[ran], self.calls[made], self.ranges[ranges]
         own.roles, own.blocks = self.roles[made], self.blocks[made]
@@ -282,7 +292,7 @@ def _mend_impossible_times(work: Work, calls: Calls, launcher: Array, is_sync: A
     impossible = np.zeros(len(work), bool)
     syncs = calls[np.flatnonzero(is_sync)]
     known, thread = np.flatnonzero(launcher != NONE), np.append(calls.thread, 0)[launcher]
-    for own in subgroups(known, work.device, work.stream, thread):
+    for own in arrays.subgroups(known, work.device, work.stream, thread):
         at = own[ordering(launcher[own])]
         start, end, made = work.start[at], work.end[at], launcher[at]
         # Nothing follows the last launch but the thread's last sync.
@@ -309,15 +319,34 @@ def _medians(times: Array) -> Array:
     return np.sort(sliding_window_view(times, _NEIGHBOURS))[:, _NEIGHBOURS // 2]
 
 
+def _clock_lead(work: Work, calls: Calls, launcher: Array) -> int:
+    """Return how far the GPU's clock is ahead of the host's, or zero unless the launches show it.
+
+    A launch that finds the GPU idle starts a few microseconds after its call. If many such launches
+    start the same, much longer time after their calls, or before them, then the clocks are apart.
+    """
+    is_launch = (launcher != NONE) & (work.kind == Kind.KERNEL) & ~work.in_graph
+    at = 1 + np.flatnonzero(is_launch[1:])
+    made, start = calls[launcher[at]], work.start[at]
+    after_idle = start - np.maximum.accumulate(work.end)[at - 1] > _IDLE_NS
+    if np.count_nonzero(after_idle) < _LEAST_LAUNCHES:
+        return 0
+    lags = start - made.end
+    shortest = int(np.percentile(lags[after_idle], 10))
+    if np.mean((start < made.start)[after_idle]) > 0.1:
+        return shortest - _USUAL_LAG_NS
+    # Work that waits in a queue also starts late, but not always by the same time.
+    is_steady = np.mean(lags[after_idle] < shortest + _JITTER_NS) > 0.4
+    is_least = not (lags < shortest - _JITTER_NS).any()
+    return shortest - _USUAL_LAG_NS if shortest > _JITTER_NS and is_steady and is_least else 0
+
+
 def _launchers(work: Work, calls: Calls) -> Array:
     """Correlation ids repeat across processes. Where calls share one, the outermost is taken."""
     found = np.full(len(work), NONE, np.int64)
-    calls_of = dict(groups(calls.process))
-    for process, launched in groups(work.process):
-        if process in calls_of:
-            own = calls_of[process]
-            own = own[ordering(calls.correlation[own])]
-            ids, wanted = calls.correlation[own], work.correlation[launched]
-            at = np.minimum(np.searchsorted(ids, wanted), len(ids) - 1)
-            found[launched] = np.where((ids[at] == wanted) & (wanted > 0), own[at], NONE)
+    for launched, own in paired_groups(work.process, calls.process):
+        own = own[ordering(calls.correlation[own])]
+        ids, wanted = calls.correlation[own], work.correlation[launched]
+        at = np.minimum(np.searchsorted(ids, wanted), len(ids) - 1)
+        found[launched] = np.where((ids[at] == wanted) & (wanted > 0), own[at], NONE)
     return found

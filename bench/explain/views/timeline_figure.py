@@ -6,10 +6,8 @@ from matplotlib.patches import Patch
 
 from bench.explain.analysis.explanation import Explained
 from bench.explain.analysis.fusion import Fusion
-from bench.explain.analysis.gaps import Gaps
 from bench.explain.analysis.repeats import find_layers
 from bench.explain.analysis.sample import Sample
-from bench.explain.analysis.scope import work_name
 from bench.explain.brief_names import brief_name
 from bench.explain.readers.arrays import Intervals
 from bench.explain.readers.timeline import Timeline
@@ -46,11 +44,11 @@ def timeline_picture(explained: Explained) -> Picture:
     found, timeline, gaps, sample = (
         explained.found, explained.timeline, explained.gaps, explained.sample
     )  # fmt: skip
-    devices = list(gaps)[:_MOST_DEVICES]
+    devices = list(gaps.busy)[:_MOST_DEVICES]
     legend = [Patch(color=_BUSY, label="GPU busy")]
     legend += [Patch(color=_IDLE[c], label=IDLE_LABELS[c]) for c in CAUSES if found.idle_ns(c)]
     note = "The height of a colour is its share of each moment."
-    note += f" These are the first {_MOST_DEVICES} GPUs." if len(gaps) > len(devices) else ""
+    note += f" These are the first {_MOST_DEVICES} GPUs." if len(gaps.busy) > len(devices) else ""
     height = overview = len(devices) * (_LANE + _SPACING) + _AXIS
     if sample:
         legend += [
@@ -63,7 +61,7 @@ def timeline_picture(explained: Explained) -> Picture:
     title = "Where the GPU's time went"
     with house_style():
         layout = PageLayout(title, note, Source(f"{found.file}, {found.profiler}"), height, legend)
-        lanes = {f"GPU {device}": _device_layers(gaps[device]) for device in devices}
+        lanes = {f"GPU {device}": _device_layers(explained, device) for device in devices}
         whole = int(timeline.work.start[0]), int(timeline.work.end.max())
         _draw(layout, 0, lanes, timeline.origin, whole)
         if sample:
@@ -90,7 +88,7 @@ def _draw_step(layout: PageLayout, top: float, explained: Explained) -> None:
     step, timeline = explained.found.steps[0], explained.timeline
     layout.text(0, top + 0.08, "One typical step", size=8, bold=True, room=INNER_WIDTH)
     lanes = {"host calls": _host_layers(timeline, step)}
-    lanes[f"GPU {step.device}"] = _device_layers(explained.gaps[step.device])
+    lanes[f"GPU {step.device}"] = _device_layers(explained, step.device)
     start, end = (timeline.origin + at for at in (step.example_start_ns, step.example_end_ns))
     margin = (end - start) // 10 + 1000
     _draw(layout, top + _HEADING, lanes, start, (start - margin, end + margin))
@@ -115,7 +113,7 @@ def _draw_kernels(layout: PageLayout, top: float, sample: Sample, rows: Array, a
     axes.yaxis.set_visible(False)
     set_ticks(axes.xaxis, linear_ticks(0, length / scale, 8))
     for row in range(len(rows)):
-        y, name = top + (row + 0.5) * _ROW, work_name(sample.lane.timeline, sample.ops[rows[row]])
+        y, name = top + (row + 0.5) * _ROW, work.name_of(row)
         layout.text(0, y, brief_name(name, 36), room=_NAMES - 0.08)
         layout.text(INNER_WIDTH, y, duration(work.duration[row]), room=_TIMES, ha="right")
 
@@ -124,11 +122,12 @@ def _unit(length_ns: int) -> tuple[str, float]:
     return ("s", 1e9) if length_ns > 5e9 else ("ms", 1e6) if length_ns > 5e6 else ("µs", 1e3)
 
 
-def _device_layers(gaps: Gaps) -> dict[str, Intervals]:
-    layers = {_BUSY: gaps.busy}
+def _device_layers(explained: Explained, device: int) -> dict[str, Intervals]:
+    gaps, is_here = explained.gaps, explained.timeline.work.device == device
+    layers = {_BUSY: gaps.busy[device]}
     for at, cause in enumerate(CAUSES):
-        starts = gaps.start[gaps.cause == at]
-        layers[_IDLE[cause]] = Intervals(starts, starts + gaps.duration[gaps.cause == at])
+        chosen = is_here & (gaps.cause == at)
+        layers[_IDLE[cause]] = Intervals(gaps.start[chosen], gaps.end[chosen])
     return layers
 
 

@@ -3,7 +3,6 @@
 import re
 from enum import IntEnum
 
-from bench.explain.readers.collective_names import is_collective
 from bench.kernel_names import base_name
 
 
@@ -31,7 +30,31 @@ _SIMPLE = re.compile(
     r"|[^a-z](add|sub|mul|div|scale|bias|sum|mean|max|min|exp|sqrt|tanh|cast|fill|cat|rope|act"
     r"|s?axpy|bn|mask|clamp)[^a-z]"
 )
+OPERATIONS = (
+    *("AllReduce", "AllGather", "ReduceScatter", "AllToAll", "Broadcast", "SendRecv", "Reduce"),
+    *("Send", "Recv", "Gather", "Scatter", "other"),
+)
+# A kernel of the user's that only takes an NCCL type as an argument is no collective.
+_NCCL = re.compile(
+    r"(void |_Z\d+)?(\w+::|\(anonymous namespace\)::)*(nccl[A-Z]|rccl|msccl|deep_ep::)"
+)
+# Frameworks have collectives of their own, over symmetric memory or NVSHMEM.
+_OTHER_LIBRARY = re.compile(
+    r"(?i)(?<!block)(?<!warp)(?<!block_)(?<!warp_)all_?(reduce|gather|to_?all)|reduce_?scatter"
+    r"|cross_device_reduce|^nvshmem|send_?recv"
+)
 _LONGEST_READ = 1000
+
+
+def is_collective(kernel: str) -> bool:
+    return bool(_NCCL.match(kernel) or _OTHER_LIBRARY.search(base_name(kernel, 200)))
+
+
+def operation_in(name: str) -> int:
+    """Find a collective in OPERATIONS by its kernel's name or by PyTorch's, such as all_gather."""
+    plain = name.lower().replace("_", "").replace("crossdevicereduce", "allreduce")
+    found = (at for at, each in enumerate(OPERATIONS) if each.lower() in plain)
+    return next(found, len(OPERATIONS) - 1)
 
 
 def kind_of(name: str) -> KernelKind:
