@@ -62,10 +62,15 @@ def running_user_code() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     except (Exception, SystemExit) as error:
-        is_ours, frames = _after_entry(error.__traceback__)
+        raised: BaseException = error
+        is_ours, frames = _after_entry(raised.__traceback__)
+        # A generator of ours turns their StopIteration into a RuntimeError.
+        if is_ours and isinstance(error.__cause__, StopIteration):
+            raised = error.__cause__
+            is_ours, frames = _after_entry(raised.__traceback__)
         if is_ours or isinstance(error, BenchError):
             raise
-        shown = "".join(traceback.format_exception(type(error), error, frames))
+        shown = "".join(traceback.format_exception(type(raised), raised, frames))
         raise UsageError(f"Your code raised an exception:\n{shown.rstrip()}") from None
 
 

@@ -33,6 +33,8 @@ def deciding_pairs(record: CaseRecord, timings: CaseTimings) -> Iterator[Pair]:
     twins, ways = record.twins or {}, list(timed_ways(record, timings))
     for twin, variant in twins.items():
         yield from (Pair(Series(variant, mode), Series(twin, mode)) for mode in MODES)
+        if not timings.has(Series.stream(twin)):
+            yield Pair(Series.stream(variant), Series.graph(twin))
     # A twin may be the fastest by mere noise, and then the user's own fastest way leads.
     own = [way for way in ways if way.variant not in twins]
     for leader in (*ways[:1], *own[:1]):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from msgspec.structs import replace
 
@@ -69,6 +69,7 @@ class SweepRun:
         self._sweeps, self._runner, self._is_resumed = sweeps, runner, resumed is not None
         self.summary = resumed or self._new_summary()
         self._records = {each.name: each for each in self.summary.sweeps}
+        self._last_error: BaseException | None = None
 
     def changes(self) -> Iterator[str]:
         """Say what keeps it from being resumed. One run must not mix two versions of the work."""
@@ -115,7 +116,11 @@ class SweepRun:
         point's error, before the caller has made a folder.
         """
         results = self._results(on_stage, on_case)
-        return results if self._is_resumed else chain([next(results)], results)
+        first = [] if self._is_resumed else list(islice(results, 1))
+        # It is raised out here, since a generator would turn a StopIteration into another error.
+        if self._last_error:
+            self._raise(self._last_error)
+        return chain(first, results)
 
     def _results(
         self, on_stage: OnStage, on_case: Callable[[CaseResult], None]
@@ -167,17 +172,20 @@ class SweepRun:
             with nullcontext() if isinstance(made, Workload) else noting_modules(record.modules):
                 result, digest = self._runner.measure(point.case, made, on_stage)
         except (Exception, SystemExit) as error:
-            failure = record.failures[point.case] = failure_of(error)
-            if not is_last_chance:
-                return None
-            # A library's error for a lack of memory would count as a mistake in the user's code.
-            if failure.kind == "machine":
-                raise MachineError("\n".join([failure.reason, *self._notes(failure)])) from error
-            for note in self._notes(failure):
-                error.add_note(note)
-            raise
+            record.failures[point.case] = failure_of(error)
+            self._last_error = error if is_last_chance else None
+            return None
         self.summary.settings.cases[point.case] = digest or swept.sha256
         return result
+
+    def _raise(self, error: BaseException) -> NoReturn:
+        failure = failure_of(error)
+        # A library's error for a lack of memory would count as a mistake in the user's code.
+        if failure.kind == "machine":
+            raise MachineError("\n".join([failure.reason, *self._notes(failure)])) from error
+        for note in self._notes(failure):
+            error.add_note(note)
+        raise error
 
     def _notes(self, last: PointFailure) -> Iterator[str]:
         """Add to the last point's error what became of the others."""

@@ -322,3 +322,17 @@ def test_conjugate_gradients_stop_where_numpy_does(run, tmp_path):
         p = r + r @ r / before * p
     stored = read_summary(tmp_path / "r").cases["conjugate_gradients"].loops
     assert {name: loop.passes for name, loop in stored.items()} == dict.fromkeys(loops, passes)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_libraries")
+def test_a_sweep_sets_the_while_node_against_the_hosts_launches(scripted, monkeypatch, cli):
+    monkeypatch.setattr("bench.devices.selection.open_device", lambda *_: scripted(Script()))
+    result = bench.sweep(lambda n: halving(), n=[1, 2], rounds=6)
+    line = result.line("solver_while")
+    assert (line.against, line.pays_up_to) == ("solver", 2)
+    first = line.readings[0]
+    assert (first.stream_us, first.graph_us) == pytest.approx((78, 64.5))
+    assert first.speedup.median == pytest.approx(78 / 64.5)
+    assert [decision.winner for _, decision in result.decisions] == 2 * ["solver_while"]
+    assert cli("verify", result.save("run")).code == 0

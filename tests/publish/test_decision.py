@@ -131,6 +131,11 @@ def test_a_twin_counts_only_where_it_differs(twin, winner, runner_up, alike, twi
     assert (found.winner, found.runner_up.variant, view.alike_twins) == (winner, runner_up, alike)
 
 
+def test_too_few_rounds_hide_no_twin():
+    times = {"fused": (30, 20), "fused_pdl": (30, 10)}
+    assert view_of(times, rounds=3, twins={"fused_pdl": "fused"}).alike_twins == []
+
+
 def test_a_users_own_variant_is_no_twin_whatever_its_name():
     work = norm_scale()
     work.variant("fused_pdl").launch(

@@ -96,6 +96,19 @@ def test_bad_usage_writes_nothing(cli, sized, tmp_path, arguments):
     assert not (tmp_path / "run").exists()
 
 
+def test_an_exhausted_iterator_is_the_users_own_error(cli, sized):
+    # The reference works for the first input, and so fails only in the middle of the run.
+    once = "    once, right = iter([0]), work.reference\n"
+    sized(
+        "    return work",
+        f"{once}    work.reference = lambda x: next(once) or right(x)\n    return work",
+    )
+    outcome = cli(*COMMAND)
+    assert (outcome.code, "StopIteration" in outcome.err) == (2, True)
+    with pytest.raises(StopIteration):
+        bench.sweep(lambda n: next(iter([])), n=[1, 2], device="cpu")
+
+
 def test_callables_need_a_gpu():
     with pytest.raises(bench.MachineError):
         bench.sweep(lambda n: print, n=[1], device="cpu")

@@ -66,6 +66,7 @@ def _pass_table(view: CaseView, record: CaseRecord) -> Table:
             *(microseconds(view.pass_us(variant, mode)) for mode in MODES),
         ]
         for variant, loop in record.loops.items()
+        if variant not in view.alike_twins
     )
     headers = [Words("variant"), Words("decided by"), "passes"]
     headers += ["stream µs a pass", "graph µs a pass"]

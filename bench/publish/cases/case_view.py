@@ -64,8 +64,10 @@ class CaseView:
             derived, own = Series(twin, mode), Series(self.twins[twin], mode)
             if not timings.has(derived):
                 continue
+            leads = filter(None, (each.of(derived, over=own) for each in tables))
+            # With too few rounds for an interval, even a large difference is undecided.
             if not timings.has(own) or any(
-                leads.is_faster(derived, own) or leads.is_faster(own, derived) for leads in tables
+                lead.verdict in ("faster", "slower") or lead.low is None for lead in leads
             ):
                 return False
         return True

@@ -7,12 +7,14 @@ from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from bench.errors import UsageError
+from bench.model.modes import STREAM, Pair, Series
 from bench.publish.cases.case_view import CaseView
 from bench.records.summary import Ratio, Summary
 from bench.records.sweep_record import Coordinates, Crossover, Size, SweepRecord, spelled_point
 
 # A size may share the graph of a larger one if its calls then take at most this much longer.
 PADDING_TOLERANCE = 0.10
+_CALL = "host_single_us"
 
 
 class Reading(NamedTuple):
@@ -46,7 +48,7 @@ class Line:
     fixed: Coordinates
     # From the smallest size up. Work that is unverified or wrong has none.
     readings: list[Reading]
-    # For work that launches a graph of its own: the callable whose plain calls it is set against.
+    # For work that exists only as a graph, the work whose plain calls it is set against.
     against: str | None = None
     # The sizes of the sweep that have no reading, from the smallest up.
     gaps: Sequence[Size] = ()
@@ -160,7 +162,9 @@ def contenders(view: CaseView) -> list[str]:
 
 
 def plain_rival(view: CaseView, variant: str) -> str | None:
-    """Work that launches its own graph has no plain call, so it is set against the first's."""
+    """For work that has no plain call, return the work whose plain call it is set against."""
+    if variant in view.twins and not view.timings.has(Series.stream(variant)):
+        return view.twins[variant]
     first = view.baseline
     is_set_against = first and view.is_graph_already(variant) and not view.is_graph_already(first)
     return first if is_set_against else None
@@ -168,18 +172,20 @@ def plain_rival(view: CaseView, variant: str) -> str | None:
 
 def times_us(view: CaseView, variant: str) -> tuple[float | None, float | None]:
     """Return the times of a plain call and of the graph."""
-    call_us = view.completion_us(variant, "stream")
-    if not view.is_graph_already(variant):
-        return call_us, view.graph_us(variant)
-    rival = plain_rival(view, variant)
-    return view.completion_us(rival, "stream") if rival else None, call_us
+    plain, graph = _plain_and_graph(view, variant)
+    median = view.timings.median
+    return (None if plain == graph else median(plain, _CALL)), median(graph, _CALL)
 
 
 def gain_of(view: CaseView, variant: str) -> Ratio | None:
     """Return the paired ratio of the two times that `times_us` gives."""
-    if plain_rival(view, variant):
-        return view.over_baseline(variant, "stream", "host_single_us")
-    return view.graph_gain(variant)
+    return view.timings.ratio(*_plain_and_graph(view, variant), _CALL)
+
+
+def _plain_and_graph(view: CaseView, variant: str) -> Pair:
+    """Work that launches its own graph is timed in the mode `stream`."""
+    mode = STREAM.name if view.is_graph_already(variant) else view.judged_mode(variant)
+    return Pair(Series.stream(plain_rival(view, variant) or variant), Series(variant, mode))
 
 
 def _reading(view: CaseView, variant: str, size: Size) -> Reading | None:

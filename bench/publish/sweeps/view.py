@@ -89,6 +89,11 @@ def _troubles_of_point(summary: Summary, sweep: SweepRecord, case: str) -> Itera
         view = CaseView(summary, case)
         for name in filter(view.is_graph_already, timings.variants):
             yield Note(" ".join(_own_graph(view, name)), "aside")
+        for twin in view.shown_variants:
+            if twin in view.twins and (own := plain_rival(view, twin)):
+                yield Note(
+                    f"{twin} is always a graph, so its stream time is that of {own}.", "aside"
+                )
         yield from (Note(warning, "warning") for warning in warnings(timings))
 
 
