@@ -197,7 +197,7 @@ class Driver:
     def callback(self, name):
         if name not in self._callbacks:
             method = getattr(self, name, lambda: NOT_SUPPORTED)
-            count = method.__code__.co_argcount - hasattr(self, name)
+            count = method.__code__.co_argcount - hasattr(method, "__self__")
             signature = ctypes.CFUNCTYPE(c_int, *[c_uint64] * count)
 
             def answer(*words):
