@@ -137,9 +137,9 @@ def _nanoseconds(time: str) -> int:
 
 
 def _name(path: Path, paths: list[Path]) -> str:
-    """With its folder's name if both profiles are called the same."""
+    """Name a profile by its file, and by its folder too if both files are called the same."""
     from bench.explain.readers.opening import file_name
 
     whole = path.absolute()
     is_shared = len({each.absolute().name for each in paths}) < len(paths)
-    return f"{file_name(whole.parent)}/" * is_shared + file_name(whole)
+    return f"{file_name(whole.parent)}/{file_name(whole)}" if is_shared else file_name(whole)

@@ -30,7 +30,7 @@ _START, _CONTEXT = 20, 6
 
 
 def brief_name(name: str, most: int = 28) -> str:
-    """The one word of a kernel's name that says most about what it does."""
+    """Return the one word of a kernel's name that says most about what it does."""
     name = _unmangled(name)
     brief = _undecorated(_operation(name) or base_name(name, _LONGEST_READ))
     # The matrix kernels of a library start alike, and end in their tile sizes.
@@ -38,7 +38,7 @@ def brief_name(name: str, most: int = 28) -> str:
 
 
 def telling_name(name: str, most: int = _LONGEST_READ) -> str:
-    """With its template arguments. A generic template comes after the operation that it runs."""
+    """Keep a name's template arguments. A generic template comes after the operation it runs."""
     name = _unmangled(name)
     operation, whole = _operation(name), short_name(name, _LONGEST_READ)
     return clipped(f"{_undecorated(operation)}: {whole}" if operation else whole, most)
@@ -59,12 +59,13 @@ def distinct_brief_names(names: Iterable[str], most: int) -> dict[str, str]:
 
 
 def clipped_apart(name: str, others: set[str], most: int) -> str:
-    """To about `most` characters, but with each place where it parts from one of the others."""
+    """Clip a name to about `most` characters, but keep each place where it parts from another."""
     # Names are no paths, so comparing them letter by letter is what is meant.
     shared = sorted({len(commonprefix([name, other])) for other in others})  # noqa: RUF071
     if len(name) <= most or max(shared, default=0) < most - 1:
         return clipped(name, most)
-    room = max(2 * _CONTEXT, (most - _START) // len(places := [p for p in shared if p >= _START]))
+    places = [place for place in shared if place >= _START]
+    room = max(2 * _CONTEXT, (most - _START) // len(places))
     pieces, end = [name[:_START]], _START
     for place in places:
         start = max(end, place - _CONTEXT)
@@ -75,7 +76,7 @@ def clipped_apart(name: str, others: set[str], most: int) -> str:
 
 
 def _operation(name: str) -> str | None:
-    """What a generic template runs. None for any other kernel."""
+    """Return what a generic template runs, or None for any other kernel."""
     if not _TEMPLATE.fullmatch(base_name(name, _LONGEST_READ)):
         return None
     inside = _WORD.findall(short_name(name, _LONGEST_READ))[1:]

@@ -1,9 +1,8 @@
 """The schema of what `explain` finds. Times are in ns."""
 
-from typing import Literal, Self, get_args
+from typing import Literal, get_args
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 Severity = Literal["high", "medium", "low", "info"]
 Cause = Literal["late", "blocked", "queued", "capture", "first load", "unknown"]
@@ -69,7 +68,6 @@ class DeviceRow(Struct):
     idle_ns: int
     copy_ns: int
     idle_ns_by_cause: dict[Cause, int]
-    gaps_by_cause: dict[Cause, int]
     # The part of the late idle time that is in gaps too long to be launch cost.
     host_work_ns: int
     # The part of the queued idle time that is spent waiting for another stream, process or rank.
@@ -143,7 +141,6 @@ class RangeRow(Struct):
 
 class Graphs(Struct):
     tracing: Tracing | None
-    kernels: int
     busy_ns: int
 
 
@@ -156,28 +153,15 @@ class Blocker(Struct):
 
 
 class Repeated(Struct, kw_only=True):
-    """What repeats, where and when."""
+    """What repeats and where, and what graphs would save over all of its repeats."""
 
     kernels: int
     repeats: int
     process: int | None
     device: int
-    streams: int
     first_kernels: list[str]
     enclosing_range: str | None
     blockers: list[Blocker]
-    # On the GPU, from the first repeat to the last, and one typical repeat.
-    start_ns: int
-    end_ns: int
-    example_start_ns: int
-    example_end_ns: int
-
-
-class Candidate(Repeated, kw_only=True):
-    """A step's kernels outside graphs. Times are sums over all its repeats."""
-
-    kernel_ns: int
-    launch_idle_ns: int
     saving_low_ns: int
     saving_likely_ns: int
     saving_high_ns: int
@@ -202,6 +186,9 @@ class Layers(Struct):
 class Step(Repeated, kw_only=True):
     """Times are of one typical step. A range holds the lowest and the highest estimate."""
 
+    # On the GPU, from the first repeat to the last.
+    start_ns: int
+    end_ns: int
     # Whether most of its work is in graphs.
     in_graph: bool
     # Whether it only runs before a graph of the same work takes over.
@@ -313,7 +300,8 @@ class Scope(Struct, kw_only=True):
     launches: Launches
     distinct_kernels: int
     top_kernels: list[KernelRow]
-    # The time in which the leading compute kernel ran beside another kernel.
+    # The leading kernel that is no collective, and the time in which it ran beside another kernel.
+    top_kernel: KernelRow | None
     top_kernel_overlap_ns: int
     barriers: list[BarrierRow]
     graphs: Graphs
@@ -327,10 +315,6 @@ class Scope(Struct, kw_only=True):
     def window_ns(self) -> int:
         """The devices' windows, summed as their idle times are."""
         return sum(device.window_ns for device in self.devices)
-
-    def shortened(self, rows: int) -> Self:
-        ranked = ("longest_gaps", "top_kernels", "ranges")
-        return replace(self, **{name: getattr(self, name)[:rows] for name in ranked})
 
     @property
     def host_work_ns(self) -> int:
@@ -368,7 +352,8 @@ class Explanation(Scope, kw_only=True):
     graphs_would_help: bool | None
     findings: list[Finding]
     steps: list[Step]
-    graph_candidates: list[Candidate]
+    # The steps again, counting only their kernels outside graphs.
+    graph_candidates: list[Repeated]
     costs: Costs
     nvlink: list[NvlinkRow]
     processes: list[Scope]

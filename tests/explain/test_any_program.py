@@ -66,7 +66,7 @@ def test_the_ladder_is_in_order(
         return
     assert json.loads(encode_json(found))["verdict"] == found.verdict
     assert len(to_text(overview_blocks(found)).splitlines()) <= 30
-    assert len([*overview_blocks(found)]) < len([*explanation_blocks(found, 10)])
+    assert len([*overview_blocks(found)]) < len([*explanation_blocks(found, 10, [], False, True)])
     for each in found.steps:
         assert sum(each.time_by_cause_ns.values()) == approx(each.profiled_ns, abs=5)
         low, high = each.graph_range_ns

@@ -246,14 +246,11 @@ def test_a_profiler_that_records_more_is_doubted_more(explain, tmp_path):
     assert stacks < operators < plain < high == same_high
 
 
-def test_costs_say_where_they_come_from(explain, cli, tmp_path, monkeypatch):
+def test_costs_say_where_they_come_from(explain, cli, tmp_path):
     program = loop(TINY, 10)
-    # Without any run that has been recorded, the study's figures are the default.
-    results = recorded_copy(tmp_path / "shipped", "reference").parent
-    monkeypatch.setattr("bench.explain.analysis.costs.RESULTS", results)
-    default = explain(program)["costs"]
-    assert default["source"].startswith("results/reference, not this GPU: derived from staged")
-    assert default["graph_node_ns"] == approx(1000 * (5.97 - 2.34) / 3, rel=0.01)
+    assert explain(program)["costs"]["source"].startswith("results/h100, not this GPU: derived")
+    study = explain(program, options=["--costs", recorded_copy(tmp_path / "old", "reference")])
+    assert study["costs"]["graph_node_ns"] == approx(1000 * (5.97 - 2.34) / 3, rel=0.01)
     ours = explain(program, options=["--costs", H100_RUN])["costs"]
     assert (ours["source"][:8], ours["stream_launch_ns"]) == (
         "run h100",

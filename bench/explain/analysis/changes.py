@@ -65,7 +65,7 @@ def compare(
 
 
 def _turns_in(own: Step, other: Step) -> tuple[int, str]:
-    """How many turns of one profile's loop make a step of the other, and what suggests that."""
+    """Return how many turns of one profile's loop make a step of the other, and the reason."""
     if own.found_by not in ("repetition", "waits") or not own.kernels:
         return 1, ""
     counts = {row.name: row.count for row in other.kernel_times}
@@ -95,7 +95,7 @@ def _rung_between(old: Step, new: Step) -> Rung | None:
 
 
 def _by_kernel(old: Step, new: Step) -> list[KernelChange]:
-    """Each kernel's change, with the largest first."""
+    """List each kernel's change, with the largest first."""
     before, after = ({row.name: row for row in step.kernel_times} for step in (old, new))
     absent, changes = NamedTime("", 0, 0), []
     for name in before | after:

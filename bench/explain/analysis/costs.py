@@ -10,7 +10,6 @@ from bench.errors import UsageError
 from bench.explain.results import Costs
 from bench.model.modes import Series
 from bench.paths import RESULTS
-from bench.records.saved_files import REFERENCE
 from bench.records.saved_run import SavedRun
 from bench.records.summary import Summary
 
@@ -36,9 +35,8 @@ class _Graph(NamedTuple):
 
 
 def load_costs(given: Path | None) -> Costs:
-    """From the given run; else a recorded one, of empty kernels if possible; else the study's."""
+    """Read the given run, or else a recorded one. Of those, one of empty kernels comes first."""
     recorded = [path for form in _RECORDED for path in sorted(RESULTS.glob(form))]
-    recorded.append(RESULTS / REFERENCE)
     run = SavedRun(given or recorded[0])
     run.require_unchanged_summary()
     if run.summary.settings.cold:
@@ -52,13 +50,15 @@ def load_costs(given: Path | None) -> Costs:
     short, long = min(graphs), max(graphs)
     name = f"run {run.name}" if given else f"results/{run.name}"
     where = name if given else f"{name}, not this GPU"
-    how = (
-        "measured by"
-        if fnmatchcase(long.case, _EMPTY_GRAPHS)
-        else f"derived from {long.variant} on"
-    )
-    graph_node_ns = _slope(short, long, short.device_us, long.device_us) or 0
-    stream_node_ns = _slope(short, long, short.stream_device_us, long.stream_device_us)
+    is_empty = fnmatchcase(long.case, _EMPTY_GRAPHS)
+    how = "measured by" if is_empty else f"derived from {long.variant} on"
+
+    def a_node_ns(short_us: float | None, long_us: float | None) -> float:
+        added_us = 0 if short_us is None or long_us is None else max(0, long_us - short_us)
+        return 1000 * added_us / (long.nodes - short.nodes)
+
+    graph_node_ns = a_node_ns(short.device_us, long.device_us)
+    stream_node_ns = a_node_ns(short.stream_device_us, long.stream_device_us)
     waited_us = (short.single_us or 0) - short.graph_enqueue_us - short.nodes * graph_node_ns / 1000
     gain_ns, gain_source = _dependent_gain(run.summary, long.case) or (None, None)
     return Costs(
@@ -67,24 +67,15 @@ def load_costs(given: Path | None) -> Costs:
         stream_launch_ns=1000 * long.stream_enqueue_us / long.nodes,
         graph_launch_ns=1000 * long.graph_enqueue_us,
         graph_node_ns=graph_node_ns,
-        stream_node_ns=max(graph_node_ns, stream_node_ns or 0),
+        stream_node_ns=max(graph_node_ns, stream_node_ns),
         dependent_gain_ns=gain_ns,
         dependent_gain_source=gain_source,
         round_trip_ns=1000 * max(0, waited_us),
     )
 
 
-def _slope(
-    short: _Graph, long: _Graph, short_us: float | None, long_us: float | None
-) -> float | None:
-    """What one more node adds, in ns."""
-    if short_us is None or long_us is None:
-        return None
-    return 1000 * max(0, long_us - short_us) / (long.nodes - short.nodes)
-
-
 def _dependent_gain(summary: Summary, preferred: str) -> tuple[float, str] | None:
-    """What dependent launch saves a boundary: in this case, or else in the shortest that has it."""
+    """Find what dependent launch saves a boundary in this case, or else in the shortest case."""
     gains = []
     for case, timings in summary.timing_cases.items():
         for variant, nodes in summary.graph_nodes.get(case, {}).items():
@@ -98,7 +89,7 @@ def _dependent_gain(summary: Summary, preferred: str) -> tuple[float, str] | Non
 
 
 def _native_graphs(summary: Summary) -> Iterator[_Graph]:
-    """Of ordinary launches: not through Python, not dependent, and not the floor of no work."""
+    """Yield the graphs of ordinary launches, which are native, not dependent, and do some work."""
     for case, timings in summary.timing_cases.items():
         through_python = summary.cases[case].through_python if case in summary.cases else []
         for variant, nodes in summary.graph_nodes.get(case, {}).items():
@@ -116,7 +107,7 @@ def _native_graphs(summary: Summary) -> Iterator[_Graph]:
 
 
 def _doing_least_work(graphs: list[_Graph]) -> list[_Graph]:
-    """Graphs of empty kernels, or else the case whose kernels are shortest."""
+    """Choose the graphs of empty kernels, or else the case whose kernels are shortest."""
     if empty := [graph for graph in graphs if fnmatchcase(graph.case, _EMPTY_GRAPHS)]:
         return empty
     by_node = [(graph.device_us / graph.nodes, graph.case) for graph in graphs if graph.nodes > 1]

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 
 from bench.explain.analysis.blockers import find_blockers
-from bench.explain.analysis.gaps import HOST_WORK_NS, LATE, Gaps
+from bench.explain.analysis.gaps import HOST_WORK_NS
 from bench.explain.analysis.ladder import Ladder
 from bench.explain.analysis.repeats import find_layers
 from bench.explain.analysis.sample import Sample
-from bench.explain.analysis.step_runs import Repeats
-from bench.explain.readers.arrays import groups, spread
+from bench.explain.readers.arrays import groups
 from bench.explain.readers.timeline import NONE, Kind
-from bench.explain.results import CAUSES, Candidate, Costs, Layers, NamedTime, Repeated, Step
+from bench.explain.results import CAUSES, Costs, Layers, NamedTime, Repeated, Step
 from bench.model.plan import Array
 
 _NAMES_SHOWN = 5
@@ -31,10 +30,11 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
     is_cuda = not any(name.startswith("hip") for name in timeline.calls.names)
     is_recent = (timeline.gpus[lane.device].architecture or np.inf) >= _DEPENDENT_LAUNCH_SINCE
     fusion = ladder.with_fusion if shows_kernels else None
+    saving = ladder.graph_saving
     estimates = {
         "unprofiled_ns": ladder.unprofiled,
         "graph_ns": ladder.graph,
-        "graph_saving_ns": ladder.graph_saving,
+        "graph_saving_ns": saving,
         "pdl_ns": ladder.dependent_launch if shows_kernels and is_cuda and is_recent else None,
         "fused_ns": fusion,
         "persistent_ns": ladder.persistent if shows_kernels else None,
@@ -45,6 +45,8 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
         times[name.replace("_ns", "_range_ns")] = estimate and (estimate.low, estimate.high)
     fusion_saving = ladder.graph.likely - fusion.likely if fusion else 0
     chains, singles = ladder.fusion.candidates(ladder.saved_by_fusion, fusion_saving)
+    # Over all repeats, the saving never exceeds the GPU's idle time in them.
+    low, likely, high = (min(sample.idle_in_all_ns, x * len(repeats)) for x in saving)
     tokens = lane.tokens_in(repeats.starts, repeats.stops)
     layers = find_layers(kernels.name) if tokens < 2 else None
     has_input = sample.loading.any() or sample.own_work.max() > HOST_WORK_NS
@@ -57,9 +59,7 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
         repeats=len(repeats),
         in_graph=bool(2 * weights[sample.work.in_graph].sum() > weights.sum()),
         eager_kernels=int(np.count_nonzero(~kernels.in_graph)),
-        graph_launches=int(
-            np.count_nonzero(example.in_graph & ~sample.is_later_node[sample.example])
-        ),
+        graph_launches=int((example.in_graph & ~sample.is_later_node[sample.example]).sum()),
         overlapping_kernels=sum(
             int(np.count_nonzero(kernels.start[at[1:]] < kernels.end[at[:-1]]))
             for _, at in groups(kernels.stream)
@@ -67,7 +67,6 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
         process=None if lane.process == NONE else lane.process,
         rank=timeline.ranks.get(lane.process),
         device=lane.device,
-        streams=len(np.unique(example.stream)),
         first_kernels=[timeline.work.names[name] for name in kernels.name[:_NAMES_SHOWN]],
         found_by=repeats.found_by,
         enclosing_range=repeats.enclosing_range,
@@ -78,8 +77,9 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
         steps_a_graph=sample.turns_a_graph,
         start_ns=int(timeline.work.start[lane.ops[first[0] : stop[0]]].min()) - timeline.origin,
         end_ns=int(lane.reach[stop[-1] - 1]) - timeline.origin,
-        example_start_ns=int(example.start.min()) - timeline.origin,
-        example_end_ns=int(example.end.max()) - timeline.origin,
+        saving_low_ns=low,
+        saving_likely_ns=likely,
+        saving_high_ns=high,
         now_ns=round(ladder.now_ns),
         profiled_ns=round(sample.step_ns),
         **times,
@@ -92,29 +92,10 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
     )
 
 
-def graph_candidate(step: Step, repeats: Repeats, idle: Gaps) -> Candidate:
-    """The step's saving over all its repeats. It never exceeds the GPU's idle time in them."""
-    lane, work = repeats.lane, repeats.lane.timeline.work
-    first, stop = repeats.places
-    ops = lane.ops[spread(first, stop)]
-    eager = ops[(work.kind[ops] == Kind.KERNEL) & ~work.in_graph[ops]]
-    # The gap before a run of steps is not theirs.
-    ops = lane.ops[spread(first + ~repeats.follows, stop)]
-    gaps = idle.duration[ops]
-    low, high, likely = (
-        min(int(gaps.sum()), each * step.repeats)
-        for each in (*step.graph_saving_range_ns, step.graph_saving_ns)
-    )
+def graph_candidate(step: Step) -> Repeated:
     shared = {name: getattr(step, name) for name in Repeated.__struct_fields__}
     shared["kernels"] = step.eager_kernels
-    return Candidate(
-        **shared,
-        kernel_ns=int(work.duration[eager].sum()),
-        launch_idle_ns=int(gaps[idle.cause[ops] == LATE].sum()),
-        saving_low_ns=low,
-        saving_likely_ns=likely,
-        saving_high_ns=high,
-    )
+    return Repeated(**shared)
 
 
 def is_warm_up(step: Step, steps: list[Step], captured_launches: int) -> bool:

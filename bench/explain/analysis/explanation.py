@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import asdict, replace
 
 from bench.errors import UsageError
@@ -20,8 +21,6 @@ from bench.explain.readers.timeline import NONE, Timeline
 from bench.explain.results import Costs, Explanation, Scope, Step
 from bench.formatting import counted, duration
 
-# Findings draw on the tables, so these are worked out this long at least.
-_LEAST_ROWS = 10
 # A profiler makes no step this much faster, and no kernel this much slower.
 _MOST_SPEED_UP, _MOST_SLOW_DOWN = 1.5, 1.5
 
@@ -53,46 +52,33 @@ class Explained:
 
 def explain(timeline: Timeline, file: str, request: Request) -> Explained:
     timeline, repeated = _selected(timeline, request)
-    rows = max(request.top, _LEAST_ROWS)
     gaps = Gaps(timeline)
-    whole, launches = measure_scope(timeline, gaps, rows), gaps.launches
-    first = int(timeline.work.process[0])
-    if (timeline.work.process == first).all():
-        scopes = {first: whole}
-    else:
-        scopes = {at: measure_scope(own, Gaps(own), rows) for at, own in timeline.by_process()}
-    processes = [replace(each, process=None if at == NONE else at) for at, each in scopes.items()]
-
+    whole, launches = measure_scope(timeline, gaps, request.top), gaps.launches
+    processes = _of_each_process(timeline, whole, request.top)
     estimated = _estimated(repeated, gaps, request)
     steps = [step for step, _ in estimated]
-    eager = [
-        (step, graph_candidate(step, sample.repeats, gaps))
-        for step, sample in estimated
-        if step.eager_kernels and not step.is_warm_up
-    ]
-    eager.sort(key=lambda pair: (-pair[1].saving_high_ns, -pair[1].kernels * pair[1].repeats))
+    eager = [step for step in steps if step.eager_kernels and not step.is_warm_up]
+    eager.sort(key=lambda step: (-step.saving_high_ns, -step.eager_kernels * step.repeats))
     nvlink = nvlink_rows(timeline)
     judged = _without_start_up(timeline, whole, estimated) or whole
     would_help, said = verdict(judged, steps, eager, launches, request.step_time_ns is not None)
     if judged is not whole:
         said += " That leaves out the start-up, which holds most of the GPU's busy time."
-    faults = list(record_faults(timeline, launches))
+    faults, findings = list(record_faults(timeline, launches)), Findings(judged, would_help)
     found = Explanation(
-        **asdict(whole.shortened(request.top)),
+        **asdict(whole),
         file=file,
         profiler=timeline.profiler,
         selection=_selection(timeline, request),
         step_time_ns=request.step_time_ns,
         verdict=said,
         graphs_would_help=would_help,
-        findings=Findings(judged, would_help).ranked(
-            processes, steps, eager, timeline.stack_events
-        ),
+        findings=findings.ranked(processes, steps, eager, timeline.stack_events),
         steps=steps,
-        graph_candidates=[candidate for _, candidate in eager[: request.top]],
+        graph_candidates=[graph_candidate(step) for step in eager[: request.top]],
         costs=request.costs,
         nvlink=nvlink,
-        processes=[each.shortened(request.top) for each in processes],
+        processes=processes,
         record_faults=faults,
         lacks=[*faults, *lacks(timeline, whole, nvlink)],
         definitions=definitions(timeline),
@@ -100,8 +86,15 @@ def explain(timeline: Timeline, file: str, request: Request) -> Explained:
     return Explained(found, timeline, gaps, estimated[0][1] if estimated else None)
 
 
+def _of_each_process(timeline: Timeline, whole: Scope, top: int) -> list[Scope]:
+    scopes = {int(timeline.work.process[0]): whole}
+    if np.ptp(timeline.work.process):
+        scopes = {at: measure_scope(own, Gaps(own), top) for at, own in timeline.by_process()}
+    return [replace(each, process=None if at == NONE else at) for at, each in scopes.items()]
+
+
 def _without_start_up(timeline: Timeline, whole: Scope, found: list[_Estimated]) -> Scope | None:
-    """The profile from its second step on, if what comes before would decide the verdict.
+    """Measure the profile from its second step on, if what comes before would decide the verdict.
 
     That is start-up if the program marks its steps, or if it is a collective's wait for a rank.
     """
@@ -113,7 +106,7 @@ def _without_start_up(timeline: Timeline, whole: Scope, found: list[_Estimated])
         return None
     steps = [sample.repeats for step, sample in found if step.kernels == main.kernels]
     rest = without_first(timeline, steps, min(2, *map(len, steps)) - 1)
-    scope = measure_scope(rest, Gaps(rest), _LEAST_ROWS)
+    scope = measure_scope(rest, Gaps(rest), top=1)
     return scope if 2 * sum(scope.busy_ns.values()) < busy else None
 
 
@@ -183,9 +176,9 @@ def _require_possible(given: int, step: Step) -> None:
 
 def _selection(timeline: Timeline, request: Request) -> str | None:
     files = len({gpu.file for gpu in timeline.gpus.values()})
-    parts = [
-        files > 1 and f"from {files:,} files taken as the ranks of one run",
-        request.range_name is not None and f"within the range {request.range_name}",
-        request.skip_first and f"after the first {counted(request.skip_first, 'step')}",
-    ]
-    return ", ".join(part for part in parts if isinstance(part, str)) or None
+    parts = [f"from {files:,} files taken as the ranks of one run"] if files > 1 else []
+    if request.range_name is not None:
+        parts.append(f"within the range {request.range_name}")
+    if request.skip_first:
+        parts.append(f"after the first {counted(request.skip_first, 'step')}")
+    return ", ".join(parts) or None

@@ -1,14 +1,10 @@
 """What is worth the reader's time, ranked by the time at stake."""
 
-from collections.abc import Sequence
-
-from bench.explain.analysis.capture_advice import cure_for, describe_blocker, how_to_capture
 from bench.explain.analysis.fusion import TINY_NS
-from bench.explain.analysis.verdict import Capturable, repeating_time
+from bench.explain.analysis.verdict import repeating_time
 from bench.explain.brief_names import brief_name
-from bench.explain.phrases import how_often, span
-from bench.explain.readers.kernel_kinds import is_collective
-from bench.explain.results import Finding, Scope, Severity, Step
+from bench.explain.phrases import describe_blocker, how_often, how_to_capture, span
+from bench.explain.results import BlockerKind, Finding, Scope, Severity, Step
 from bench.formatting import counted, duration, listed, percent
 from bench.kernel_names import clipped
 
@@ -19,6 +15,17 @@ _MOST_CANDIDATES = 3
 _MANY_LAUNCHES = 50
 # Fewer launches than this do not show the host's pace, since the first of each kernel is slow.
 _LEAST_LAUNCHES = 10
+_CURES: dict[BlockerKind, str] = {
+    "sync": "move it out of the step, or wait on the GPU with an event",
+    "copy": "keep the value on the GPU, or copy it asynchronously with pinned memory",
+    "allocation": "allocate once beforehand, or use a stream-ordered pool",
+    "query": "query outside the capture",
+    "graph launch": "add that graph as a child node, or capture its work again",
+    "capture": "capture once, and update the graph afterwards",
+    "grid": "pad to fixed shapes, keep a graph for each shape, or update the graph",
+    "kernels": "pad to fixed shapes, or keep a graph for each choice of kernels",
+    "pause": "move it out of the step, since a replay would skip it",
+}
 
 
 class Findings:
@@ -29,7 +36,7 @@ class Findings:
         self._found: list[Finding] = []
 
     def ranked(
-        self, processes: list[Scope], steps: list[Step], eager: list[Capturable], stack_events: int
+        self, processes: list[Scope], steps: list[Step], eager: list[Step], stack_events: int
     ) -> list[Finding]:
         self._candidates(eager if self._offers_graphs else [])
         self._slow_launches(processes, stack_events)
@@ -50,25 +57,25 @@ class Findings:
             severity = next(name for name, bound in SEVERITIES.items() if share >= bound)
             self._found.append(Finding(kind, severity, title, stake, share, evidence, advice))
 
-    def _candidates(self, eager: Sequence[Capturable]) -> None:
+    def _candidates(self, eager: list[Step]) -> None:
         base = repeating_time(self._scope, eager)
-        for step, each in eager[:_MOST_CANDIDATES]:
-            inside = f" in {clipped(each.enclosing_range)}" if each.enclosing_range else ""
+        for step in eager[:_MOST_CANDIDATES]:
+            inside = f" in {clipped(step.enclosing_range)}" if step.enclosing_range else ""
             where = f" on {step.owner}" if len(self._scope.devices) > 1 else ""
             what = counted(step.kernels, "kernel")
-            title = f"A step of {what} runs {how_often(each.repeats)}{where}"
+            title = f"A step of {what} runs {how_often(step.repeats)}{where}"
             evidence = (
-                f"It starts with {brief_name(each.first_kernels[0], 60)}{inside}. Graphs would "
-                f"save {span(each.saving_low_ns, each.saving_high_ns)} in all."
+                f"It starts with {brief_name(step.first_kernels[0], 60)}{inside}. Graphs would "
+                f"save {span(step.saving_low_ns, step.saving_high_ns)} in all."
             )
             advice = how_to_capture(step)
-            for one in each.blockers:
-                advice += f" In the way: {describe_blocker(one, each.repeats)}; {cure_for(one)}."
-            if each.saving_high_ns >= LOW * base:
-                stake = each.saving_likely_ns
+            for one in step.blockers:
+                advice += f" In the way: {describe_blocker(one, step.repeats)}; {_CURES[one.kind]}."
+            if step.saving_high_ns >= LOW * base:
+                stake = step.saving_likely_ns
                 self._add("graph_candidate", stake, title, evidence, advice, least=0, base=base)
 
-    def _slow_launches(self, processes: Sequence[Scope], stack_events: int) -> None:
+    def _slow_launches(self, processes: list[Scope], stack_events: int) -> None:
         """A storm is one way of launching too slowly, so a profile gets only one of the two."""
         scope, inflated = self._scope, "The profiler adds to that."
         first = "Replay a graph, fuse" if self._offers_graphs else "Fuse"
@@ -100,7 +107,7 @@ class Findings:
             advice += f" The host also waits {duration(waited)} for the GPU, so it gets no lead."
         self._add("late_launches", late, title, evidence, advice, least=MEDIUM)
 
-    def _waits(self, steps: Sequence[Step]) -> None:
+    def _waits(self, steps: list[Step]) -> None:
         scope = self._scope
         if steps and (step := steps[0]).reads_back and step.repeats > 1:
             idle = step.time_by_cause_ns["late"] + step.time_by_cause_ns["blocked"]
@@ -133,9 +140,8 @@ class Findings:
         advice = "Warm the program up before you profile it."
         self._add("first_load", scope.idle_ns("first load"), title, evidence, advice)
 
-        gaps = sum(row.gaps_by_cause["capture"] for row in scope.devices)
         title = "The GPU waits while the host builds a graph"
-        evidence = f"The GPU runs dry {how_often(gaps)} during a capture or an instantiation."
+        evidence = "The GPU runs dry during a capture or an instantiation."
         advice = "That cost is paid once for each graph. If it recurs, update the graph instead."
         self._add("capture", scope.idle_ns("capture"), title, evidence, advice)
 
@@ -177,7 +183,7 @@ class Findings:
         self._add("copies", copying, title, evidence, advice, least=2 * MEDIUM)
 
     def _top_kernel(self) -> None:
-        for top in [row for row in self._scope.top_kernels if not is_collective(row.name)][:1]:
+        if top := self._scope.top_kernel:
             title = f"The most time is in {brief_name(top.name, 36)}"
             evidence = (
                 f"It has {percent(top.share)} of all kernel time, in "
@@ -193,7 +199,7 @@ class Findings:
             if 2 * alone >= top.total_ns and not (is_tiny and top.count < _MANY_LAUNCHES):
                 self._add("top_kernel", alone, title, evidence, advice, least=MEDIUM)
 
-    def _graphs(self, steps: Sequence[Step]) -> None:
+    def _graphs(self, steps: list[Step]) -> None:
         scope, title = self._scope, "Some work is in graphs already"
         share = scope.graphs.busy_ns / max(1, sum(scope.busy_ns.values()))
         launches = counted(scope.graph_launch_calls, "graph launch", "graph launches")

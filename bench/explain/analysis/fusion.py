@@ -6,7 +6,7 @@ intermediate results, and a profile does not show how much those are.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -78,35 +78,27 @@ class Fusion:
     def candidates(
         self, saved: Array, step_saving_ns: int
     ) -> tuple[list[FusionChain], list[FusionChain]]:
-        """The chains, and the lone kernels, with the most to gain first.
+        """Return the chains and the lone kernels, each with the most to gain first.
 
         `saved` is the GPU's time that fusion takes off each row. Where the GPU would then wait for
         the host, the step gains less than that, and the candidates share what it does gain.
         """
         sample, rows = self._sample, self._rows
         names = sample.lane.timeline.work.names
-        starts = np.flatnonzero(np.diff(self._chain, prepend=-1))
-        if not len(starts):
-            return [], []
-        savings, lengths = np.add.reduceat(saved[rows], starts), np.bincount(self._chain)
-        members = sample.work.name[rows].tolist()
+        lengths = np.bincount(self._chain)
+        members = iter(sample.work.name[rows].tolist())
         into = np.where(self._is_folded, sample.work.name[self._into], -1).tolist()
-        alike: dict[tuple[bool, int, tuple[int, ...]], list[float]] = defaultdict(list)
-        for start, stop, chain, saving in zip(
-            starts.tolist(), [*starts[1:], len(rows)], self._chain[starts], savings, strict=True
-        ):
-            alike[bool(lengths[chain] > 1), into[chain], tuple(members[start:stop])].append(saving)
+        savings = np.bincount(self._chain, saved[rows])
+        alike: dict[tuple[int, tuple[int, ...]], list[float]] = defaultdict(list)
+        for length, taker, saving in zip(lengths, into, savings, strict=True):
+            alike[taker, tuple(islice(members, length))].append(saving)
         share = min(1, step_saving_ns / max(1, sample.per_step(saved)))
-        found: tuple[list[FusionChain], list[FusionChain]] = [], []
-        for (is_chain, taker, kernels), each in alike.items():
+        found = []
+        for (taker, kernels), each in alike.items():
             count, saving = round(len(each) / sample.count), sum(each) / sample.count
             if count and saving > 0:
                 neighbour = names[taker] if taker >= 0 else None
                 own = [names[name] for name in kernels]
-                chain = FusionChain(own, count, round(share * saving), neighbour)
-                found[not is_chain].append(chain)
-        return _ranked(found[0]), _ranked(found[1])
-
-
-def _ranked(chains: Sequence[FusionChain]) -> list[FusionChain]:
-    return sorted(chains, key=lambda chain: -chain.saving_ns)
+                found.append(FusionChain(own, count, round(share * saving), neighbour))
+        found.sort(key=lambda chain: -chain.saving_ns)
+        return [x for x in found if len(x.kernels) > 1], [x for x in found if len(x.kernels) == 1]

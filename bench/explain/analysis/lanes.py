@@ -98,7 +98,7 @@ class Lane:
         return ranges[ranges.is_named(_LOADER.search) & np.isin(ranges.thread, self.threads)].union
 
     def patterns(self, chosen: Array | slice = slice(None)) -> list[Pattern]:
-        """The patterns among the chosen launches. Their starts count within that choice."""
+        """Find the patterns among the chosen launches. Their starts count within that choice."""
         made = self.made[self.launches[chosen]]
         pauses = np.diff(made, prepend=made[:1])
         return find_patterns(self.symbols[chosen], pauses, self.waited[chosen])
@@ -117,7 +117,7 @@ class Lane:
         return waits
 
     def pauses(self, places: Array) -> tuple[Array, Array, Array]:
-        """Each pause's start, its length without waits, and its part in the launching operator."""
+        """Return each pause's start, its length without waits, and its part in the operator."""
         until, waits = self.made[places], self.timeline.calls[self.waits].union
         since = np.minimum(until, self.returned[np.maximum(places - 1, 0)])
         between = (until - since - waits.covered(since, until)) * self.has_calls

@@ -28,7 +28,7 @@ class Playback:
         self._latency = round_trip_ns * self._is_timed
 
     def step_ns(self, gpu: Array, between: Array, call: Array) -> float:
-        """Given each piece of work's time on the GPU, and the host's before its call and in it."""
+        """Play each piece of work's time on the GPU, and the host's before its call and in it."""
         host, firsts = between + call, self._firsts
         if not len(firsts):
             return float(max(gpu.sum(), host.sum())) / self._count

@@ -3,7 +3,7 @@
 The sequence is held as a string, so that searching and comparing run at the speed of C.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +38,7 @@ class _Run:
 
 
 def find_patterns(symbols: Array, pauses: Array, after_wait: Array) -> list[Pattern]:
-    """No two overlap, and the one that covers most comes first.
+    """Find patterns that do not overlap. The one that covers most comes first.
 
     `pauses` is the time before each symbol, and `after_wait` whether the host waited then. They
     choose among readings that the symbols leave open.
@@ -100,7 +100,7 @@ def _chance_length(symbols: Array) -> int:
 
 
 def _probe(text: str, by_chance: int) -> set[_Run]:
-    """The runs through each of many evenly spread places, the coarsest spread first."""
+    """Find the runs through many evenly spread places, starting with the coarsest spread."""
     runs: set[_Run] = set()
     for level in range(1, min(_PROBE_LEVELS, len(text).bit_length()) + 1):
         for part in range(1, 2**level, 2):
@@ -113,16 +113,16 @@ def _probe(text: str, by_chance: int) -> set[_Run]:
 
 
 def _runs_through(text: str, at: int, by_chance: int | None = None) -> Iterator[_Run]:
-    """Each shift that matches further from `at` than those before it, so inner loops come first.
+    """Yield each shift that matches further from `at` than the last, so inner loops come first.
 
-    With `by_chance`, also a lone turn that soon recurs, after something else.
+    With `by_chance`, also yield a lone turn that soon recurs, after something else.
     """
     matched = longest = 0
     for _ in range(_MOST_SHIFTS):
         again = text.find(text[at : at + matched + 1], at + 1) if at + matched < len(text) else -1
         if again < 0:
             return
-        matched, behind = _agree_forwards(text, at, again), _agree_backwards(text, at, again)
+        matched, behind = _agreement(text, at, again), _agreement(text, at, again, backwards=True)
         shift, length = again - at, behind + matched
         if length >= shift:
             longest = max(longest, length + shift)
@@ -131,26 +131,20 @@ def _runs_through(text: str, at: int, by_chance: int | None = None) -> Iterator[
             yield _Run(at - behind, at + matched, length)
 
 
-def _agree_forwards(text: str, first: int, second: int) -> int:
+def _agreement(text: str, first: int, second: int, backwards: bool = False) -> int:
+    """Count the symbols that agree from two places onwards, or before them, in doubling steps."""
+    limit = first if backwards else len(text) - second
+
     def agree(done: int, size: int) -> bool:
-        return text.startswith(text[first + done : first + done + size], second + done)
+        shift = -done - size if backwards else done
+        own = text[first + shift : first + shift + size]
+        return done + size <= limit and text.startswith(own, second + shift)
 
-    return _gallop(agree, len(text) - second)
-
-
-def _agree_backwards(text: str, first: int, second: int) -> int:
-    def agree(done: int, size: int) -> bool:
-        return text.startswith(text[first - done - size : first - done], second - done - size)
-
-    return _gallop(agree, first)
-
-
-def _gallop(agree: Callable[[int, int], bool], limit: int) -> int:
     done, size = 0, 1
-    while done + size <= limit and agree(done, size):
+    while agree(done, size):
         done, size = done + size, 2 * size
     while size := size // 2:
-        if done + size <= limit and agree(done, size):
+        if agree(done, size):
             done += size
     return done
 
@@ -176,7 +170,7 @@ def _as_the_program_loops(text: str, run: _Run, after_wait: Array) -> _Run:
 
 
 def _best_phase(run: _Run, pauses: Array, after_wait: Array) -> int:
-    """Of the starts that leave as many whole turns: one after a wait, or the longest pause."""
+    """Of the starts that leave as many whole turns, take one after a wait or the longest pause."""
     turns, spare = divmod(run.end - run.start, run.period)
     if not turns:
         return run.start
@@ -190,16 +184,16 @@ def _best_phase(run: _Run, pauses: Array, after_wait: Array) -> int:
 
 
 def _stretches(text: str, word: str) -> Iterator[tuple[int, int]]:
-    """Where the word stands, and how many times in a row."""
+    """Yield where the word stands, and how many times in a row."""
     at = text.find(word)
     while at >= 0:
-        count = 1 + _agree_forwards(text, at, at + len(word)) // len(word)
+        count = 1 + _agreement(text, at, at + len(word)) // len(word)
         yield at, count
         at = text.find(word, at + count * len(word))
 
 
 def find_layers(names: Array) -> Pattern | None:
-    """The sequence that makes up most of one step's kernels, if one does."""
+    """Find the sequence that makes up most of one step's kernels, if one does."""
     nothing = np.zeros(len(names), bool)
     for pattern in find_patterns(names, nothing.astype(int), nothing)[:1]:
         if pattern.length > 1 and 2 * pattern.length * len(pattern.starts) > len(names):

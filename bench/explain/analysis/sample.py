@@ -29,7 +29,11 @@ class Sample:
         self.repeats = repeats
         lane = self.lane = repeats.lane
         chosen = _typical(repeats)
-        first, stop = (each[chosen] for each in repeats.places)
+        first, stop = repeats.places
+        # The gap before a run of steps is not theirs.
+        own = lane.ops[spread(first + ~repeats.follows, stop)]
+        self.idle_in_all_ns = int(idle.duration[own].sum())
+        first, stop = first[chosen], stop[chosen]
         self.count, self.follows = len(chosen), bool(repeats.follows[chosen[0]])
         self.places = spread(first, stop)
         self.repeat = np.repeat(np.arange(self.count), stop - first)
@@ -50,7 +54,7 @@ class Sample:
         self.cause[is_late & (self.cause == gaps.QUEUED)] = gaps.LATE
         self.held = self._held(idle.is_queue_wait[self.ops])
         self._measure_host()
-        self._divide_into_graphs(repeats)
+        self._divide_into_graphs()
 
     @property
     def step_ns(self) -> float:
@@ -88,7 +92,7 @@ class Sample:
         self.busy[order] = np.maximum(0, end - np.maximum(start, reach))
 
     def _held(self, is_queue_wait: Array) -> Array:
-        """The part of each gap that no way of launching removes.
+        """Return the part of each gap that no way of launching removes.
 
         That is other work on the GPU, and long waits of work that was launched in time.
         """
@@ -110,10 +114,10 @@ class Sample:
         if not self.follows:
             since[self.firsts], self.between[self.firsts] = until[self.firsts], 0
         launcher = timeline.launcher[self.ops]
-        self.has_call = (launcher != NONE) & ~self.is_later_node
+        has_call = (launcher != NONE) & ~self.is_later_node
         # The call of a blocking copy is a wait.
         is_wait = np.append(timeline.blocks, False)[launcher]
-        self.call = (lane.returned[places] - until) * (self.has_call & ~is_wait)
+        self.call = (lane.returned[places] - until) * (has_call & ~is_wait)
         self.first_load = np.minimum(self.call, self.idle) * (self.cause == gaps.FIRST_LOAD)
         self.launch_ns = float(np.median((self.between + self.call)[~self.is_later_node]))
         self.loading = np.minimum(self.between, lane.loading.covered(since, until))
@@ -127,7 +131,7 @@ class Sample:
         woke = np.append(waits.end, np.iinfo(np.int64).min)[last]
         # A wait counts only if the GPU ran dry in it. One for an earlier step does not.
         ran_dry = (self.gap > 0) & (self.cause != gaps.QUEUED)
-        self.after_wait = (woke >= since) & self.has_call & ran_dry
+        self.after_wait = (woke >= since) & has_call & ran_dry
         self.since_wait = np.where(self.after_wait, until - np.clip(woke, since, until), 0)
         self.since_wait = np.minimum(self.since_wait, self.between)
         # How long the host went on waiting while the GPU had nothing to do.
@@ -135,9 +139,10 @@ class Sample:
         waited = waits.union.covered(began, np.minimum(ended, lane.returned[places]))
         self.idle_wait = np.minimum(self.idle, waited) * (ran_dry & (self.cause != gaps.UNKNOWN))
 
-    def _divide_into_graphs(self, repeats: Repeats) -> None:
+    def _divide_into_graphs(self) -> None:
         """Find the work that would be in one graph with the work before it."""
-        lane = self.lane
+        lane, repeats = self.lane, self.repeats
+        outside = self.between - self.in_operator
         is_parted = lane.after(lane.breaks, self.places) | (self.own_work > LAUNCHER_GAP_NS)
         opens = np.zeros(len(self.places), bool)
         opens[self.firsts] = True
@@ -147,8 +152,7 @@ class Sample:
         # The share of the host's time before and in each launch that graphs would keep.
         self.opening_share = np.ones(len(self.places))
         if repeats.found_by == "repetition" and self.follows:
-            pause = (self.between - self.in_operator)[self.firsts]
-            joins = ~is_parted[self.firsts] & (pause <= LAUNCHER_GAP_NS)
+            joins = (~is_parted & (outside <= LAUNCHER_GAP_NS))[self.firsts]
             if 2 * np.count_nonzero(joins) > self.count:
                 self.turns_a_graph = min(turns, len(repeats))
             opens[self.firsts] = ~joins | (np.arange(self.count) % self.turns_a_graph == 0)
@@ -158,7 +162,6 @@ class Sample:
         is_eager = ~self.work.in_graph
         self.continues = self.is_later_node | (is_eager & ~opens & ~is_parted)
         # Before a graph, a pause that is far longer than a launch is the program's own.
-        outside = self.between - self.in_operator
         is_own = ~self.continues & (outside > _OWN_PAUSE_LAUNCHES * self.launch_ns)
         self.own_work = np.where(is_own, outside, self.own_work)
 

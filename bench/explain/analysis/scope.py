@@ -41,12 +41,15 @@ def measure_scope(timeline: Timeline, gaps: Gaps, top: int) -> Scope:
     work = timeline.work
     kernels = work[work.kind == Kind.KERNEL]
     devices = [_device_row(timeline, gaps, device, at) for device, at in groups(work.device)]
-    rows, distinct = _kernel_rows(kernels, top)
+    by_name = {kernels.names[name]: kernels.duration[at] for name, at in groups(kernels.name)}
+    ranked = sorted(by_name, key=lambda name: -by_name[name].sum())
+    total = int(kernels.duration.sum())
+    leading = next((name for name in ranked if not is_collective(name)), None)
     range_rows, distinct_ranges, coverage = attribute(timeline, top)
     roles = np.bincount(timeline.roles, minlength=len(Role))
     return Scope(
         kernel_count=len(kernels),
-        total_kernel_ns=int(kernels.duration.sum()),
+        total_kernel_ns=total,
         sync_call_count=int(roles[Role.SYNC]),
         graph_launch_calls=int(roles[Role.GRAPH_LAUNCH]),
         busy_ns={row.device: row.busy_ns for row in devices},
@@ -56,9 +59,10 @@ def measure_scope(timeline: Timeline, gaps: Gaps, top: int) -> Scope:
         host_work_ranges=ranges_during(timeline, gaps),
         slow_operators=_slow_operators(timeline, gaps),
         launches=_launches(kernels[~kernels.in_graph]),
-        distinct_kernels=distinct,
-        top_kernels=rows,
-        top_kernel_overlap_ns=_top_kernel_overlap(kernels, rows),
+        distinct_kernels=len(ranked),
+        top_kernels=[_kernel_row(name, by_name[name], total) for name in ranked[:top]],
+        top_kernel=None if leading is None else _kernel_row(leading, by_name[leading], total),
+        top_kernel_overlap_ns=_overlap_with_others(kernels, leading),
         barriers=[*_blocking_calls(timeline, gaps), *_launcher_gaps(timeline)],
         graphs=_graphs(work[work.in_graph]),
         nccl=nccl_rows(timeline, kernels),
@@ -70,8 +74,7 @@ def measure_scope(timeline: Timeline, gaps: Gaps, top: int) -> Scope:
 
 def _device_row(timeline: Timeline, gaps: Gaps, device: int, ran: Array) -> DeviceRow:
     work, busy, idle = timeline.work, gaps.busy[device].total, gaps.duration[ran]
-    causes = np.where(idle > 0, gaps.cause[ran], NONE)
-    of_cause = {cause: idle[causes == at] for at, cause in enumerate(CAUSES)}
+    by_cause = np.bincount(gaps.cause[ran], idle, len(CAUSES))
     return DeviceRow(
         device=device,
         name=timeline.gpus[device].name,
@@ -80,8 +83,7 @@ def _device_row(timeline: Timeline, gaps: Gaps, device: int, ran: Array) -> Devi
         busy_ns=busy,
         idle_ns=int(idle.sum()),
         copy_ns=work[ran[work.kind[ran] == Kind.COPY]].union.total,
-        idle_ns_by_cause={cause: int(each.sum()) for cause, each in of_cause.items()},
-        gaps_by_cause={cause: len(each) for cause, each in of_cause.items()},
+        idle_ns_by_cause=dict(zip(CAUSES, map(int, by_cause), strict=True)),
         host_work_ns=int(idle[gaps.is_host_work[ran]].sum()),
         long_queued_ns=int(idle[gaps.is_queue_wait[ran]].sum()),
     )
@@ -114,18 +116,13 @@ def _longest(timeline: Timeline, gaps: Gaps, top: int) -> Iterator[Gap]:
         )
 
 
-def _kernel_rows(kernels: Work, top: int) -> tuple[list[KernelRow], int]:
-    by_name = {kernels.names[name]: kernels.duration[at] for name, at in groups(kernels.name)}
-    total, rows = max(1, int(kernels.duration.sum())), []
-    for name, own in sorted(by_name.items(), key=lambda each: -each[1].sum())[:top]:
-        spread = int(own.min()), *np.percentile(own, [50, 90]).tolist(), int(own.max())
-        time = int(own.sum())
-        rows.append(KernelRow(name, len(own), time, time / total, *spread))
-    return rows, len(by_name)
+def _kernel_row(name: str, durations: Array, all_kernels_ns: int) -> KernelRow:
+    time, middle = int(durations.sum()), np.percentile(durations, [50, 90]).tolist()
+    spread = int(durations.min()), *middle, int(durations.max())
+    return KernelRow(name, len(durations), time, time / max(1, all_kernels_ns), *spread)
 
 
-def _top_kernel_overlap(kernels: Work, rows: list[KernelRow]) -> int:
-    top = next((row.name for row in rows if not is_collective(row.name)), None)
+def _overlap_with_others(kernels: Work, top: str | None) -> int:
     if (kernels.start[1:] >= kernels.end[:-1]).all():
         return 0
     is_top = kernels.is_named(lambda name: name == top)
@@ -188,6 +185,5 @@ def _graphs(work: Work) -> Graphs:
     whole = int(np.count_nonzero(work.kind == Kind.GRAPH))
     return Graphs(
         tracing=_TRACING.get((whole > 0, whole < len(work))),
-        kernels=int(np.count_nonzero(work.kind == Kind.KERNEL)),
         busy_ns=sum(work[at].union.total for _, at in groups(work.device)),
     )

@@ -13,7 +13,6 @@ from bench.explain.readers.arrays import groups
 from bench.explain.readers.timeline import NONE, Ranges, Timeline, tidied_range_name
 from bench.formatting import counted, listed
 from bench.kernel_names import clipped
-from bench.model.plan import Array
 
 
 def named_ranges(timeline: Timeline, wanted: str) -> Ranges:
@@ -41,7 +40,7 @@ def named_ranges(timeline: Timeline, wanted: str) -> Ranges:
 
 
 def within_ranges(timeline: Timeline, ranges: Ranges, wanted: str) -> Timeline:
-    """The work that any thread of their process launched during these ranges."""
+    """Keep the work that any thread of their process launched during these ranges."""
     calls = timeline.calls
     # For each call, the stretch that it lies in.
     stretch, count = np.full(len(calls) + 1, NONE), 0
@@ -69,13 +68,14 @@ def within_ranges(timeline: Timeline, ranges: Ranges, wanted: str) -> Timeline:
 
 
 def without_first(timeline: Timeline, steps: list[Repeats], count: int) -> Timeline:
-    """The timeline of each process from its step number `count` on, counting from 0."""
+    """Keep the timeline of each process from its step number `count` on, counting from 0."""
     if not steps:
         raise UsageError("--skip-first has no steps to skip: none is marked, and nothing repeats.")
     work, calls, ranges = timeline.work, timeline.calls, timeline.ranges
-    keep_work, keep_calls, keep_ranges = (
-        np.ones(len(each), bool) for each in (work, calls, ranges)
-    )
+    # Work whose launch the profiler missed goes by its own start.
+    called = np.append(calls.start, 0)[timeline.launcher]
+    launched = np.where(timeline.launcher == NONE, work.start, called)
+    keep_work, keep_calls, keep_ranges = (np.ones(len(x), bool) for x in (work, calls, ranges))
     for process in {each.lane.process for each in steps}:
         own = [each for each in steps if each.lane.process == process]
         main = max(own, key=lambda each: each.size)
@@ -88,14 +88,7 @@ def without_first(timeline: Timeline, steps: list[Repeats], count: int) -> Timel
                 f"{counted(len(firsts), 'step')}."
             )
         since = main.lane.made[firsts[count]]
-        launched = _launch_times(timeline)
         keep_work &= (work.process != process) | (launched >= since)
         keep_calls &= (calls.process != process) | (calls.start >= since)
         keep_ranges &= (ranges.process != process) | (ranges.end > since)
     return timeline.part(*map(np.flatnonzero, (keep_work, keep_calls, keep_ranges)))
-
-
-def _launch_times(timeline: Timeline) -> Array:
-    """Work whose launch the profiler missed goes by its own start."""
-    called = np.append(timeline.calls.start, 0)[timeline.launcher]
-    return np.where(timeline.launcher == NONE, timeline.work.start, called)

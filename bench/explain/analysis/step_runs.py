@@ -92,7 +92,7 @@ class Repeats:
         return int((self.places[1] - self.places[0]).sum())
 
     def only(self, kept: Array) -> "Repeats":
-        """The repeats for which `kept` is true."""
+        """Keep the repeats for which `kept` is true."""
         follows = self.follows & np.append(True, kept[:-1])
         places = self.places[0][kept], self.places[1][kept]
         starts, stops = self.starts[kept], self.stops[kept]
@@ -132,7 +132,7 @@ def with_work_between(lane: Lane, found: list[Repeats]) -> list[Repeats]:
 
 
 def _widened(step: Repeats, free: Array) -> Repeats:
-    """The step with these free launches, if they fill most of the gaps between its repeats."""
+    """Add these free launches to the step, if they fill most of the gaps between its repeats."""
     lane, starts, stops = step.lane, step.starts, step.stops
     between = starts[1:] - stops[:-1]
     is_free = np.searchsorted(free, starts[1:]) - np.searchsorted(free, stops[:-1]) == between
@@ -151,7 +151,7 @@ def _widened(step: Repeats, free: Array) -> Repeats:
 
 
 def outside(lane: Lane, found: list[Repeats]) -> Array:
-    """The launches that belong to none of these steps."""
+    """Find the launches that belong to none of these steps."""
     count = len(lane.launches)
     if not found:
         return np.arange(count)

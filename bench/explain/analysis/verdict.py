@@ -1,14 +1,11 @@
 """Whether graphs would help. Where the evidence cannot carry an answer, what to record next."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from bench.explain.analysis.capture_advice import describe_blocker
-from bench.explain.phrases import span
+from bench.explain.phrases import describe_blocker, span
 from bench.explain.readers.arrays import Intervals
 from bench.explain.readers.launch_calls import LOST_RECORDS, LaunchCalls
-from bench.explain.results import Candidate, Scope, Step
+from bench.explain.results import Scope, Step
 from bench.formatting import duration, percent
 
 # Shares of the time: the least saving worth a rewrite, the least that is more than a little, and
@@ -17,34 +14,28 @@ WORTHWHILE, SUBSTANTIAL, GPU_BOUND = 0.02, 0.05, 0.9
 # A few kernels that keep a GPU busy for less than this say nothing about a program.
 _LEAST_BUSY_NS = 100_000
 
-# A step that has kernels outside graphs, and its saving over all its repeats.
-Capturable = tuple[Step, Candidate]
 Verdict = tuple[bool | None, str]
 
 
 def verdict(
-    scope: Scope,
-    steps: Sequence[Step],
-    capturable: Sequence[Capturable],
-    launches: LaunchCalls,
-    is_timed: bool,
+    scope: Scope, steps: list[Step], eager: list[Step], launches: LaunchCalls, is_timed: bool
 ) -> Verdict:
-    """Say whether graphs would help. `is_timed` is whether the user gave --step-time."""
+    """Say whether graphs would help the `eager` steps. `is_timed` is true under --step-time."""
     return (
         _without_evidence(scope, launches)
-        or _with_a_saving(scope, capturable, is_timed)
+        or _with_a_saving(scope, eager, is_timed)
         or _without_a_saving(scope, steps)
     )
 
 
-def repeating_time(scope: Scope, capturable: Sequence[Capturable]) -> int:
-    """What savings are a share of: the time in which steps repeat, or any GPU's busy time.
+def repeating_time(scope: Scope, eager: list[Step]) -> int:
+    """Savings are a share of the time in which steps repeat, or of any GPU's busy time.
 
     So neither a long start-up nor a GPU that is hardly used decides the verdict. Nor does a stall
     among the steps, since only their typical time counts.
     """
-    spans = np.array([(step.start_ns, step.end_ns) for step, _ in capturable], np.int64)
-    typical = sum(step.unprofiled_ns * step.repeats for step, _ in capturable)
+    spans = np.array([(step.start_ns, step.end_ns) for step in eager], np.int64)
+    typical = sum(step.unprofiled_ns * step.repeats for step in eager)
     repeating = min(typical, Intervals(*spans.reshape(-1, 2).T).total)
     return max(1, repeating, *scope.busy_ns.values())
 
@@ -79,20 +70,16 @@ def _without_evidence(scope: Scope, launches: LaunchCalls) -> Verdict | None:
     return None
 
 
-def _with_a_saving(
-    scope: Scope, capturable: Sequence[Capturable], is_timed: bool
-) -> Verdict | None:
+def _with_a_saving(scope: Scope, eager: list[Step], is_timed: bool) -> Verdict | None:
     """Judge the device with the most to gain, since savings on several do not add up."""
-    by_device = [
-        [each for each in capturable if each[0].device == row.device] for row in scope.devices
-    ]
-    own = max(by_device, key=lambda pairs: sum(each.saving_high_ns for _, each in pairs))
-    base = repeating_time(scope, capturable)
-    likely = sum(each.saving_likely_ns for _, each in own)
-    high = sum(each.saving_high_ns for _, each in own)
+    by_device = [[step for step in eager if step.device == row.device] for row in scope.devices]
+    own = max(by_device, key=lambda steps: sum(step.saving_high_ns for step in steps))
+    base = repeating_time(scope, eager)
+    likely = sum(step.saving_likely_ns for step in own)
+    high = sum(step.saving_high_ns for step in own)
     if high < WORTHWHILE * base:
         return None
-    step = max(own, key=lambda pair: (pair[1].saving_likely_ns, pair[1].saving_high_ns))[0]
+    step = max(own, key=lambda step: (step.saving_likely_ns, step.saving_high_ns))
     where = f" on {step.owner}" if len(scope.devices) > 1 else ""
     gain = f"{span(*step.graph_saving_range_ns)} a step{where}"
     if likely < WORTHWHILE * base:
@@ -110,7 +97,7 @@ def _with_a_saving(
             f"replay, since the step has {describe_blocker(changing, step.repeats)}. Then {outcome}"
         )
     is_little = likely < SUBSTANTIAL * base and high < 2 * SUBSTANTIAL * base
-    return True, f"Graphs would help{' a little' * is_little}: {outcome}"
+    return True, f"Graphs would help{' a little' if is_little else ''}: {outcome}"
 
 
 def _against_now(step: Step, is_timed: bool) -> str:
@@ -122,7 +109,7 @@ def _against_now(step: Step, is_timed: bool) -> str:
     return f"against {now}. {saving}{narrowing}"
 
 
-def _without_a_saving(scope: Scope, steps: Sequence[Step]) -> Verdict:
+def _without_a_saving(scope: Scope, steps: list[Step]) -> Verdict:
     window, busy_ns = max(1, scope.window_ns), sum(scope.busy_ns.values())
     idle, busy = scope.window_ns - busy_ns, f"busy {percent(busy_ns / window)} of the time"
     mark_a_step = "Record more of the program, with a range named 'step' around each step."

@@ -72,5 +72,5 @@ def _prediction(change: Change) -> str:
 
 
 def _times(before: int, after: int) -> list[str]:
-    sign = "+" if after > before else "-" * (after < before)
+    sign = "+" if after > before else "-" if after < before else ""
     return [duration(before), duration(after), sign + duration(abs(after - before))]

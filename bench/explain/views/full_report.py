@@ -24,9 +24,7 @@ def full_report(
             from bench.explain.views.timeline_figure import timeline_picture
 
             pictures.append(timeline_picture(side))
-        return list(
-            explanation_blocks(side.found, rows, pictures, narrow=narrow, per_process=per_process)
-        )
+        return list(explanation_blocks(side.found, rows, pictures, narrow, per_process))
 
     if not comparison:
         return blocks_of(sides[0])

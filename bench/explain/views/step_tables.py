@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from bench.explain.analysis.capture_advice import describe_blocker, how_to_capture
 from bench.explain.analysis.verdict import WORTHWHILE
 from bench.explain.brief_names import brief_name
-from bench.explain.phrases import how_often, span
+from bench.explain.phrases import describe_blocker, how_often, how_to_capture, span
 from bench.explain.results import Explanation, FoundBy, FusionChain, Step
 from bench.formatting import MISSING, counted, duration, listed
 from bench.kernel_names import clipped
@@ -37,7 +36,7 @@ def all_steps(steps: Sequence[Step]) -> Table:
 
 
 def leading_steps(steps: Sequence[Step]) -> list[Step]:
-    """The steps without the minor ones, and without the same step on further ranks."""
+    """Leave out the minor steps, and the same step on further ranks."""
     distinct: dict[tuple[object, ...], Step] = {}
     for step in steps:
         if step.total_ns >= _MINOR_SHARE * steps[0].total_ns:
@@ -106,7 +105,8 @@ def _title(found: Explanation, step: Step) -> str:
     elif step.in_graph:
         what += f" in {counted(step.graph_launches, 'graph')}"
     where = f" on {step.owner}" if len(found.devices) > 1 else ""
-    return f"A {'warm-up ' * step.is_warm_up}step of {what} runs {how_often(step.repeats)}{where}"
+    kind = "warm-up step" if step.is_warm_up else "step"
+    return f"A {kind} of {what} runs {how_often(step.repeats)}{where}"
 
 
 def _how_found(step: Step) -> str:

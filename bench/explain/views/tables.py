@@ -31,7 +31,7 @@ def origin(found: Explanation) -> Note:
 
 
 def first_that_fits(screens: Iterable[Iterable[Block]]) -> list[Block]:
-    """The first of these screens that is short enough at 80 columns, or else the last."""
+    """Take the first of these screens that is short enough at 80 columns, or else the last."""
     blocks: list[Block] = []
     for blocks in map(list, screens):
         if len(to_text(blocks).splitlines()) <= _SCREEN_LINES:
@@ -66,28 +66,23 @@ def _opening(found: Explanation) -> Iterator[Block]:
 
 
 def explanation_blocks(
-    found: Explanation,
-    top: int,
-    pictures: Sequence[Picture] = (),
-    *,
-    narrow: bool = False,
-    per_process: bool = True,
+    found: Explanation, top: int, pictures: Sequence[Picture], narrow: bool, per_process: bool
 ) -> Iterator[Block]:
-    """The whole report. `narrow` is for a terminal, where long names go below their table."""
+    """Yield the whole report. `narrow` is for a terminal, where long names go below their table."""
     yield from _opening(found)
     yield from _section("Steps", _steps(found, top))
     yield from _section("Findings", _findings(found.findings))
-    yield from _section("Timeline", iter(pictures))
+    yield from _section("Timeline", pictures)
     yield from _scope(found, 2, narrow)
     yield from _section("NVLink during communication", _nvlink(found))
     if len(found.processes) > 1:
         yield from _section("Processes", _processes(found.processes, narrow, per_process))
-    yield from _section("What the file lacks", iter([Items(found.lacks)] if found.lacks else []))
+    yield from _section("What the file lacks", [Items(found.lacks)] if found.lacks else [])
     terms = [f"{term}: {meaning}" for term, meaning in found.definitions.items()]
-    yield from _section("Definitions", iter([Items(terms)]))
+    yield from _section("Definitions", [Items(terms)])
 
 
-def _section(title: str, blocks: Iterator[Block], level: int = 2) -> Iterator[Block]:
+def _section(title: str, blocks: Iterable[Block], level: int = 2) -> Iterator[Block]:
     if content := list(blocks):
         yield from ("", Heading(title, level=level), *content)
 
@@ -206,7 +201,8 @@ def _kernels(scope: Scope, narrow: bool) -> Iterator[Block]:
         under_5, under_10, under_20 = (percent(share or 0) for share in shares)
         # A storm can rest on this rate alone.
         steady = launches.steady_per_second or 0
-        middle = f", or {steady:,.0f} over the middle 90%" * (steady > 1.1 * launches.per_second)
+        is_faster = steady > 1.1 * launches.per_second
+        middle = f", or {steady:,.0f} over the middle 90%" if is_faster else ""
         yield (
             f"Outside graphs: {counted(launches.kernels, 'kernel')}, "
             f"{launches.per_second:,.0f} a second{middle}. {under_5} are under 5 µs, "

@@ -10,7 +10,7 @@ from bench.explain.analysis.repeats import find_layers
 from bench.explain.analysis.sample import Sample
 from bench.explain.brief_names import brief_name
 from bench.explain.readers.arrays import Intervals
-from bench.explain.readers.timeline import Timeline
+from bench.explain.readers.timeline import Timeline, Work
 from bench.explain.results import CAUSES, IDLE_LABELS, Step
 from bench.formatting import duration
 from bench.model.plan import Array
@@ -41,21 +41,18 @@ _STEP = _HEADING + 2 * (_LANE + _SPACING) + _AXIS
 
 
 def timeline_picture(explained: Explained) -> Picture:
-    found, timeline, gaps, sample = (
-        explained.found, explained.timeline, explained.gaps, explained.sample
-    )  # fmt: skip
-    devices = list(gaps.busy)[:_MOST_DEVICES]
+    found, timeline, sample = explained.found, explained.timeline, explained.sample
+    devices = list(timeline.gpus)[:_MOST_DEVICES]
     legend = [Patch(color=_BUSY, label="GPU busy")]
     legend += [Patch(color=_IDLE[c], label=IDLE_LABELS[c]) for c in CAUSES if found.idle_ns(c)]
     note = "The height of a colour is its share of each moment."
-    note += f" These are the first {_MOST_DEVICES} GPUs." if len(gaps.busy) > len(devices) else ""
+    note += (
+        f" These are the first {_MOST_DEVICES} GPUs." if len(timeline.gpus) > len(devices) else ""
+    )
     height = overview = len(devices) * (_LANE + _SPACING) + _AXIS
     if sample:
-        legend += [
-            Patch(color=_LAUNCH, label="host launches"),
-            Patch(color=_WAIT, label="host waits"),
-        ]
-        legend += [Patch(color=_FUSIBLE, label="candidate for fusion")]
+        labels = {_LAUNCH: "host launches", _WAIT: "host waits", _FUSIBLE: "candidate for fusion"}
+        legend += [Patch(color=colour, label=label) for colour, label in labels.items()]
         about, rows = named_work(sample)
         height += _STEP + _HEADING + _ROW * len(rows) + _AXIS
     title = "Where the GPU's time went"
@@ -65,13 +62,13 @@ def timeline_picture(explained: Explained) -> Picture:
         whole = int(timeline.work.start[0]), int(timeline.work.end.max())
         _draw(layout, 0, lanes, timeline.origin, whole)
         if sample:
-            _draw_step(layout, overview, explained)
+            _draw_step(layout, overview, explained, sample.work[sample.example])
             _draw_kernels(layout, overview + _STEP, sample, rows, about)
         return Picture(title, layout.encode("svg"))
 
 
 def named_work(sample: Sample) -> tuple[str, Array]:
-    """A heading, and the rows to name. A long step starts with set-up, so a layer says more."""
+    """Return a heading and the rows to name. A long step starts with set-up, so name a layer."""
     rows = np.arange(sample.example.start, sample.example.stop)
     if len(rows) <= _MOST_KERNELS:
         return "Its work", rows
@@ -84,18 +81,18 @@ def named_work(sample: Sample) -> tuple[str, Array]:
     return about, layer[:_MOST_KERNELS]
 
 
-def _draw_step(layout: PageLayout, top: float, explained: Explained) -> None:
+def _draw_step(layout: PageLayout, top: float, explained: Explained, example: Work) -> None:
     step, timeline = explained.found.steps[0], explained.timeline
     layout.text(0, top + 0.08, "One typical step", size=8, bold=True, room=INNER_WIDTH)
     lanes = {"host calls": _host_layers(timeline, step)}
     lanes[f"GPU {step.device}"] = _device_layers(explained, step.device)
-    start, end = (timeline.origin + at for at in (step.example_start_ns, step.example_end_ns))
+    start, end = int(example.start.min()), int(example.end.max())
     margin = (end - start) // 10 + 1000
     _draw(layout, top + _HEADING, lanes, start, (start - margin, end + margin))
 
 
 def _draw_kernels(layout: PageLayout, top: float, sample: Sample, rows: Array, about: str) -> None:
-    """A row for each, with its name and its duration."""
+    """Draw a row for each piece of work, with its name and its duration."""
     work, fusion = sample.work[rows], Fusion(sample)
     layout.text(0, top + 0.08, about, size=8, bold=True, room=INNER_WIDTH)
     top += _HEADING
