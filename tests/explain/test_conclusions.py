@@ -78,6 +78,16 @@ def test_a_capture_is_not_a_slow_launch(explain):
     assert not any("The work of" in line for line in found["lacks"])
 
 
+def test_a_process_is_not_held_up_by_the_capture_of_another(explain):
+    capturing, late = Program(), Program(process=20, device=1)
+    for program, between in ((capturing, captured), (late, lambda program: program.pause(750))):
+        program.launch("first", 2)
+        between(program)
+        program.launch("second", 2)
+    processes = explain(capturing, late)["processes"]
+    assert [each["longest_gaps"][0]["cause"] for each in processes] == ["capture", "late"]
+
+
 def _lost(program):
     for _ in range(50):
         program.call("cudaLaunchKernel", 3)

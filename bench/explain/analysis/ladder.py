@@ -15,7 +15,6 @@ from bench.explain.analysis import assumptions
 from bench.explain.analysis.assumptions import BEST, CALIBRATION, CASES, LIKELY, WORST, Case
 from bench.explain.analysis.fusion import Fusion
 from bench.explain.analysis.gaps import BOUNDARY_NS, QUEUED
-from bench.explain.analysis.playback import Playback
 from bench.explain.analysis.sample import Sample
 from bench.explain.readers.timeline import NONE
 from bench.explain.results import Costs
@@ -41,7 +40,7 @@ class Ladder:
 
     def __init__(self, sample: Sample, costs: Costs, step_time_ns: float | None = None) -> None:
         self._sample, self._costs, self.fusion = sample, costs, Fusion(sample)
-        self._play = Playback(sample, costs.round_trip_ns).step_ns
+        self._play = _Playback(sample, costs.round_trip_ns).step_ns
         self._in_graph, self._fused = cache(self._gpu_in_graph), cache(self._gpu_fused)
         self._graph_ns, self._eager_ns = cache(self._graph_time), cache(self._eager_time)
         # Kernels that would follow another kernel in their graph.
@@ -81,7 +80,7 @@ class Ladder:
             ends.append(saving - case.side * doubt)
         low, high = ends
         # Without the host's calls, nothing shows that a gap is one that a graph removes.
-        low *= self._sample.lane.has_calls
+        low = low if self._sample.lane.has_calls else 0
         likely = self._unprofiled_ns(self._shares[LIKELY]) - self.graph.likely
         return self._estimate([max(0, each) for each in (low, likely, high)])
 
@@ -118,10 +117,8 @@ class Ladder:
         def gpu_times(case: Case) -> Array:
             if case is WORST:
                 gpu = self._in_graph(case)
-                loss = (
-                    (assumptions.PERSISTENT_LOSS - 1) * (gpu - self._sample.held) * self._computes
-                )
-                slower: Array = gpu + loss
+                own = (gpu - self._sample.held) * self._computes
+                slower: Array = gpu + (assumptions.PERSISTENT_LOSS - 1) * own
                 return slower
             gpu, hidden = self._fused(case), case.hidden_nodes * self._costs.graph_node_ns
             return np.where(self._is_removed(case), gpu, self._shortened(gpu, hidden, case))
@@ -159,7 +156,7 @@ class Ladder:
         return _ordered([min(each, self.now_ns) for each in times])
 
     def _graph_time(self, case: Case, share: float) -> float:
-        """The played time of the graph, and what the step then waits longer for its loader."""
+        """Play the graph, and add what the step then waits longer for its loader."""
         # If the user's time is less than any share explains, all the rest is faster alike.
         eager = min(self.now_ns, self._eager_ns(share))
         scale = eager / max(1, self._eager_ns(share))
@@ -177,7 +174,7 @@ class Ladder:
         return self._step_time_ns or self._eager_ns(share)
 
     def _node_gap(self) -> float:
-        """The gap between a graph's kernels, from the profile's replays if it has any."""
+        """Find the gap between a graph's kernels, from the profile's replays if it has any."""
         sample, lane, costs = self._sample, self._sample.lane, self._costs
         is_node = lane.is_later_node & lane.is_kernel & np.roll(lane.is_kernel, 1)
         if len(nodes := np.flatnonzero(is_node)[:_MOST_GAPS]) >= _LEAST_GAPS:
@@ -255,12 +252,12 @@ class Ladder:
         return np.where(sample.continues, share * kept, opens * between), opens * call
 
     def _corrected(self, gpu: Array, between: Array, call: Array) -> float:
-        """The played time, corrected by as much as playing the step as it is misses its time."""
+        """Correct the played time by as much as playing the step as it is misses its time."""
         share = self._play(gpu, between, call) / self._played_ns if self._played_ns else 1
         return share * self._sample.step_ns
 
     def _host_share_for(self, step_ns: float) -> float:
-        """The share with which the step takes the time that the user measured."""
+        """Find the share with which the step takes the time that the user measured."""
         if step_ns >= round(self._sample.step_ns):
             return 1
         low, high = _LEAST_HOST_SHARE, 1.0
@@ -268,6 +265,48 @@ class Ladder:
             middle = (low + high) / 2
             low, high = (middle, high) if self._eager_ns(middle) < step_ns else (low, middle)
         return high
+
+
+class _Playback:
+    """Plays a step's launches against the GPU's work, to find how long the step takes.
+
+    Between two waits of the host, the GPU finishes at the latest, over all launches, of the time
+    that the launch is made plus the work from it onwards. A step without a wait takes as long as
+    the slower of the host and the GPU.
+    """
+
+    def __init__(self, sample: Sample, round_trip_ns: float) -> None:
+        self._count = sample.count
+        opens = sample.after_wait.copy()
+        if not sample.follows:
+            opens[sample.firsts] = True
+        # The repeats are played as a ring, which is cut at a wait.
+        self._turn = -int(opens.argmax())
+        self._openers = np.flatnonzero(opens)
+        self._firsts = self._openers + self._turn
+        since_wait, between = sample.since_wait[self._openers], sample.between[self._openers]
+        self._share_before_wait = 1 - since_wait / np.maximum(1, between)
+        # A step that follows no other is timed from the start of its first work.
+        self._is_timed = sample.follows | ~np.isin(self._openers, sample.firsts)
+        self._latency = round_trip_ns * self._is_timed
+
+    def step_ns(self, gpu: Array, between: Array, call: Array) -> float:
+        """Play each piece of work's time on the GPU, and the host's before its call and in it."""
+        host, firsts = between + call, self._firsts
+        if not len(firsts):
+            return float(max(gpu.sum(), host.sum())) / self._count
+        # What the host does before a wait runs beside the GPU's work. What follows it does not.
+        early = between[self._openers] * self._share_before_wait * self._is_timed
+        host[self._openers] = host[self._openers] * self._is_timed - early
+        if self._turn:
+            gpu, host = np.roll(gpu, self._turn), np.roll(host, self._turn)
+        # How much later than the GPU could start it each launch is made.
+        lateness = np.cumsum(host - gpu)
+        lateness += gpu
+        delay = np.maximum.reduceat(lateness, firsts) - (lateness[firsts] - host[firsts])
+        finished = self._latency + delay + np.add.reduceat(gpu, firsts)
+        arrived = np.add.reduceat(host, firsts) + np.roll(early, -1)
+        return float(np.maximum(finished, arrived).sum()) / self._count
 
 
 def _ordered(times: list[float]) -> Estimate:

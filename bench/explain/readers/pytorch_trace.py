@@ -1,10 +1,11 @@
 """A timeline from the Chrome trace JSON that the PyTorch profiler exports."""
 
+import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from msgspec import Struct
 
 from bench.errors import UsageError
 from bench.explain.readers.arrays import groups, numbered
-from bench.explain.readers.json_repair import repairs
 from bench.explain.readers.kernel_kinds import operation_in
 from bench.explain.readers.other_formats import NotAProfileError
 from bench.explain.readers.timeline import (
@@ -44,6 +44,18 @@ _OLD_ANNOTATION = re.compile(r"ProfilerStep#|Optimizer\.\w+#|enumerate\(DataLoad
 _MAX_NS = 2**62
 # So few Python calls slow no program.
 _STRAY_FRAMES = 20
+
+# Versions of the profiler write invalid JSON, which these patterns mend.
+_BARE_WORD = re.compile(r"(?<=[:,\[])(\s*)(?:N/A|-?(?:nan|NaN|inf|Infinity))(?=\s*[,}\]])")
+_VALID_ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
+_ESCAPE = re.compile(rf"({_VALID_ESCAPE})|\\")
+_VALID_STRING = re.compile(rf'(?:[^"\\]++|{_VALID_ESCAPE})*+')
+_CONTROL = dict.fromkeys(range(32), " ")
+# An event's name may hold any source text, but "pid" always follows it. Any other string ends
+# where the next key begins or its object closes.
+_EVENT_NAME = r'("cat": ?"\w*", *"name": ?")((?:(?!"ph":).){0,20000}?)(?=", *"pid":)'
+_OTHER_STRING = r'("(?!cat": ?"\w*", *"name")[^"]{1,80}": ?")(.{0,20000}?)(?=" *(?:, *"[^"]*":|\}))'
+_STRING = re.compile(f"{_EVENT_NAME}|{_OTHER_STRING}")
 
 _Id = int | str | None
 
@@ -102,8 +114,7 @@ def read_trace(data: bytes, path: Path) -> Timeline:
 
 def _decoded(data: bytes) -> _Trace:
     decoder = msgspec.json.Decoder(_Trace | list[_Event], strict=False)
-    texts: Iterable[bytes | str] = chain([data], repairs(data))
-    for text in texts:
+    for text in _repairs(data):
         try:
             found = decoder.decode(text)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -111,6 +122,26 @@ def _decoded(data: bytes) -> _Trace:
         else:
             return found if isinstance(found, _Trace) else _Trace(found)
     raise failure
+
+
+def _repairs(data: bytes) -> Iterator[bytes | str]:
+    """Yield the text as it is, and then more and more mended. The later repairs take longer."""
+    yield data
+    text = data.decode("utf-8-sig", "replace").translate(_CONTROL)
+    text = _BARE_WORD.sub(r"\1null", text)
+    yield _with_backslashes_escaped(text)
+    # No repair helps a file that is cut short.
+    if text.rstrip().endswith(("}", "]")):
+        yield _with_backslashes_escaped(_STRING.sub(_with_quotes_escaped, text))
+
+
+def _with_backslashes_escaped(text: str) -> str:
+    return _ESCAPE.sub(lambda escape: escape[1] or r"\\", text)
+
+
+def _with_quotes_escaped(found: re.Match[str]) -> str:
+    opening, value = found.group(1, 2) if found[1] else found.group(3, 4)
+    return found[0] if _VALID_STRING.fullmatch(value) else opening + json.dumps(value)[1:-1]
 
 
 def _timeline(trace: _Trace) -> Timeline:

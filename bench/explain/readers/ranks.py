@@ -96,12 +96,10 @@ def _joined(found: dict[Path, Timeline], skipped: list[str]) -> Timeline:
             if each.device in device
         ]
     work, calls, ranges, operators = zip(*(each.tables for each in parts), strict=True)
-    joined = Timeline(
-        *(parts[0].profiler, Work.joined(work), Calls.joined(calls), Ranges.joined(ranges)),
-        *(gpus, ranks, counters, Ranges.joined(operators)),
-        stack_events=sum(each.stack_events for each in parts),
-        skipped_files=skipped,
-    )
+    tables = Work.joined(work), Calls.joined(calls), Ranges.joined(ranges)
+    joined = Timeline(parts[0].profiler, *tables, gpus, ranks, counters, Ranges.joined(operators))
+    joined.stack_events = sum(each.stack_events for each in parts)
+    joined.skipped_files = skipped
     joined.untimed += sum(each.untimed for each in parts)
     joined.clock_lead_ns = max((each.clock_lead_ns for each in [joined, *parts]), key=abs)
     return joined

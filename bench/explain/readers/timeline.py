@@ -11,9 +11,15 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bench.explain.readers import arrays
 from bench.explain.readers.api_calls import Role, plain_name, role_of
-from bench.explain.readers.arrays import Intervals, groups, numbered, ordering, paired_groups
+from bench.explain.readers.arrays import (
+    Intervals,
+    groups,
+    numbered,
+    ordering,
+    paired_groups,
+    subgroups,
+)
 from bench.explain.readers.kernel_kinds import is_collective, operation_in
 from bench.model.plan import Array
 
@@ -292,7 +298,7 @@ def _mend_impossible_times(work: Work, calls: Calls, launcher: Array, is_sync: A
     impossible = np.zeros(len(work), bool)
     syncs = calls[np.flatnonzero(is_sync)]
     known, thread = np.flatnonzero(launcher != NONE), np.append(calls.thread, 0)[launcher]
-    for own in arrays.subgroups(known, work.device, work.stream, thread):
+    for own in subgroups(known, work.device, work.stream, thread):
         at = own[ordering(launcher[own])]
         start, end, made = work.start[at], work.end[at], launcher[at]
         # Nothing follows the last launch but the thread's last sync.
