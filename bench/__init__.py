@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from bench.sweeps.point import Point
     from bench.sweeps.result import Sweep, sweep
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "BenchError",
     "CheckError",

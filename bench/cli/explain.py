@@ -16,7 +16,7 @@ _NANOSECONDS = {"n": 1, "u": 1e3, "µ": 1e3, "μ": 1e3, "m": 1e6, "": 1e9}
 
 
 def explain(
-    trace: Annotated[
+    profile: Annotated[
         Path,
         typer.Argument(
             help="An Nsight Systems report or SQLite export, a PyTorch profiler trace, or a "
@@ -71,7 +71,7 @@ def explain(
             "--step-time goes with one profile. Two are compared as they were profiled."
         )
     step_time_ns = None if step_time is None else _nanoseconds(step_time)
-    paths = [trace, after] if after else [trace]
+    paths = [profile, after] if after else [profile]
     for path in paths:
         if not path.is_dir():
             head_of(path, TIMELINES)

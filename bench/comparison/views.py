@@ -13,7 +13,7 @@ from bench.publish.document import Block, Items, Note, Table, Words, table
 from bench.records.summary import UNROLLED, CaseRecord, Ratio, Settings, Summary
 
 _METRIC_TITLES = ["call and sync", "host time to enqueue", "in a batch", "between events"]
-_METRIC_TITLES += ["GPU time (gated)", "in one graph"]
+_METRIC_TITLES += ["GPU time", "in one graph"]
 _IF_THEY_DIFFER = (
     "If a difference of that size is fine, give `rtol` or `atol`. If an array is only scratch "
     "space, name it in `scratch`. If the callables are meant to differ, give outputs_differ=True "

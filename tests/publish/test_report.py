@@ -61,7 +61,7 @@ def test_one_page_holds_several_runs_and_loads_nothing(cli, tmp_path):
     key = ["dag-128-0-ragged", "separate"]
     both = [dict(zip(header, row, strict=True)) for row in rows if row[:2] == key]
     study_timings = read_summary(RESULTS / "reference").timing_cases[key[0]]
-    assert [(row["graph µs"], row["gated µs"]) for row in both] == [
+    assert [(row["graph µs"], row["GPU µs"]) for row in both] == [
         (f"{study_timings.median('separate_graph', 'host_single_us'):.2f}", "-"),
         ("15.30", "10.01"),
     ]

@@ -288,11 +288,18 @@ def test_the_command_compares_several_functions_at_each_point(cli, model):
         "def fed(n):\n"
         "    step = two_kernels(n)\n"
         "    return bench.Point(step, inputs=step.x)\n"
+        "def also_fed(n):\n"
+        "    return fed(n)\n"
         "def wrong(n):\n"
         "    return two_kernels(n, 2 + (n == 2))\n"
     )
     targets = "swept.py:two_kernels", "swept.py:fed"
     options = "--axis", "n=1,2", "--rounds", 6
+    # Only one of these two follows the other values in `inputs`.
+    assert cli("compare", *targets, *options).code == 1
+    assert cli("compare", "swept.py:also_fed", targets[1], *options).code == 0
+
+    targets += ("--outputs-differ",)
     outcome = cli("compare", *targets, *options, "--json", "--out", "run")
     assert outcome.code == 0, outcome.err
     timed = json.loads(outcome.out)["timing_cases"]["two_kernels.n-2"]["timing_variants"]

@@ -151,8 +151,13 @@ class _Check:
                 )
                 return self._said("unknown", detail=why)
         when = "After a second call" if call else "After one call"
-        when += " with other values in `inputs`" if start else ""
-        return self._said("different", detail=f"{when}, {name} {why}.")
+        if not start:
+            return self._said("different", detail=f"{when}, {name} {why}.")
+        detail = (
+            f"{when} with other values in `inputs`, {name} {why}. If each callable has its own "
+            "copy of an input, list every copy in `inputs`."
+        )
+        return self._said("different", detail=detail)
 
     def _unpaired(self) -> Iterator[Agreement]:
         for own, other, has_pair in (

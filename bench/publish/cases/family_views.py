@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bench.records.traces import Trace
 
 LEGEND = Note(
-    "Times are medians. The stream and graph times are for one call and a sync. A gated or events "
+    "Times are medians. The stream and graph times are for one call and a sync. A GPU or events "
     "time is the GPU's time for a call in a batch. A ? means undecided.",
     "aside",
 )

@@ -37,7 +37,7 @@ def timing_table(view: CaseView) -> Table:
             MISSING if share is None else f"{share:.{0 if share >= 0.1 else 1}%}",
         ]
 
-    device = "gated" if view.device_metric == "gated_us" else "events"
+    device = "GPU" if view.device_metric == "gated_us" else "events"
     headers = [Words("variant"), "stream µs", "graph µs", Words("graph speed-up"), f"{device} µs"]
     headers += [_speed_up_header(view), "GB/s", f"of {view.yardstick or COPY_FLOOR}"]
     return table(headers, map(row, in_order(view.record, view.shown_variants)))

@@ -25,8 +25,8 @@ def tally(diff: Diff) -> Iterator[Block]:
         yield table(headers, rows)
         unrolled = "Unrolled time is GPU time with many calls in one graph. "
         yield Note(
-            f"{unrolled if diff.unrolled_changes else ''}Call time is one call and a sync, and "
-            "launch time is the host's share of it. Each new/old is a geometric mean.",
+            f"{unrolled if diff.unrolled_changes else ''}Launch time is the host's share of a "
+            "call and sync. Each new/old is a geometric mean.",
             "aside",
         )
 
@@ -35,7 +35,7 @@ def _judged(diff: Diff) -> dict[str, list[Change]]:
     groups = {diff.metric or "GPU time": diff.changes, "unrolled time": diff.unrolled_changes}
     groups |= {
         title: [change for change in diff.host_changes if change.metric == metric]
-        for title, metric in (("call time", CALL), ("launch time", LAUNCH))
+        for title, metric in (("call and sync", CALL), ("launch time", LAUNCH))
     }
     return {title: changes for title, changes in groups.items() if changes}
 

@@ -221,7 +221,7 @@ def why_no_gpu_time(old: TimedCase, new: TimedCase, series: Series, threshold: f
     medians = [each.spreads[series][GATED].median for each in (old, new)]
     if _could_mislead(_change_in_host_waits_us(old, new, series), medians, threshold):
         return f"its {GATED} includes waits for the host, whose speed differs between the runs"
-    return _why_batches_mislead("gated batch", [before, after], medians, threshold)
+    return _why_batches_mislead("batch behind the gate", [before, after], medians, threshold)
 
 
 def _change_in_host_waits_us(old: TimedCase, new: TimedCase, series: Series) -> float:

@@ -85,7 +85,7 @@ def headlines(runs: Sequence[LabelledRun]) -> Iterator[Block]:
     if ungated:
         whose = f" of {listed(dict.fromkeys(ungated))}" if len(runs) > 1 else ""
         yield Note(
-            f"Where the gated time is lacking, the GPU time{whose} is {EVENT_INTERVAL}. In a "
+            f"Where gated_us is lacking, the GPU time{whose} is {EVENT_INTERVAL}. In a "
             "small case, that also counts the GPU's waits for the host.",
             "aside",
         )

@@ -74,7 +74,7 @@ def _timing_cells(view: CaseView, variant: str, has_variants: bool, copies: bool
         _SPEED_UP: _graph_speed_up(view, variant),
     }
     if not (has_variants and views.compares_whole_graphs):
-        row["gated µs"] = microseconds(view.device_us(variant))
+        row["GPU µs"] = microseconds(view.device_us(variant))
     if has_variants:
         row[Words("speed-up vs the first")] = judged(views.over_first(view, variant))
     return row

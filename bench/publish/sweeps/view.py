@@ -178,9 +178,9 @@ def _legend(titles: Iterable[str]) -> str:
         "stream µs": "The stream's and the graph's times are medians of one call and a sync, and "
         "they decide what wins. A ? means undecided.",
         "copies + graph µs": "The copies bring the inputs into the graph's buffers.",
-        "gated µs": "The gated time is the GPU's time for one call.",
+        "GPU µs": "The GPU time is for one call in a batch of graph launches.",
         "speed-up vs the first": "The speed-up over the first compares "
-        + ("GPU times" if "gated µs" in shown else "the graphs' calls")
+        + ("GPU times" if "GPU µs" in shown else "the graphs' calls")
         + " at the same point.",
         "padding costs": "The cost of padding is how much longer a call takes in the graph of the "
         "next size. The padded speed-up is what is then left.",
