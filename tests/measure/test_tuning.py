@@ -54,7 +54,10 @@ def test_every_candidate_compiles_and_is_right(device, name, case):
             for launch in contender.program.plan.launches:
                 assert "warning" not in compile_module(launch.kernel.module, 90).log
     device.release()
-    assert counts.output_checks >= 2 * len(configs) >= 12
+    # The emulator runs both modes alike, and so checks only one.
+    modes = 1 if isinstance(device, Emulator) else 2
+    assert len(configs) >= 6
+    assert counts.output_checks >= modes * len(configs)
 
 
 def test_every_shipped_case_has_distinct_candidates_that_a_gpu_can_launch():
