@@ -18,11 +18,10 @@ _ALIGNMENT = 512
 
 def copies_needed(plan: Plan, bytes_moved: int, l2_bytes: int) -> int:
     """A call may leave most of a buffer untouched, or move the same bytes many times."""
-    arguments = (argument for launch in plan.launches for argument in launch.arguments)
-    pointers = (one for each in arguments for one in (each if isinstance(each, tuple) else [each]))
-    named = (each.buffer if isinstance(each, Offset) else each for each in pointers)
+    arguments = (each for launch in plan.launches for each in launch.buffers_by_argument())
     # A library's call does not name its buffers.
-    held = sum(buffer.nbytes for buffer in {each for each in named if isinstance(each, Buffer)})
+    named = {buffer for argument in arguments for buffer in argument}
+    held = sum(buffer.nbytes for buffer in named)
     touched = min(bytes_moved, held or bytes_moved)
     return ceil(TIMES_L2 * l2_bytes / touched) if touched else 1
 

@@ -11,7 +11,6 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bench.errors import UnsupportedError
 from bench.model.repeat import Repeat
 from bench.model.tasks import TaskGraph
 
@@ -173,6 +172,12 @@ class Launch:
     def blocks(self) -> int:
         return prod(dimensions(self.grid))
 
+    def buffers_by_argument(self) -> Iterator[list[Buffer]]:
+        for argument in self.arguments:
+            pointers = argument if isinstance(argument, tuple) else (argument,)
+            pointed_at = (each.buffer if isinstance(each, Offset) else each for each in pointers)
+            yield [each for each in pointed_at if isinstance(each, Buffer)]
+
 
 # A function's address and its arguments, or a Python callable.
 BoundCall = tuple[int, ...] | Callable[[], object]
@@ -271,11 +276,6 @@ class Capacity(Protocol):
     architecture: int  # 90 for sm_90
 
     def blocks_per_sm(self, kernel: Kernel) -> int: ...
-
-
-def require_dependent_launch(capacity: Capacity) -> None:
-    if capacity.architecture < HOPPER:
-        raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
 
 
 def pack_arguments(launch: Launch, address_of: Callable[[Buffer], int]) -> Iterator[Array]:

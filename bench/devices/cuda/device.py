@@ -41,7 +41,6 @@ from bench.model.plan import (
     Plan,
     Step,
     dimensions,
-    require_dependent_launch,
 )
 from bench.records.summary import Environment, GpuState, KernelResources, Setup
 
@@ -218,8 +217,8 @@ class CudaDevice:
     def _require_supported(self, plan: Plan) -> None:
         for launch in plan.launches:
             kernel = launch.kernel
-            if launch.start == "dependent":
-                require_dependent_launch(self)
+            if launch.start == "dependent" and self.architecture < HOPPER:
+                raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
             if launch.start == "dependent" and checked(cu.cuDriverGetVersion()) < EDGE_DATA_SINCE:
                 raise UnsupportedError("a graph of dependent launches needs a driver for CUDA 12.3")
             if kernel.cluster_blocks > 1 and self.architecture < HOPPER:

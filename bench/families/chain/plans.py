@@ -2,17 +2,8 @@
 
 import numpy as np
 
-from bench.errors import CheckError
-from bench.model.plan import (
-    Array,
-    Buffer,
-    Capacity,
-    Kernel,
-    Launch,
-    Module,
-    Plan,
-    require_dependent_launch,
-)
+from bench.errors import CheckError, UnsupportedError
+from bench.model.plan import HOPPER, Array, Buffer, Capacity, Kernel, Launch, Module, Plan
 from bench.records.family_keys import ChainShape
 
 _UNWRITTEN = np.iinfo(np.uint64).max  # the poison
@@ -57,7 +48,8 @@ def native(links: Links, capacity: Capacity, dependent: bool = False) -> Plan:
 
 
 def native_pdl(links: Links, capacity: Capacity) -> Plan:
-    require_dependent_launch(capacity)
+    if capacity.architecture < HOPPER:
+        raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
     return native(links, capacity, dependent=True)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from bench.errors import CheckError
+from bench.errors import CheckError, UnsupportedError
 from bench.families.decode.kernel_arguments import (
     Scratch,
     activations,
@@ -22,6 +22,7 @@ from bench.families.decode.operations import (
 )
 from bench.families.decode.problem import DecodeProblem
 from bench.model.plan import (
+    HOPPER,
     Argument,
     Array,
     Buffer,
@@ -30,7 +31,6 @@ from bench.model.plan import (
     Launch,
     Module,
     Plan,
-    require_dependent_launch,
 )
 from bench.model.variant import Config
 
@@ -60,7 +60,8 @@ def fused(problem: DecodeProblem, capacity: Capacity, config: Config, traced: bo
 def fused_pdl(
     problem: DecodeProblem, capacity: Capacity, config: Config, traced: bool = False
 ) -> Plan:
-    require_dependent_launch(capacity)
+    if capacity.architecture < HOPPER:
+        raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
     geometry = Geometry(problem.shape, capacity, config, PDL_OVERLAP)
     build = _Build("fused", problem, geometry, fused_operations(geometry), traced)
     return build.kernels("fused_", {}, is_dependent=True)

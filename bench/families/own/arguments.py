@@ -65,7 +65,8 @@ def _pointer(argument: Any, pointee: str | None, locate: _Locate) -> Pointer:
         return locate(argument)
     if not isinstance(argument, ArrayHandle):
         is_array = hasattr(argument, "shape") and not isinstance(argument, np.generic)
-        raise _MismatchError("Declare it with `input`, and pass what that returns." * is_array)
+        advice = "Declare it with `input`, and pass what that returns."
+        raise _MismatchError(advice if is_array else "")
     if pointee and not may_point_to(np.dtype(pointee), argument.dtype):
         name = argument.declared.name
         raise _MismatchError(
@@ -90,7 +91,8 @@ def _number(argument: Any, parameter: Parameter) -> np.generic:
         is_integer = argument.dtype.kind in "biu" and parameter.kind == "integer"
         if argument.dtype != dtype and not (is_integer and argument.itemsize == dtype.itemsize):
             is_same_kind = is_integer or (is_float(argument.dtype) and is_float(dtype))
-            raise _MismatchError("Convert it, or pass a plain Python number." * is_same_kind)
+            advice = "Convert it, or pass a plain Python number."
+            raise _MismatchError(advice if is_same_kind else "")
         if not is_integer or parameter.dtype is None:
             return argument
         argument = int(argument)

@@ -147,7 +147,7 @@ def shape_of(given: Any) -> tuple[int, ...]:
 
 
 def values_of(name: str, source: Any, generator: np.random.Generator) -> Array:
-    """A contiguous copy, so that nothing that the user does later can change it."""
+    """Return a contiguous copy, so that nothing that the user does later can change it."""
     given = theirs(source, generator) if callable(source) else source
     try:
         values = np.asarray(given)

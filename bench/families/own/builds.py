@@ -52,7 +52,9 @@ class Builds:
             module = replace(declared, templates=tuple(sorted(self._kernels[declared])))
             if module.is_users:
                 module = edited_copy(module, lambda files: _edit(files, dependent, stamps))
-            switches = ["DEPENDENT"] * dependent + [f"TRACE_{stamps}".upper()] * bool(stamps)
+            switches = ["DEPENDENT"] if dependent else []
+            if stamps:
+                switches.append(f"TRACE_{stamps.upper()}")
             added = ((f"LAUNCHBENCH_{name}", 1) for name in switches)
             version = source_hash(module) + self._filled
             module = replace(module, defines=(*module.defines, *added), version=version)
@@ -120,7 +122,7 @@ def require_waiting(dependent: Kernel, device: Device) -> None:
 
 
 def require_own_wait(kernel: Kernel, device: Device) -> None:
-    """For a launch that the user made dependent. Without a wait it could pass by luck."""
+    """A launch that the user made dependent must wait, or it could pass by luck."""
     build = device.compiled(kernel.module)
     if not any(_WAIT in function for function in _ptx_of(kernel, build)):
         raise UsageError(
@@ -130,7 +132,7 @@ def require_own_wait(kernel: Kernel, device: Device) -> None:
 
 
 def _ptx_of(kernel: Kernel, build: Build) -> list[str]:
-    """The kernel's own code, and then every function that it may call."""
+    """Return the kernel's own code, and then every function that it may call."""
     text = text_of(build.ptx)
     reached = text.reached_from([build.entries[kernel.name].symbol])
     return [text.functions[each] for each in reached if each in text.functions]

@@ -33,7 +33,7 @@ class WorkloadChecker(Checker):
         self._last_passed: dict[str, tuple[Array, float]] = {}
 
     def start_of(self, output: Declared) -> Array:
-        """What an output holds before a checked run."""
+        """Return what an output holds before a checked run."""
         if output.is_input:
             return self.inputs[output.name]
         if output.initial is not None:
@@ -61,7 +61,7 @@ class WorkloadChecker(Checker):
         return worst
 
     def is_right_at_start(self) -> bool:
-        """If so, a kernel that does nothing would pass."""
+        """Return whether a kernel that does nothing would pass."""
         starts = ((each, self.start_of(each)) for each in self._work.outputs)
         return not any(self._judge(output, start).mismatch for output, start in starts)
 
@@ -100,7 +100,7 @@ def _bits(values: Array) -> Array:
 
 
 def _differing(first: Array, second: Array) -> Array:
-    """For each element, whether its bytes differ."""
+    """Return, for each element, whether its bytes differ."""
     kind = f"u{first.itemsize}" if first.itemsize in (1, 2, 4, 8) else f"V{first.itemsize}"
     differing: Array = first.reshape(-1).view(kind) != second.reshape(-1).view(kind)
     return differing

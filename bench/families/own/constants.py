@@ -153,7 +153,7 @@ def _require_fitting(name: str, array: Declared, nbytes: int, element: Parameter
 
 
 def _may_be_written(symbol: str, text: PtxText, reached: set[str]) -> bool:
-    """It may be, unless its address goes nowhere but into loads."""
+    """A variable may be written unless its address goes nowhere but into loads."""
     for each in reached:
         if each in text.variables and symbol in SYMBOL.findall(text.variables[each].initialiser):
             return True

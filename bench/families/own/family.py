@@ -1,7 +1,6 @@
 """The family whose cases users write. Each case brings its own variants."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from bench.contract.family import Family
 from bench.errors import UsageError
@@ -9,22 +8,15 @@ from bench.families.own.case import FAMILY, WorkloadCase
 from bench.model.variant import Variant
 from bench.records.fields import as_name
 
-if TYPE_CHECKING:
-    from bench.contract.problem import Problem
-
 # The float64 reference and its copies of the inputs, for each byte of an array.
 _HOST_BYTES_A_BYTE = 8
 
 
 class Workloads(Family):
     name = FAMILY
+    problem_class = "bench.families.own.problem:WorkloadProblem"
     views = "bench.families.own.views:WorkloadViews"
     is_users = True
-
-    def problem(self, case: WorkloadCase, seed: int) -> "Problem":
-        from bench.families.own.problem import WorkloadProblem
-
-        return WorkloadProblem(case, seed)
 
     def variants_of(self, case: WorkloadCase) -> Sequence[Variant]:
         return case.variants

@@ -21,5 +21,5 @@ class GpuFacts:
         return self._capacity.blocks_per_sm(self._kernel)
 
     def resolve(self, value: Any) -> Any:
-        """The value or, of a function, what it returns for this GPU."""
+        """Return the value or, if it is a function, what it gives for this GPU."""
         return theirs(value, self) if callable(value) else value

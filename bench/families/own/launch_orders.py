@@ -6,9 +6,11 @@ Between them, the orders run each such pair both ways round. Sets of launches ar
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
-from bench.model.plan import Buffer, Kernel, Launch, Parameter, Plan, pack_arguments
+from bench.model.plan import Buffer, Kernel, Parameter, Plan
 
 
 def orders_of(
@@ -19,7 +21,7 @@ def orders_of(
         return [list(range(count))]
     ancestors: list[int] = []
     for predecessors in plan.predecessors:
-        ancestors.append(_union(ancestors[each] | 1 << each for each in predecessors))
+        ancestors.append(reduce(or_, (ancestors[each] | 1 << each for each in predecessors), 0))
     # For each launch, those that it has yet to run ahead of.
     unbeaten = [
         rivals & ~ancestors[number] & ~(1 << number) & ~_descendants(ancestors, 1 << number)
@@ -52,7 +54,7 @@ def _sharing_a_written_buffer(
     users, writers = defaultdict[Buffer, int](int), defaultdict[Buffer, int](int)
     uses = []
     for number, launch in enumerate(plan.launches):
-        pointed_at = _buffers_by_argument(launch)
+        pointed_at = launch.buffers_by_argument()
         for buffers, parameter in zip(pointed_at, parameters(launch.kernel), strict=False):
             for buffer in buffers:
                 users[buffer] |= 1 << number
@@ -65,24 +67,4 @@ def _sharing_a_written_buffer(
 
 
 def _descendants(ancestors: list[int], launches: int) -> int:
-    return _union(1 << number for number, mask in enumerate(ancestors) if mask & launches)
-
-
-def _union(masks: Iterator[int]) -> int:
-    union = 0
-    for mask in masks:
-        union |= mask
-    return union
-
-
-def _buffers_by_argument(launch: Launch) -> Iterator[list[Buffer]]:
-    """Packing an argument asks for the address of each buffer that it points into."""
-    found: list[Buffer] = []
-
-    def note(buffer: Buffer) -> int:
-        found.append(buffer)
-        return 0
-
-    for _ in pack_arguments(launch, note):
-        yield found.copy()
-        found.clear()
+    return sum(1 << number for number, mask in enumerate(ancestors) if mask & launches)

@@ -15,7 +15,7 @@ _OWN_FOLDER = str(Path(__file__).parent)
 
 
 def calling_frame() -> FrameType:
-    """The innermost frame that belongs to whoever called the workload."""
+    """Return the innermost frame that belongs to whoever called the workload."""
     return next(
         frame
         for frame, _ in traceback.walk_stack(inspect.currentframe())

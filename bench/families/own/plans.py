@@ -125,7 +125,7 @@ class _Planner:
         return launch
 
     def _checked_parameters(self, plain: Kernel, kernel: Kernel, is_early: bool) -> list[Parameter]:
-        """Those of the user's own build, once the other build has been shown to be sound."""
+        """Return the plain build's parameters, once the other build is shown to be sound."""
         if (key := (kernel, is_early)) not in self._parameters:
             self._parameters[key] = parameters = self._device.parameters(plain)
             if is_early:

@@ -48,7 +48,7 @@ class Reference:
         return tolerance.judge(expected, found, noise)
 
     def _run_nudged(self, precision: np.dtype[Any]) -> list[Arrays]:
-        """Empty if the reference insists on its inputs, such as rows that add up to one."""
+        """Return nothing if the reference insists on its inputs, as on rows that sum to one."""
 
         def nudge(seed: int, values: Array) -> Array:
             return Nudge(_widened(values), _ROUNDINGS * rounding_step(precision), seed).times(1)

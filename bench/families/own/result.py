@@ -40,7 +40,7 @@ class Measurement(Result):
 
     @property
     def passes(self) -> int | None:
-        """Of its loop on the timed input. None for a variant without `repeat`."""
+        """The passes of its loop on the timed input, or None for a variant without `repeat`."""
         loop = self._case.record.loops.get(self.name)
         return loop.passes if loop else None
 
@@ -81,7 +81,7 @@ def run(
     MachineError if none could run.
     """
     if not isinstance(work, Workload):
-        advice = " Call the function that makes it." * callable(work)
+        advice = " Call the function that makes it." if callable(work) else ""
         raise UsageError(f"`run` takes a bench.Workload, not a {type(work).__name__}.{advice}")
     names = [variants] if isinstance(variants, str) else list(variants)
     case = WorkloadCase(work.name or work.default_name, work)

@@ -2,22 +2,13 @@
 
 import numpy as np
 
+from bench.errors import UnsupportedError
 from bench.families.cache_hints import hint_defines, with_hints
 from bench.families.sizes import ceil_div
 from bench.families.softmax.cases import TILE
 from bench.families.softmax.layout import IN_PHASES
 from bench.families.softmax.problem import SoftmaxProblem
-from bench.model.plan import (
-    HOPPER,
-    Buffer,
-    Capacity,
-    Intermediate,
-    Kernel,
-    Launch,
-    Plan,
-    Start,
-    require_dependent_launch,
-)
+from bench.model.plan import HOPPER, Buffer, Capacity, Intermediate, Kernel, Launch, Plan, Start
 from bench.model.variant import Config
 
 # Past this many tiles in a row, a whole block merges it.
@@ -82,7 +73,8 @@ def pipelined(
 def pipelined_pdl(
     layout: SoftmaxProblem, capacity: Capacity, config: Config, traced: bool = False
 ) -> Plan:
-    require_dependent_launch(capacity)
+    if capacity.architecture < HOPPER:
+        raise UnsupportedError(f"programmatic dependent launch needs sm_{HOPPER} or later")
     return pipelined(layout, capacity, config, traced, dependent=True)
 
 
