@@ -87,6 +87,10 @@ class Script:
         return next(matching, self.kernel_ns.get(kernel.name, 3000))
 
 
+def is_decode(kernel):
+    return kernel.module.file.startswith("decode/")
+
+
 def is_built_with(kernel, defines):
     return defines is not None and defines.items() <= dict(kernel.module.defines).items()
 
@@ -163,11 +167,19 @@ class Driver:
         self.host_flags = (c_uint * 2)()
         self.start(Script())
 
+    def _filling(self, fill):
+        def filled(*arguments):
+            self.has_decoded = False
+            fill(*arguments)
+
+        return filled
+
     def start(self, script, kernels=KERNELS):
         self.script = script
         self.emulator = Emulator(kernels, sms=SMS, resident=3)
         self.memory, self.kernels = self.emulator.memory, kernels
         self.graph_calls = RunSettings()
+        self.has_decoded, self.memory.fill = False, self._filling(self.memory.fill)
         self.functions = []
         self.large_clusters_allowed = set()
         self.shared_limits = {}
@@ -343,6 +355,8 @@ class Driver:
         # Batches repeat what single calls compute, so our kernels only take time in them.
         records = (work[1] for *_, work in queue if isinstance(work, tuple) and work[0] == "record")
         is_batch = not self.untimed_events.issuperset(records)
+        # A decode step is slow to emulate and repeats its result, until the host poisons that.
+        self.had_decoded = self.has_decoded
         clocks = {}
         for submitted, on, work in queue:
             clock = max(clocks.get(on, 0.0), submitted)
@@ -388,7 +402,8 @@ class Driver:
         self.flushes += self.is_flushed
         if kernel.module == TOY.module:
             self.toy_work[node.arguments - 1]()
-        elif not (is_batch or self.is_flushed):
+        elif not (is_batch or self.is_flushed or (is_decode(kernel) and self.had_decoded)):
+            self.has_decoded |= is_decode(kernel)
             # Without the attribute, nothing promises that blocks are resident together.
             start = "cooperative" if COOPERATIVE in node.attributes else "ordinary"
             parameters = self.emulator.kernel(kernel).entry.parameters

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bench.contract.problem import TIMED_FIXTURE, Arrays, Problem, check_run
+from bench.contract.problem import Arrays, Problem, check_run
 from bench.devices.base import Device, Memory, Program
 from bench.errors import CheckError, UnsupportedError
 from bench.measure.planning import PlannedVariant
@@ -57,7 +57,7 @@ class OutputCheck:
         if self._is_emulated:
             # The emulator runs all modes alike, and finds a race without meeting it.
             checked = modes if self._problem.varies_poison else modes[:1]
-            traced = [GRAPH] if self._fixture == TIMED_FIXTURE else []
+            traced = [] if loaded.traces else [GRAPH]
         for mode in modes:
             try:
                 if mode in checked:

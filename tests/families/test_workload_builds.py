@@ -186,16 +186,13 @@ def test_a_dependent_launch_that_never_waits_is_refused():
 
 
 @pytest.mark.slow
-def test_a_tensor_core_kernel_is_skipped_and_its_neighbour_is_checked():
-    source = f"""#include <mma.h>
-    using namespace nvcuda;
+def test_a_kernel_with_an_unknown_instruction_is_skipped_and_its_neighbour_is_checked():
+    source = f"""#include <cuda_fp16.h>
     __global__ void twice(const float* x, float* y) {BODY.replace("2", "float(half(2))")}
-    __global__ void tensor(const float* x, float* y) {{
-      wmma::fragment<wmma::accumulator, 16, 16, 16, float> tile;
-      wmma::load_matrix_sync(tile, x, 16, wmma::mem_row_major);
-      wmma::store_matrix_sync(y, tile, 16, wmma::mem_row_major);
+    __global__ void counted(const float* x, float* y) {{
+      asm volatile("pmevent 1;");
     }}"""
     work = twice_twice(source)
-    work.variant("tensor").launch("tensor", 1, 32, work.variants["pair"].steps[0].arguments)
-    result = bench.run(work, device="cpu", variants=["pair", "tensor"])
-    assert (result.names[0], list(result.skipped)) == ("pair", ["tensor"])
+    work.variant("counted").launch("counted", 1, 32, work.variants["pair"].steps[0].arguments)
+    result = bench.run(work, device="cpu", variants=["pair", "counted"])
+    assert (result.names[0], list(result.skipped)) == ("pair", ["counted"])

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -54,6 +55,10 @@ class Emulator:
         # The runtime knows a kernel by its place in this list.
         self._loaded: list[LoadedKernel] = []
         self._numbers: dict[tuple[Module, str], int] = {}
+        # The word at which a cooperative grid meets, for each stream.
+        self._grid_barriers: dict[int, Buffer] = defaultdict(
+            lambda: Buffer.holding(np.zeros(2, np.uint32))
+        )
         arrays: dict[int, Buffer] = {}
         self._faults = FaultWriter(self._loaded, arrays)
         self.memory = HostMemory(arrays, self._faults.undefined_output)
@@ -118,7 +123,7 @@ class Emulator:
         request = request_for(launch, self.kernel(launch.kernel), arguments, resident, may_grow)
         request.kernel = self._number_of(launch.kernel)
         if launch.start == "cooperative":
-            request.grid_workspace = self.memory.address_of(Buffer.holding(np.zeros(2, np.uint32)))
+            request.grid_workspace = self.memory.address_of(self._grid_barriers[launch.stream])
         return request
 
     def run_requests(
@@ -143,6 +148,9 @@ class Emulator:
                 ctypes.byref(fault),
             )
         if is_fault(status):
+            # A grid that stopped inside its barrier must not spoil the next one.
+            for barrier in self._grid_barriers.values():
+                self.memory.reset(barrier)
             raise CheckError(self._faults.in_kernel(fault))
 
     def _packed(self, launch: Launch) -> list[bytes]:

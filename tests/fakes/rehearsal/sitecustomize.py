@@ -7,7 +7,7 @@ import ast
 from functools import cache, partial
 
 import numpy as np
-from gpu_pass import pass_command
+from gpu_pass import pass_command, running
 
 from bench import user_code
 from bench.devices import selection
@@ -21,6 +21,8 @@ from bench.paths import CASES
 # The real libraries do not run on the stand-in, so their variants are skipped.
 pytorch.import_peer = lambda _, whole=pytorch.import_peer: whole("no_such_package")
 pass_command._GPU_PACKAGES = set(pass_command._GPU_PACKAGES) - {"torch", "triton"}
+# The steps' estimates are for a GPU with many cores beside it.
+running._TIMES_THE_ESTIMATE = 100
 
 
 @cache
