@@ -87,8 +87,8 @@ class Script:
         return next(matching, self.kernel_ns.get(kernel.name, 3000))
 
 
-def is_decode(kernel):
-    return kernel.module.file.startswith("decode/")
+def is_decode_step(kernel):
+    return kernel.module.file.startswith("decode/") and kernel.name != "read_all"
 
 
 def is_built_with(kernel, defines):
@@ -402,8 +402,8 @@ class Driver:
         self.flushes += self.is_flushed
         if kernel.module == TOY.module:
             self.toy_work[node.arguments - 1]()
-        elif not (is_batch or self.is_flushed or (is_decode(kernel) and self.had_decoded)):
-            self.has_decoded |= is_decode(kernel)
+        elif not (is_batch or self.is_flushed or (is_decode_step(kernel) and self.had_decoded)):
+            self.has_decoded |= is_decode_step(kernel)
             # Without the attribute, nothing promises that blocks are resident together.
             start = "cooperative" if COOPERATIVE in node.attributes else "ordinary"
             parameters = self.emulator.kernel(kernel).entry.parameters
