@@ -1,5 +1,7 @@
 // The instructions that kernels spend their time in, as loops that the host can vectorise.
 // An opcode that is not listed here falls to the general definitions, which are ten times slower.
+#include <fenv.h>
+
 #include "warp.h"
 
 namespace {
@@ -62,6 +64,14 @@ void choose_float(Warp& warp, const Instruction& instruction) {
   else in_all_lanes<float, float, float>(warp, instruction, of_three);
 }
 
+// Every call of expf has one.
+void fma_rounding_down(Warp& warp, const Instruction& instruction) {
+  fesetround(FE_DOWNWARD);
+  in_all_lanes<float, float, float>(
+      warp, instruction, [](float a, float b, float c) { return __builtin_fmaf(a, b, c); });
+  fesetround(FE_TONEAREST);
+}
+
 }  // namespace
 
 #define MIXED(name, types, A, B, C, spread, expression)                                  \
@@ -120,6 +130,8 @@ const Definition COMMON_ARITHMETIC[] = {
     ANY("mul", " rn f32 ", float, a* b),
     ANY("div.rn.f32", "", float, a / b),
     ANY("fma.rn.f32", "", float, __builtin_fmaf(a, b, c)),
+    {"fma.rm.f32", "", fma_rounding_down, Spread::FROM_ANY},
+    ANY("cvt.sat.f32.f32", "", float, a > 0 ? smaller(a, 1.0f) : 0.0f),
     ANY("fma.rn.f64", "", double, __builtin_fma(a, b, c)),
     ANY("ex2.approx.ftz.f32", "", float, a < -126 ? 0 : __builtin_exp2f(a)),
     ANY("neg.f32", "", float, -a),

@@ -8,7 +8,7 @@
 #include "warp.h"
 
 // What the shadow of memory keeps of one access. Its block's serial number is unique in a run, and
-// zero means no access. Its time is by that block's clock.
+// zero means no access. Its time is by that block's clock. `Visit::record_in` knows this layout.
 struct Access {
   static constexpr u32 IN_FLIGHT = (1 << 30) - 1;
   u32 block;

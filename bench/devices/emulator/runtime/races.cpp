@@ -13,9 +13,18 @@ namespace {
 struct Visit {
   Warp& warp;
   const Instruction& instruction;
-  u32 lane;
-  Access access;
+  u32 lane, time;
   Place place;
+
+  u32 block() const { return warp.block_serial; }
+  Scope scope() const { return instruction.form->scope; }
+  // Whole words are stored, because a load would stall on a word that was stored field by field.
+  void record_in(Access& access) const {
+    const u64 when = block() | u64(time) << 32;
+    const u32 where = warp.thread(lane) | scope() << 10 | u32(&instruction - warp.code) << 12;
+    memcpy(&access, &when, sizeof when);
+    memcpy(reinterpret_cast<u8*>(&access) + sizeof when, &where, sizeof where);
+  }
 };
 
 const Instruction& instruction_of(const Access& access) {
@@ -24,7 +33,7 @@ const Instruction& instruction_of(const Access& access) {
 
 const char* kind_of_race(const Access& earlier, Visit visit) {
   if (earlier.time == Access::IN_FLIGHT) return "copy in flight";
-  if (earlier.scope && visit.access.scope) return "scope of atomic";
+  if (earlier.scope && visit.scope()) return "scope of atomic";
   const Times* known = visit.warp.known.find(earlier.block);
   const u32 other_warp = earlier.thread / LANES;
   if (known && earlier.time < known->before[NO_SCOPE][other_warp]) return "missing fence";
@@ -64,14 +73,15 @@ bool follows_a_repeat(const Access& write, Visit visit) {
 }
 
 void note_repeat(Access& write, Visit visit) {
-  const Access& now = visit.access;
-  if (write.block == now.block && write.thread / LANES == now.thread / LANES) {
+  if (write.block == visit.block() && write.thread / LANES == visit.warp.number) {
     write.is_repeated_in_warp = true;
     return;
   }
   write.is_repeated_elsewhere = true;
+  Access now;
+  visit.record_in(now);
   visit.place.region->repeats.insert(
-      {{visit.place.offset, u64(now.block) * 32 + now.thread / LANES}, now});
+      {{visit.place.offset, u64(visit.block()) * 32 + visit.warp.number}, now});
 }
 
 void forget_repeats(Place cell) {
@@ -82,10 +92,9 @@ void forget_repeats(Place cell) {
 // Two strong accesses may meet if each one's scope holds the other's thread. A plain read may meet
 // the kind of atomic that it guards or seeds, since a stale value then costs only a needless try.
 INLINE bool may_meet(const Access& earlier, const Visit& visit) {
-  const Access& now = visit.access;
-  if (earlier.scope && now.scope)
-    return smaller<u32>(earlier.scope, now.scope) >= scope_between(earlier, visit.warp);
-  return (earlier.scope || now.scope) &&
+  if (earlier.scope && visit.scope())
+    return smaller<u32>(earlier.scope, visit.scope()) >= scope_between(earlier, visit.warp);
+  return (earlier.scope || visit.scope()) &&
          visit.instruction.atomic_bits & instruction_of(earlier).atomic_bits;
 }
 
@@ -98,14 +107,13 @@ INLINE void check_pair(const Access* pair, const Visit& visit) {
 // An access that precedes the newest one needs no record. Of the others, the pair keeps the one
 // that is farthest from the newest, since the widest synchronisation is needed to order that one.
 INLINE void remember(Access* pair, const Visit& visit) {
-  const Access now = visit.access;
   const auto distance = [&](const Access& access) {
-    return access.block != now.block ? 2 : access.thread / LANES != now.thread / LANES;
+    return access.block != visit.block() ? 2 : access.thread / LANES != visit.warp.number;
   };
   if (!precedes(pair[0], visit.warp, visit.lane, false) &&
       (distance(pair[0]) >= distance(pair[1]) || precedes(pair[1], visit.warp, visit.lane, false)))
     pair[1] = pair[0];
-  pair[0] = now;
+  visit.record_in(pair[0]);
 }
 
 // Returns the accesses of one cell, of which each has `width`.
@@ -147,7 +155,7 @@ INLINE Page& page_for(Place place, u32 bytes) {
 
 INLINE void check_cell(Page& page, u32 cell, const Visit& visit, Effect effect) {
   const bool is_plain_write =
-      effect == Effect::START_COPY || (effect == Effect::WRITE && !visit.access.scope);
+      effect == Effect::START_COPY || (effect == Effect::WRITE && !visit.scope());
   if (page.writes && !precedes(page.writes[cell], visit.warp, visit.lane, true)) {
     Access& write = page.writes[cell];
     if (effect == Effect::REPEAT && write.time != Access::IN_FLIGHT) note_repeat(write, visit);
@@ -162,27 +170,19 @@ INLINE void check_cell(Page& page, u32 cell, const Visit& visit, Effect effect) 
   if (!is_plain_write) return remember(cell_in(page.updates, 2, page, cell), visit);
   Access& write = *cell_in(page.writes, 1, page, cell);
   if (write.is_repeated_elsewhere) forget_repeats(visit.place);
-  write = visit.access;
+  visit.record_in(write);
 }
 
 bool is_watched(const Region& region) {
   return !region.is_read_only && !region.lane_stride && !run->settings.allows_races;
 }
 
-INLINE Access access_by(const Warp& warp, const Instruction& instruction, u32 lane) {
-  return {.block = warp.block_serial,
-          .time = warp.block->clock,
-          .thread = warp.thread(lane),
-          .scope = instruction.form->scope,
-          .instruction = u32(&instruction - warp.code)};
-}
-
-INLINE void check_cells(Warp& warp, const Instruction& instruction, u32 lane, Access access,
+INLINE void check_cells(Warp& warp, const Instruction& instruction, u32 lane, u32 time,
                         Place place, u32 bytes, Effect effect) {
   for (const u64 end = place.offset + bytes; place.offset < end;) {
     Page& page = page_for(place, bytes);
     const u32 cell = place.offset % Page::BYTES >> page.shift;
-    check_cell(page, cell, {warp, instruction, lane, access, place}, effect);
+    check_cell(page, cell, {warp, instruction, lane, time, place}, effect);
     place.offset += 1 << page.shift;
   }
 }
@@ -192,18 +192,14 @@ INLINE void check_cells(Warp& warp, const Instruction& instruction, u32 lane, Ac
 void check_order(Warp& warp, const Instruction& instruction, u32 lane, Place place, u32 bytes,
                  Effect effect) {
   if (!is_watched(*place.region)) return;
-  Access access = access_by(warp, instruction, lane);
-  if (effect == Effect::START_COPY) access.time = Access::IN_FLIGHT;
-  check_cells(warp, instruction, lane, access, place, bytes, effect);
+  const u32 time = effect == Effect::START_COPY ? Access::IN_FLIGHT : warp.block->clock;
+  check_cells(warp, instruction, lane, time, place, bytes, effect);
 }
 
 void check_reads(Warp& warp, const Instruction& instruction, const Places& places, u32 bytes) {
   if (!is_watched(*places.region)) return;
-  Access access = access_by(warp, instruction, 0);
-  for (u32 lane : Lanes{places.lanes}) {
-    access.thread = warp.thread(lane);
-    check_cells(warp, instruction, lane, access, places.of(lane), bytes, Effect::READ);
-  }
+  for (u32 lane : Lanes{places.lanes})
+    check_cells(warp, instruction, lane, warp.block->clock, places.of(lane), bytes, Effect::READ);
 }
 
 void land(const Copy& copy, Warp& warp, u32 lane) {
