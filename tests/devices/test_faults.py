@@ -102,7 +102,8 @@ TWO_CASES = ("run", CASES[0], "--case=dag-1-0-balanced", "--variant=fused", "--v
 @pytest.fixture
 def endless(plant):
     line = "  __shared__ Job job_of[WARPS];\n"
-    kernels = plant("dataflow.cu", line, f"{line}  for (volatile bool on = true; on;) {{}}\n")
+    # A loop that polled memory would be reported as a deadlock.
+    kernels = plant("dataflow.cu", line, f'{line}  while (gridDim.x) asm volatile("");\n')
     return ON_THE_EMULATOR.format(kernels=str(kernels))
 
 
@@ -113,9 +114,9 @@ def test_a_kernel_that_never_returns(request, endless, tmp_path, where):
         request.getfixturevalue("scripted")
     prelude = PATIENCE.format(2) + endless if where == "emulator" else ON_THE_STAND_IN
     if where == "gpu":
-        prelude += "from bench.measure import stopping\ntake = stopping.take_rounds\n"
+        prelude += "from bench.measure import rounds\ntake = rounds.take_rounds\n"
         prelude += f"def hasty(*arguments):\n  {PATIENCE.format(2)}  return take(*arguments)\n"
-        prelude += "stopping.take_rounds = hasty"
+        prelude += "rounds.take_rounds = hasty"
     process = start(*TWO_CASES, "--rounds=1", "--out", tmp_path / "run", prelude=prelude)
     said = process.communicate(timeout=200)[1]
     assert (process.returncode, finished(tmp_path / "run")) == (1, NAMES[:1])

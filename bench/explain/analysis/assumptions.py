@@ -57,7 +57,8 @@ _NODE_GAPS_NS = {0: 750, 75: 1200, 80: 500, 90: 330, 120: 60}
 
 def usual_node_gap_ns(architecture: int | None) -> int:
     """A GPU that the profile does not describe is taken for an H100."""
-    return _NODE_GAPS_NS[max(each for each in _NODE_GAPS_NS if each <= (architecture or 90))]
+    reached = [each for each in _NODE_GAPS_NS if architecture and each <= architecture]
+    return _NODE_GAPS_NS[max(reached, default=90)]
 
 
 def host_shares(timeline: Timeline) -> tuple[float, ...]:
