@@ -19,7 +19,7 @@ _TEST_FILES: dict[Family, str] = {
     "softmax": "families/test_variants.py families/test_candidates.py families/test_dataflow.py "
     "families/test_endurance.py measure/test_tuning.py devices/test_gpu.py counters/test_gpu*.py",
     "chain": "families/test_chain*.py",
-    "loop": "families/test_*loop*.py",
+    "loop": "families/test_loop*.py families/test_gpu_loops.py",
     "decode": "families/test_decode*.py",
     "workloads": "families/test_workload*.py",
     "compare": "comparison/**/test_*.py sweeps/test_*.py",

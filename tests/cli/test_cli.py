@@ -121,14 +121,17 @@ def test_show_reads_a_summary_with_only_the_studys_keys(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_reading_results_and_emulating_import_no_cuda(tmp_path):
-    blocked = "import sys; sys.modules.update(dict.fromkeys(['cuda', 'cupy', 'numba', 'pynvml']))"
-    program = f"{blocked}; sys.path.insert(0, {str(ROOT)!r}); import bench.__main__"
+def test_reading_results_imports_no_cuda_and_emulating_only_the_compiler(tmp_path):
+    def exit_code(blocked, *arguments):
+        program = f"import sys; sys.modules.update(dict.fromkeys({blocked})); "
+        program += f"sys.path.insert(0, {str(ROOT)!r}); import bench.__main__"
+        return subprocess.run([sys.executable, "-c", program, *arguments], cwd=tmp_path).returncode
+
+    for_a_gpu = ["cupy", "numba", "pynvml"]
+    assert exit_code(for_a_gpu, *CPU, "--case", "dag-1-0-balanced", "--out", "r") == 0
     readers = [[command, "r"] for command in ("show", "verify", "figures", "report")]
-    readers.append(["diff", "results/reference", "results/reference"])
-    for arguments in (["list"], [*CPU, "--case", "dag-1-0-balanced", "--out", "r"], *readers):
-        done = subprocess.run([sys.executable, "-c", program, *arguments], cwd=tmp_path)
-        assert done.returncode == 0
+    for arguments in (["list"], ["diff", "results/reference", "results/reference"], *readers):
+        assert exit_code(["cuda", *for_a_gpu], *arguments) == 0
 
 
 def test_a_closed_pipe_or_an_ascii_terminal_is_not_a_failed_check():

@@ -119,7 +119,7 @@ PASSES = ["host", "unrolled", "while", "tail"]
     [
         # The timed input's count is frozen in, which only the changed input can show.
         ("passes.cuh", "number < cap", "number < 5", PASSES, "fixture 3"),
-        ("jacobi.cuh", "> tolerance", ">= tolerance", list(CONTENDERS), "sweep 6"),
+        ("jacobi.cuh", "> tolerance", ">= tolerance", list(CONTENDERS), "iteration 6"),
         # Cells that move by only a little more than the tolerance do not vote.
         ("jacobi.cuh", "> tolerance", "> 1.01f * tolerance", list(CONTENDERS), "fixture 3"),
         # Another order of additions changes only last bits.
@@ -130,7 +130,13 @@ PASSES = ["host", "unrolled", "while", "tail"]
             list(CONTENDERS),
             "NumPy",
         ),
-        ("passes.cuh", "place == 0 || last_moved == number - 1", "true", ["unrolled"], "sweep 16"),
+        (
+            "passes.cuh",
+            "place == 0 || last_moved == number - 1",
+            "true",
+            ["unrolled"],
+            "iteration 16",
+        ),
         # The kernels after the end of the solve go on to store what they have loaded early.
         ("passes.cuh", "tolerance, stores)", "tolerance)", ["unrolled"], "NumPy"),
         ("while.cu", "set_condition(condition, goes_on)", "", ["while"], "broke off"),

@@ -101,7 +101,7 @@ def test_a_timed_run_opens_without_the_workloads_files(scripted_cli, cli, folder
 
     for name in ("mlp.py", "ops.cu"):
         (folder / name).unlink()
-    monkeypatch.delattr(type(families()["workload"]), "problem")
+    monkeypatch.setattr(type(families()["workload"]), "problem", None)
     monkeypatch.setattr("bench.user_code.Target.load", None)
     for command in (["show", "r", "--details"], ["figures", "r", "--out", "f"], ["report", "r"]):
         assert cli(*command).code == 0
