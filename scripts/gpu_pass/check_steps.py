@@ -79,13 +79,16 @@ def _sanitized(tool: str) -> dict[str, Command]:
     commands = {}
     for family in _SANITIZED:
         line = f"{under} {BENCH} run --device 0 --case {_cases(family)} --rounds 1 --batch 1"
-        command = Command(f"{line} --out {{scratch}}/{tool}-{family}", Check(tool, family))
-        # Every variant of decode waits on mbarriers, and no other family has any.
-        if command.check == ("racecheck", "decode"):
-            command = replace(command, why_skipped=_why_no_racecheck_of_mbarriers)
-        commands[f"{tool}-{family}"] = command
+        commands[f"{tool}-{family}"] = Command(
+            f"{line} --out {{scratch}}/{tool}-{family}", Check(tool, family)
+        )
     candidates = f"{under} {PYTEST} -m gpu tests/families/test_candidates.py"
-    return commands | {f"{tool}-candidates": Command(candidates, Check(tool, "softmax"))}
+    commands[f"{tool}-candidates"] = Command(candidates, Check(tool, "softmax"))
+    for name, command in commands.items():
+        # Every variant of decode waits on mbarriers, and so do the clusters of softmax.
+        if command.check in (("racecheck", "decode"), ("racecheck", "softmax")):
+            commands[name] = replace(command, why_skipped=_why_no_racecheck_of_mbarriers)
+    return commands
 
 
 def _cases(family: Family) -> str:

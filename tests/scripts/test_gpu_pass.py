@@ -75,7 +75,7 @@ def test_the_whole_pass_and_its_record(tmp_path):
     options = ("--name=standin", "--leave-out=timers", "--leave-out=predictions")
     done = script(checkout, "gpu-record", first, second, *options)
     assert done.returncode == 0, done.stdout + done.stderr
-    row = "| racecheck, on `standin` | softmax, chain, loop |  | decode |"
+    row = "| racecheck, on `standin` | chain, loop |  | softmax, decode |"
     assert row in (checkout / "README.md").read_text()
     results = checkout / "results"
     suffixes = ["", "-chain", "-compare", "-counters", "-tuning.json", "-wide", "-workloads"]
@@ -142,12 +142,12 @@ def test_every_gpu_test_is_in_just_one_command():
 
 
 @pytest.mark.parametrize(("version", "skipped"), [("2025.3.1.0", 1), ("2025.4.0.0", 0)])
-def test_only_an_old_racecheck_of_decode_is_skipped(tmp_path, monkeypatch, version, skipped):
+def test_only_an_old_racecheck_of_mbarriers_is_skipped(tmp_path, monkeypatch, version, skipped):
     monkeypatch.setenv("PATH", str(stand_in_tools(tmp_path / "bin")))
     monkeypatch.setenv("SANITIZER_VERSION", version)
     commands = BY_NAME["sanitizer"].commands.values()
     found = [each.check for each in commands if each.why_skipped()]
-    assert found == skipped * [("racecheck", "decode")]
+    assert found == skipped * [("racecheck", each) for each in ("softmax", "decode", "softmax")]
 
 
 def start_pass(folder, steps, budget=600, winners=None, **traits):
