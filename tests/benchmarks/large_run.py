@@ -9,7 +9,7 @@ from bench.records import files
 from bench.records.folder import CaseResult, open_run
 from bench.records.samples import Samples
 from bench.records.saved_run import SavedRun
-from bench.records.summary import Summary
+from bench.records.summary import Summary, Validation
 from bench.records.traces import Trace
 
 TIMES = 10
@@ -42,7 +42,9 @@ def _larger(source, case):
         samples.names,
         *(np.concatenate(TIMES * [each]) for each in (samples.positions, samples.microseconds)),
     )
-    result = CaseResult(name, record, samples.summarise(record))
+    recorded = source.summary.timing_cases[case]
+    timings = replace(samples.summarise(record), batches=recorded.batches, setup=recorded.setup)
+    result = CaseResult(name, record, timings)
     result.files[files.samples_file(name)] = samples.to_csv()
     result.graph_nodes = source.summary.graph_nodes[case]
     for variant in record.passed:
@@ -63,4 +65,5 @@ def _larger(source, case):
             facts = families()[record.family].trace_facts(trace)
             result.traces.append(trace.record(name, stored.file, facts, emulated=False, saved=True))
             result.files[files.trace_file(name, stored.file)] = trace.to_csv()
+    result.validation = Validation(timing_records=timings.samples, trace_checks=len(result.traces))
     return result
