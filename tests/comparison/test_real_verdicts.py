@@ -130,8 +130,9 @@ def test_a_refusal_names_each_librarys_line_and_its_option():
     model = nn.Transformer(16, 2, 1, 1, 32, batch_first=True).cuda()
     x, mask = torch.randn(2, 5, 16).cuda(), model.generate_square_subsequent_mask(5).cuda()
 
+    # An earlier test's `torch.compile` turns validation off by default, for the whole process.
     @torch.no_grad()
-    def sample(is_causal=None, validates=None):
+    def sample(is_causal=None, validates=True):
         logits = model(x, x, tgt_mask=mask, tgt_is_causal=is_causal)
         return torch.distributions.Normal(logits, x.exp(), validate_args=validates).rsample()
 
