@@ -10,11 +10,12 @@ from functools import cached_property
 from bench.devices.base import Memory, host_memory_bytes
 from bench.devices.emulator.native import Fault, is_fault, runtime
 from bench.errors import CheckError
-from bench.model.plan import Buffer
+from bench.model.plan import Array, Buffer
 
 # Arrays lie far from each other, so that an index that is far out of range lands in no other one.
 _FIRST_ADDRESS, _STRIDE, _PLACES = 2**44, 2**30 + 2**20 + 3 * 2**16, 2**15
 _places = itertools.count()
+_NO_ACCESS = 0
 
 _libc = ctypes.CDLL(None)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -41,11 +42,12 @@ class HostMemory(Memory):
         return machine
 
     def add_array(self, buffer: Buffer) -> int:
-        """Return the address of zeros that stay for as long as this memory does."""
+        """Return an address that holds zeros, or a constant's values, while this memory lasts."""
+        constant = _constant_values(buffer)
         address: int = _libc.mmap(
             _FIRST_ADDRESS + next(_places) % _PLACES * _STRIDE,
             buffer.nbytes + 1,
-            mmap.PROT_READ | mmap.PROT_WRITE,
+            mmap.PROT_READ | mmap.PROT_WRITE if constant is None else _NO_ACCESS,
             mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS,
             -1,
             0,
@@ -53,8 +55,13 @@ class HostMemory(Memory):
         if address == -1:
             raise MemoryError
         self._arrays[address] = buffer
-        runtime().add_array(self.machine, address, buffer.nbytes, buffer.is_read_only)
+        data = address if constant is None else constant.ctypes.data
+        runtime().add_array(self.machine, address, buffer.nbytes, data, buffer.is_read_only)
         return address
+
+    def reset(self, buffer: Buffer) -> None:
+        if _constant_values(buffer) is None:
+            super().reset(buffer)
 
     def mark_unwritten(self, buffer: Buffer) -> None:
         is_fault(runtime().mark_bytes(self.machine, self.address_of(buffer), buffer.nbytes, True))
@@ -84,6 +91,14 @@ class HostMemory(Memory):
     def copy(self, destination: int, source: int, nbytes: int) -> None:
         ctypes.memmove(destination, source, nbytes)
         runtime().mark_bytes(self.machine, destination, nbytes, False)
+
+
+def _constant_values(buffer: Buffer) -> Array | None:
+    """Kernels read these where they are, so that a model's weights are not held twice.
+
+    Their address is only reserved, and the host must not use it.
+    """
+    return buffer.initial if buffer.is_read_only else None
 
 
 def _free_all(machine: int, arrays: dict[int, Buffer]) -> None:

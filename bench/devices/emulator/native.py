@@ -84,7 +84,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "delete_module": (None, [c_void_p]),
     "new_machine": (c_void_p, []),
     "delete_machine": (None, [c_void_p]),
-    "add_array": (None, [c_void_p, c_uint64, c_uint64, c_bool]),
+    "add_array": (None, [c_void_p, c_uint64, c_uint64, c_void_p, c_bool]),
     "remove_array": (None, [c_void_p, c_uint64]),
     "mark_bytes": (c_uint32, [c_void_p, c_uint64, c_uint64, c_bool]),
     "find_undefined": (c_uint32, [c_void_p, c_uint64, c_void_p, c_void_p]),

@@ -59,8 +59,8 @@ EXPORTED void delete_module(Module* module) { delete module; }
 EXPORTED Machine* new_machine() { return new Machine; }
 EXPORTED void delete_machine(Machine* machine) { delete machine; }
 
-EXPORTED void add_array(Machine* machine, u64 address, u64 bytes, bool is_read_only) {
-  machine->arrays[address] = {address, bytes, reinterpret_cast<u8*>(address), is_read_only};
+EXPORTED void add_array(Machine* machine, u64 address, u64 bytes, u8* data, bool is_read_only) {
+  machine->arrays[address] = {address, bytes, data, is_read_only};
 }
 
 EXPORTED void remove_array(Machine* machine, u64 address) {
