@@ -271,7 +271,9 @@ def test_replays_whose_records_are_cut_short_keep_their_time(explain):
         del program.work[-97:]
         program.sync()
     found = explain(program)
-    assert found["steps"][0]["graph_range_ns"][0] > 10_000_000
+    (step,) = found["steps"]
+    assert step["graph_range_ns"][0] > 10_000_000
+    assert [step["pdl_ns"], step["fused_ns"], step["persistent_ns"]] == [None] * 3
     assert (found["graphs_would_help"], len(found["record_faults"])) == (None, 1)
     assert set(by_kind(found)) == {"already_graphed"}
 

@@ -261,8 +261,14 @@ def test_no_graph_removes_a_loader_of_under_1_ms(explain, tmp_path, name, place)
             with program.range(name):
                 program.pause(900)
             with_operators(program, kernels[place:])
-    (step,) = explain(trace(tmp_path / "t.json", program))["steps"]
+    found = explain(trace(tmp_path / "t.json", program))
+    (step,) = found["steps"]
     assert 880_000 < step["graph_ns"] < 1_000_000 < step["unprofiled_ns"]
+    if "load" in name.lower():
+        assert found["findings"][0]["kind"] == "host_work"
+        assert found["devices"][0]["host_work_ns"] == approx(
+            900_000 * (8 if place else 7), rel=0.05
+        )
 
 
 def test_a_step_that_waits_for_its_loaders_workers_gains_nothing(explain):

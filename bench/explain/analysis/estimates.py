@@ -25,8 +25,9 @@ def estimate_step(sample: Sample, costs: Costs, step_time_ns: float | None = Non
     repeats, lane, timeline = sample.repeats, sample.lane, sample.lane.timeline
     ladder, example = Ladder(sample, costs, step_time_ns), sample.work[sample.example]
     kernels = example[example.kind == Kind.KERNEL]
-    # A graph that was traced as a whole shows no kernels to fuse or to overlap.
-    shows_kernels = len(kernels) > 0 and not (example.kind == Kind.GRAPH).any()
+    # A replay that was traced as a whole, or lacks most of its records, hides what could be fused.
+    hides_kernels = (example.kind == Kind.GRAPH).any() or sample.is_cut_short
+    shows_kernels = len(kernels) > 0 and not hides_kernels
     is_cuda = not any(name.startswith("hip") for name in timeline.calls.names)
     is_recent = (timeline.gpus[lane.device].architecture or np.inf) >= _DEPENDENT_LAUNCH_SINCE
     fusion = ladder.with_fusion if shows_kernels else None

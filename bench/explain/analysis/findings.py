@@ -126,7 +126,7 @@ class Findings:
 
     def _host_work(self) -> None:
         scope, title = self._scope, "The GPU waits while the host does other work"
-        evidence = "These gaps are each over 1 ms, which is too long for launch cost."
+        evidence = "These gaps are in a data loader, or over 1 ms and so too long for launch cost."
         advice = "Overlap that work with the GPU's. Graphs do not remove it."
         if rows := scope.host_work_ranges:
             covers = (f"'{clipped(row.name, 40)}' for {duration(row.total_ns)}" for row in rows)
@@ -205,7 +205,7 @@ class Findings:
         launches = counted(scope.graph_launch_calls, "graph launch", "graph launches")
         evidence = f"{percent(share)} of the busy time is in {launches}."
         advice = "What is left to gain there lies in fusion, dependent launch and faster kernels."
-        if any(step.fused_ns is None for step in steps):
+        if scope.graphs.tracing != "node-level" and any(step.fused_ns is None for step in steps):
             advice += " To estimate that, record with --cuda-graph-trace=node."
         if scope.graphs.tracing:
             self._add("already_graphed", 0, title, evidence, advice, least=0)

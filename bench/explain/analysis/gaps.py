@@ -52,13 +52,23 @@ class Gaps:
             is_known &= self.launches.cut_short.covered(self.start, self.end) == 0
         self._find_causes(np.flatnonzero(is_known & (self.duration > 0)))
 
-        long = np.flatnonzero((self.cause == LATE) & (self.duration > HOST_WORK_NS))
+        self.is_host_work = self._is_in_a_loader()
+        is_long = (self.cause == LATE) & (self.duration > HOST_WORK_NS)
+        long = np.flatnonzero(is_long & ~self.is_host_work)
         spent, name = in_launching_operator(timeline, launcher[long], self.start[long])
         is_inside = 2 * spent >= self.duration[long]
         # A late gap too long to be one launch is spent in the launching operator, or on other work.
         self.in_operator, self.operator = long[is_inside], name[is_inside]
-        self.is_host_work = np.zeros(len(work), bool)
         self.is_host_work[long[~is_inside]] = True
+
+    def _is_in_a_loader(self) -> Array:
+        """Which gaps are late, however briefly, because the launching thread was loading data."""
+        timeline, late = self._timeline, np.flatnonzero(self.cause == LATE)
+        loaders, loading = timeline.loaders, np.zeros_like(self.duration)
+        threads = timeline.calls.thread[timeline.launcher[late]]
+        for at, own in paired_groups(threads, loaders.thread) if len(loaders) else ():
+            loading[late[at]] = loaders[own].union.covered(self.start[late[at]], self.end[late[at]])
+        return 2 * loading > self.duration
 
     def _find_causes(self, known: Array) -> None:
         timeline, calls, launcher = self._timeline, self._timeline.calls, self._timeline.launcher

@@ -12,7 +12,6 @@ from bench.explain.readers.arrays import Intervals, groups, ordering, renumbered
 from bench.explain.readers.timeline import EVERY_THREAD, NONE, Kind, Ranges, Timeline
 from bench.model.plan import Array
 
-_LOADER = re.compile(r"(?i)loader|data.?load|load.?(data|batch)|next.?batch")
 _CHOOSES_A_TOKEN = re.compile(r"(?i)arg_?max|multinomial|(?<!up)(?<!down)(?<!grid_)sampl(e|ing)")
 # So many small kernels may lie between the choice of a token and the wait for it.
 _AFTER_A_TOKEN = 16
@@ -93,9 +92,9 @@ class Lane:
 
     @cached_property
     def loading(self) -> Intervals:
-        """When these threads were in a range that is named as a data loader."""
-        ranges = self.timeline.ranges
-        return ranges[ranges.is_named(_LOADER.search) & np.isin(ranges.thread, self.threads)].union
+        """When these threads were in a data loader."""
+        loaders = self.timeline.loaders
+        return loaders[np.isin(loaders.thread, self.threads)].union
 
     def patterns(self, chosen: Array | slice = slice(None)) -> list[Pattern]:
         """Find the patterns among the chosen launches. Their starts count within that choice."""

@@ -48,6 +48,7 @@ class Sample:
         # The part of each gap in which the GPU did nothing at all, and why.
         self._gap_span = self.work.start - self.gap, self.work.start
         self.idle = self.gap - idle.busy[lane.device].covered(*self._gap_span)
+        self.is_cut_short = idle.launches.cut_short.covered(*self._gap_span).sum() > self.busy.sum()
         self.cause = idle.cause[self.ops]
         # Where another thread's work ends the idle time, this launch may still have been late.
         is_late = (idle.duration[self.ops] == 0) & (lane.returned[self.places] > self._gap_span[0])

@@ -30,6 +30,7 @@ EVERY_THREAD = -2
 # What PyTorch appends to make each range's name unique.
 _SERIAL = re.compile(r"(?<=^ProfilerStep)#\d+$|, (?:op_id|seq|stashed seq|sizes) = .*", re.DOTALL)
 _OPERATOR = re.compile(r"\w+::")
+_LOADER = re.compile(r"(?i)loader|data.?load|load.?(data|batch)|next.?batch")
 # A clock that has run this long does not read zero.
 _LONG_RUNNING_NS = 10**12
 # Under dependent launch, a kernel may end a little after the next one on its stream.
@@ -254,6 +255,11 @@ class Timeline:
     def launches(self) -> Array:
         """For each call, whether it launched work."""
         return np.bincount(self.launcher + 1, minlength=len(self.calls) + 1)[1:] > 0
+
+    @property
+    def loaders(self) -> Ranges:
+        """The ranges that are named as a data loader."""
+        return self.ranges[self.ranges.is_named(_LOADER.search)]
 
     def by_process(self) -> Iterator[tuple[int, Self]]:
         """Each process that ran work, as if it had been profiled alone."""

@@ -47,7 +47,7 @@ def leading_steps(steps: Sequence[Step]) -> list[Step]:
 def step_blocks(found: Explanation, step: Step, *, brief: bool) -> Iterator[Block]:
     yield from ("", Heading(_title(found, step), _how_found(step)))
     yield table([Words(""), "a step", "range", Words("assuming")], list(_ladder(found, step)))
-    if step.fused_ns is None:
+    if step.fused_ns is None and found.graphs.tracing != "node-level":
         yield "To see the kernels inside a graph, record with --cuda-graph-trace=node."
     could_gain = step.graph_saving_range_ns[1] >= WORTHWHILE * step.now_ns
     could_gain &= found.graphs_would_help is not False
@@ -146,7 +146,7 @@ def _ladder(found: Explanation, step: Step) -> Iterator[list[str]]:
 
 def _why_not(found: Explanation, step: Step) -> str:
     if step.fused_ns is None:
-        return "no kernels were traced"
+        return "its kernels are missing"
     return "no recorded cost" if found.costs.dependent_gain_ns is None else "needs sm_90 or later"
 
 
