@@ -376,3 +376,17 @@ def test_real_files(explain, corpus):
     assert (lengths["median_ns"], lengths["over_1_ms"]) == (3000, 95)
     (named,) = explain(corpus / "nsys/nsightful_2025.3_cupy_nvtx.sqlite")["host_work_ranges"]
     assert (named["name"], named["total_ns"]) == ("IO N", approx(644e6, abs=1e6))
+
+
+def test_what_the_host_does_after_a_wait_is_not_slow_launching(explain):
+    program = Program()
+    for _ in range(10):
+        with program.range("tokenize"):
+            program.pause(600)
+        for at in range(24):
+            program.pause(12)
+            program.launch(f"kernel_{at}", 4)
+        program.sync()
+    found = by_kind(explain(program))
+    assert found["host_work"]["time_at_stake_ns"] == approx(9 * 600_000, rel=0.05)
+    assert found["late_launches"]["time_at_stake_ns"] == approx(10 * 23 * 12_000, rel=0.05)

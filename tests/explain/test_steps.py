@@ -294,3 +294,14 @@ def test_a_range_is_known_by_its_words_before_the_first_number(explain):
         with program.range(f"Round {first} to {first + 10}"):
             launch_all(program, MODEL)
     assert shapes(explain(program, options=["--range", "Round"])) == [(43, 4, "marks")]
+
+
+def test_layers_that_end_in_nothing_but_a_token_are_one_step(explain):
+    program, layer = Program(), [("gemm_a", 6), ("gelu", 2), ("gemm_b", 7), ("norm", 2)]
+    for _ in range(24):
+        for name, us in [*6 * layer, ("argmax", 3)]:
+            program.pause(12)
+            program.launch(name, us)
+        program.download()
+    (step,) = explain(program)["steps"]
+    assert (step["kernels"], step["repeats"], step["found_by"]) == (25, 24, "waits")

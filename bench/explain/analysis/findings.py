@@ -111,8 +111,9 @@ class Findings:
         scope = self._scope
         if steps and (step := steps[0]).reads_back and step.repeats > 1:
             idle = step.time_by_cause_ns["late"] + step.time_by_cause_ns["blocked"]
+            idle = max(0, idle - (step.profiled_ns - step.graph_ns))
             title = "The loop reads a value back at each turn"
-            evidence = f"The GPU idles {duration(idle)} a turn, and a plain replay keeps the wait."
+            evidence = f"A plain replay keeps the wait, in which the GPU idles {duration(idle)}."
             advice = "If the value only decides whether to go on, a WHILE node can decide on the "
             advice += "GPU. `run --case loop` measures what that buys."
             stake = min(idle * step.repeats, scope.window_ns)
@@ -126,7 +127,7 @@ class Findings:
 
     def _host_work(self) -> None:
         scope, title = self._scope, "The GPU waits while the host does other work"
-        evidence = "These gaps are in a data loader, or over 1 ms and so too long for launch cost."
+        evidence = "Each of these gaps lasts over 1 ms, follows a wait or lies in a data loader."
         advice = "Overlap that work with the GPU's. Graphs do not remove it."
         if rows := scope.host_work_ranges:
             covers = (f"'{clipped(row.name, 40)}' for {duration(row.total_ns)}" for row in rows)

@@ -43,6 +43,7 @@ class Gaps:
         self.is_queue_wait = np.zeros(len(work), bool)
         # The blocking call that is to blame for each gap, or NONE.
         self.blocker = np.full(len(work), NONE)
+        self._follows_a_wait = np.zeros(len(work), bool)
 
         is_known = launcher != NONE
         if len(self.launches.lost) or self.launches.cut_short.total:
@@ -52,14 +53,16 @@ class Gaps:
             is_known &= self.launches.cut_short.covered(self.start, self.end) == 0
         self._find_causes(np.flatnonzero(is_known & (self.duration > 0)))
 
+        # The host may be at its own work in a gap that is too long for one launch, or that follows
+        # a wait, where a graph would have to end. It is not, if it is in the launching operator.
         self.is_host_work = self._is_in_a_loader()
-        is_long = (self.cause == LATE) & (self.duration > HOST_WORK_NS)
-        long = np.flatnonzero(is_long & ~self.is_host_work)
-        spent, name = in_launching_operator(timeline, launcher[long], self.start[long])
-        is_inside = 2 * spent >= self.duration[long]
-        # A late gap too long to be one launch is spent in the launching operator, or on other work.
-        self.in_operator, self.operator = long[is_inside], name[is_inside]
-        self.is_host_work[long[~is_inside]] = True
+        is_long, is_late = self.duration > HOST_WORK_NS, (self.cause == LATE) & ~self.is_host_work
+        at = np.flatnonzero(is_late & (is_long | self._follows_a_wait))
+        spent, name = in_launching_operator(timeline, launcher[at], self.start[at])
+        is_inside = 2 * spent >= self.duration[at]
+        self.is_host_work[at[~is_inside]] = True
+        is_slow = is_inside & is_long[at]
+        self.in_operator, self.operator = at[is_slow], name[is_slow]
 
     def _is_in_a_loader(self) -> Array:
         """Which gaps are late, however briefly, because the launching thread was loading data."""
@@ -84,7 +87,7 @@ class Gaps:
         start, end, launch = start[~is_queued], end[~is_queued], launcher[late]
         for at, own in paired_groups(calls.thread[launch], calls.thread[blocking]):
             found = _blockers(timeline, blocking[own], start[at], end[at], launch[at])
-            self.blocker[late[at]] = found
+            self.blocker[late[at]], self._follows_a_wait[late[at]] = found
         self.cause[self.blocker != NONE] = BLOCKED
         building = self.launches.captures, calls[timeline.roles == Role.INSTANTIATE].union
         spent = sum(each.covered(start, end) for each in building)
@@ -119,10 +122,10 @@ def in_launching_operator(timeline: Timeline, launch: Array, since: Array) -> tu
 
 def _blockers(
     timeline: Timeline, blocking: Array, start: Array, end: Array, launch: Array
-) -> Array:
-    """For each gap, the launching thread's blocking call that is to blame, or NONE.
+) -> tuple[Array, Array]:
+    """For each gap, find the blocking call to blame or NONE, and whether one returned in the gap.
 
-    It is, if the thread sat in such calls for half the gap, or launched soon after one returned.
+    A call is to blame if its thread sat in such calls for half the gap, or launched soon after it.
     """
     calls = timeline.calls
     waits = Intervals(calls.start[blocking], calls.end[blocking])
@@ -131,8 +134,8 @@ def _blockers(
     last = blocking[np.maximum(np.searchsorted(blocking, launch, side="right") - 1, 0)]
     earlier = blocking[np.maximum(np.searchsorted(blocking, launch) - 1, 0)]
     returned = calls.end[earlier]
-    is_prompt = (earlier < launch) & (returned > start)
+    follows_one = (earlier < launch) & (returned > start)
     # Had it not waited, it would have been that much earlier.
     lead = np.clip(calls.duration[earlier], LAUNCHER_GAP_NS, HOST_WORK_NS)
-    is_prompt &= calls.start[launch] - returned <= lead
-    return np.where(is_prompt, earlier, np.where(covers_half, last, NONE))
+    is_prompt = follows_one & (calls.start[launch] - returned <= lead)
+    return np.where(is_prompt, earlier, np.where(covers_half, last, NONE)), follows_one

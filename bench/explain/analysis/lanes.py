@@ -100,7 +100,8 @@ class Lane:
         """Find the patterns among the chosen launches. Their starts count within that choice."""
         made = self.made[self.launches[chosen]]
         pauses = np.diff(made, prepend=made[:1])
-        return find_patterns(self.symbols[chosen], pauses, self.waited[chosen])
+        ends_a_token = np.bincount(self.token_ends, minlength=len(self.launches))[chosen]
+        return find_patterns(self.symbols[chosen], pauses, self.waited[chosen], ends_a_token)
 
     @cached_property
     def breaks(self) -> Array:

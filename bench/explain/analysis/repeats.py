@@ -37,18 +37,22 @@ class _Run:
     period: int
 
 
-def find_patterns(symbols: Array, pauses: Array, after_wait: Array) -> list[Pattern]:
+def find_patterns(
+    symbols: Array, pauses: Array, after_wait: Array, ends_a_token: Array | None = None
+) -> list[Pattern]:
     """Find patterns that do not overlap. The one that covers most comes first.
 
     `pauses` is the time before each symbol, and `after_wait` whether the host waited then. They
-    choose among readings that the symbols leave open.
+    and the ends of tokens choose among readings that the symbols leave open.
     """
     if len(symbols) < MIN_COVERED:
         return []
     text, by_chance = _as_text(_grouped_by_waits(symbols, after_wait)), _chance_length(symbols)
     reach: dict[str, int] = {}
     for found in sorted(_probe(text, by_chance), key=lambda run: (run.start, run.period)):
-        run = _as_the_program_loops(text, found, after_wait)
+        # A turn that produces one token is the program's own, however little it adds to its layers.
+        tokens = 0 if ends_a_token is None else ends_a_token[found.start :][: found.period].sum()
+        run = found if tokens == 1 else _as_the_program_loops(text, found, after_wait)
         start = _best_phase(run, pauses, after_wait)
         word = text[start : start + run.period]
         if word not in reach:
