@@ -112,6 +112,12 @@ def test_bandwidth_counts_the_bytes_of_every_iteration(summary):
             ["host_stream", "host_graph"],
             ["unrolled_stream"],
         ),
+        # A faster host excuses nothing.
+        (
+            {"sync_ns": 1000, "kernel_ns": {"sweep_and_answer": 4200}},
+            ["host_stream", "host_graph"],
+            ["unrolled_stream"],
+        ),
         ({"while_ns": 1400}, ["while_graph"], []),
         ({"kernel_ns": {"sweep": 3300}}, ["unrolled_stream", "unrolled_graph"], []),
     ],

@@ -74,6 +74,30 @@ def test_floors_alone_or_another_cache_vouch_for_nothing(record, diff, other):
     assert (code, found["regressions"], mentions(conclusion, f"not ... {CASE}")) == (1, 0, True)
 
 
+@pytest.mark.parametrize("new_variant", ["fused", "cudnn"])
+def test_a_baseline_that_timed_only_its_floors_vouches_for_nothing(record, diff, new_variant):
+    record("old", variant="cudnn")  # The stand-in has no cuDNN, so the run skips it.
+    record("new", variant=new_variant)
+    code, found, _ = diff("old", "new")
+    assert (code, [each["case"] for each in found["incomparable"]]) == (1, [CASE])
+
+
+def test_floors_are_judged_if_both_runs_asked_for_nothing_else(record, diff):
+    record("old", variant="empty")
+    record("new", variant="empty")
+    assert diff("old", "new")[0] == 0
+
+
+def test_a_larger_batch_excuses_no_slower_kernel(record, diff):
+    record("old", "--batch", 1)
+    record("new", "--batch", 32, kernel_ns={"fused": 4200})
+    code, found, _ = diff("old", "new")
+    assert code == 1
+    for changes in (found["changes"], found["unrolled_changes"]):
+        (change,) = (each for each in changes if each["variant"] == "fused_graph")
+        assert (change["verdict"], change["ratio"]) == ("slower", pytest.approx(1.4, rel=0.02))
+
+
 def verdicts(changes, metric=None):
     return {each["verdict"] for each in changes if metric in (None, each["metric"])}
 

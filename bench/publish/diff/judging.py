@@ -103,7 +103,7 @@ def _incomparable(diff: Diff, pairs: list[tuple[TimedCase, TimedCase]]) -> Itera
     }
     for old, new in pairs:
         is_judged = any((new.case, series) in compared for series in old.work)
-        if old.work and (new.timings or new.record) and not is_judged:
+        if old.exists and new.exists and not is_judged:
             for each in diff.unmatched:
                 if each.case == new.case and (not each.variants or old.work & set(each.series)):
                     yield each

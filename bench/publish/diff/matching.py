@@ -36,10 +36,19 @@ class TimedCase:
         self.spreads = {Series.parse(name): timed[name] for name in names}
 
     @property
+    def exists(self) -> bool:
+        return self.record is not None or self.timings is not None
+
+    @property
     def work(self) -> set[Series]:
         """Its series without those of the floors."""
         floors = self.record.floors if self.record else FLOORS
         return {series for series in self.spreads if series.variant not in floors}
+
+    @property
+    def asks_only_for_floors(self) -> bool:
+        asked = set(self.run.summary.settings.variants)
+        return bool(asked) and asked <= set(FLOORS)
 
     @property
     def unverified(self) -> list[str]:
@@ -160,12 +169,14 @@ def why_point_failed(old: TimedCase, new: TimedCase) -> str | None:
 
 
 def why_not_comparable(old: TimedCase, new: TimedCase) -> str | None:
-    if old.timings is None:
+    if not old.exists:
         return "only in the new run"
     if new.case in new.run.summary.unfinished:
         return "the new run did not finish it"
-    if new.timings is None and new.record is None:
+    if not new.exists:
         return "only in the old run"
+    if not old.work and not (old.asks_only_for_floors and new.asks_only_for_floors):
+        return "the old run timed nothing but its floors"
     if old.run.summary.settings.cold != new.run.summary.settings.cold:
         side = "old" if old.run.summary.settings.cold else "new"
         return f"the L2 cache is cold in the {side} run alone"
@@ -229,7 +240,7 @@ def _change_in_host_waits_us(old: TimedCase, new: TimedCase, series: Series) -> 
     count = new.views.ungated_launches(new.record, series) if new.record else 0
     empty = Series(EMPTY_FLOOR, series.mode)
     before, after = (each.spreads.get(empty, {}).get(CALL) for each in (old, new))
-    return count * abs(after.median - before.median) if before and after else 0
+    return count * (after.median - before.median) if before and after else 0
 
 
 def why_no_unrolled_time(
@@ -250,7 +261,7 @@ def _why_batches_mislead(
     if not (before and after):
         return None
     # The calls of a batch share the cost of its events, so a smaller batch makes each look slower.
-    if _could_mislead(_EVENTS_US * abs(1 / before - 1 / after), medians, threshold):
+    if _could_mislead(_EVENTS_US * (1 / after - 1 / before), medians, threshold):
         return (
             f"its {batch} is {before:,} in the old run and {after:,} in the new, so the cost "
             "of the events could hide a change or pass for one"
@@ -258,8 +269,11 @@ def _why_batches_mislead(
     return None
 
 
-def _could_mislead(doubt_us: float, medians: Sequence[float], threshold: float) -> bool:
-    """Whether the doubt exceeds the threshold, and the slowdown is no more than the two allow."""
+def _could_mislead(bias_us: float, medians: Sequence[float], threshold: float) -> bool:
+    """The bias is the most that the conditions add to the new run's time.
+
+    A bias below zero could hide a slowdown, but it explains none that shows in spite of it.
+    """
     old_us, new_us = medians
     allowed_us = threshold * old_us
-    return doubt_us > allowed_us and new_us - old_us <= doubt_us + allowed_us
+    return abs(bias_us) > allowed_us and new_us - old_us <= max(0, bias_us) + allowed_us
