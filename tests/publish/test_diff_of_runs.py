@@ -226,5 +226,9 @@ def test_a_callable_whose_outputs_went_wrong_fails_diff_and_is_not_verified(toy,
     bench.compare({"a": lambda: x + 1, "b": lambda: x + 2}, rounds=6).save("wrong")
     code, found, _ = diff("right", "wrong")
     assert (code, found["lost"][0]["variants"]) == (1, ["b_stream", "b_graph", "b_native"])
+    bench.compare({"a": lambda: x + 1}, rounds=6).save("alone")
+    for old in ("alone", "wrong"):
+        code, found, _ = diff(old, "wrong")
+        assert (code, found["failures"]) == (1, ["b on a"])
     records = [json.loads(cli("verify", run, "--json").out) for run in ("right", "wrong")]
     assert [record["verified"] for record in records] == [True, False]

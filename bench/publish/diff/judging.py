@@ -52,7 +52,7 @@ def compare_runs(
         failures=[
             f"{variant} on {case}"
             for case, record in new.summary.cases.items()
-            for variant in record.failed
+            for variant in (*record.failed, *record.unmatched)
         ]
         + [case for case, why in new.summary.failed_points.items() if why.kind == "check"],
         unfinished=new.summary.unfinished,

@@ -77,7 +77,7 @@ class Diff(Struct, kw_only=True):
     # How many timings are slower by some metric, and how many others are suspect.
     regressions: int = 0
     suspects: int = 0
-    # Variants that failed their checks in the new run, and so have no timing to compare.
+    # Variants that failed their checks in the new run, and callables whose outputs do not match.
     failures: list[str] = []
     # Cases that the new run was asked for and never finished.
     unfinished: list[str] = []
