@@ -47,6 +47,9 @@ def changed_work(stored: Summary, case: Case, device: Device) -> Iterator[str]:
     for name in before.plan_sha256 | now.plan_sha256:
         if before.plan_sha256.get(name) != now.plan_sha256.get(name):
             yield f"the launches of {name} in {case.name}, or their arguments, have changed"
+    for name in before.sources.keys() & planned.keys():
+        if (name in before.allows_races) != planned[name].plan.allows_races:
+            yield f"allow_races of {name} in {case.name} has changed"
     if before.check_sha256 != run.problem.check_sha256(run.timed_input):
         yield f"the arrays, the reference or a tolerance of {case.name} have changed"
 

@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 
 from bench.errors import MachineError, UsageError
 from bench.records.files import CASE_FOLDERS, MANIFEST_FILE, hash_bytes, hash_file, read_manifest
+from bench.records.saved_run import SavedRun
 from bench.records.summary import (
     SUMMARY_FILE,
     CaseRecord,
@@ -110,8 +111,13 @@ def _hashes_so_far(path: Path) -> dict[str, str]:
     for name, digest in hashes.items():
         if name != SUMMARY_FILE and present.get(name) != digest:
             raise UsageError(f"Cannot resume: {path / name} is missing or has changed.")
+    if hashes.get(SUMMARY_FILE) == hash_file(path / SUMMARY_FILE):
+        return hashes
     # A run killed just after replacing its summary has not listed its last case yet.
-    return hashes if hashes.get(SUMMARY_FILE) == hash_file(path / SUMMARY_FILE) else present
+    run = SavedRun(path)
+    if run.summary.cases and not run.manifest_lags:
+        raise UsageError(f"Cannot resume: {run.summary_path} does not match the run's manifest.")
+    return present
 
 
 def _write_durably(path: Path, data: bytes) -> None:

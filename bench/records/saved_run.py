@@ -60,7 +60,7 @@ class SavedRun(SavedFiles):
     def manifest_lags(self) -> bool:
         """A run killed between its summary and its manifest has not listed its last case."""
         last = list(self.summary.cases.items())[-1:]
-        graphs = [files.graph_file(case, name) for case, record in last for name in record.passed]
+        graphs = [files.graph_file(case, name) for case, record in last for name in record.ran]
         return bool(self.manifest and graphs) and not any(name in self.manifest for name in graphs)
 
     def samples(self, case: str) -> "Samples":

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, assert_manifest_matches, mentions
+from helpers import ROOT, assert_manifest_matches, edit_json, mentions
 
 from bench.devices.emulator.device import Emulator
 from bench.measure import suite
@@ -89,6 +89,18 @@ def test_resume_does_not_vouch_for_damaged_files(cli, interrupted, tmp_path, dam
     damage(tmp_path / f"run/graphs/{NAMES[0]}/fused.dot")
     outcome = cli("run", "--out", "run", "--resume")
     assert (outcome.code, mentions(outcome.err, "fused.dot ... changed")) == (2, True)
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_resume_does_not_vouch_for_an_edited_summary(cli, interrupted, tmp_path, has_manifest):
+    interrupted(*RUN, "--out", "run")
+    edit_json(tmp_path / "run/summary.json", lambda summary: summary.update(run_id="edited"))
+    if not has_manifest:
+        (tmp_path / "run/manifest.json").unlink()
+    before = contents(tmp_path / "run")
+    outcome = cli("run", "--out", "run", "--resume")
+    assert (outcome.code, mentions(outcome.err, "summary.json ... manifest")) == (2, True)
+    assert contents(tmp_path / "run") == before
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ def test_any_edit_of_a_workloads_measurement_is_refused(cli, write, tmp_path):
         ("shared_mem=0", "shared_mem=16", "launches"),
         ('"t", 4', '"t", 8', "arguments"),
         ("trace=False", "trace=True", "launches"),
+        ("trace=False", "trace=False, allow_races=True", "allow_races"),
         ("initial=0", "initial=1", "arrays"),
         ("1e-3", "1e-2", "tolerance"),
         ("rtol=", "bytes_moved=8, rtol=", "copy"),
