@@ -48,6 +48,11 @@ FORMS = [
     (f"| case | time (ms) |\n|---|--:|\n| a \\| b | {{}}{QUEUE} |", "1.03", "0.96"),
     (f"ms | µs\n---|---\n7 | {{}}{QUEUE}", "1,027.87", "957.57"),
     (f"| case | t/ms |\n|-|-|\n| a | {{}}{QUEUE} |", "1.03", "0.96"),
+    (f"| case | H100 ms |\n|-|-|\n| a | {{}}{QUEUE} |", "1.03", "0.96"),
+    (f"| case | 4 MiB, RTX 4090 µs |\n|-|-|\n| a | {{}}{QUEUE} |", "1,027.87", "957.57"),
+    (f"| case | 500 ns kernels (ms) |\n|-|-|\n| a | {{}}{QUEUE} |", "1.03", "0.96"),
+    (f"{{}}{QUEUE}\N{EN SPACE}ms", "1.03", "0.96"),
+    (f"{{}}{QUEUE}&#x202F;[ms](units.md)", "1.03", "0.96"),
     (f"| GPU(s) | kernel(s) time |\n|-|-|\n| a | {{}}{QUEUE} |", "1,027.87", "957.57"),
     (f"| case | speed-up (95 % CI) |\n|-|-|\n| a | {{}}{GAIN} |", "1.29", "1.77"),
     (f"<table><tr><th>µs<th>ms\n<tr><td>7</td><td>{{}}{QUEUE}</td></table>", "1.03", "0.96"),
@@ -85,6 +90,14 @@ def test_a_value_is_checked_and_rewritten_in_its_format(check, tmp_path, form, o
     stale = re.sub("[1-9]", "0", old) if is_far else old
     assert check(form.format(stale), "--update", run="h100.json").code == 0
     assert (tmp_path / "a.md").read_bytes() == form.format(new).encode()
+
+
+@pytest.mark.parametrize("number", ["0.00", "1,027.87"])
+def test_a_unit_after_a_number_in_a_header_is_not_passed_over(check, tmp_path, number):
+    article = f"| case | RTX 4090 ms |\n|-|-|\n| a | {number}{QUEUE} |"
+    outcome = check(article, "--update")
+    assert (outcome.code, mentions(outcome.out, "line 3 ... ms ... parentheses")) == (1, True)
+    assert (tmp_path / "a.md").read_text() == article
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

@@ -10,7 +10,7 @@ from bench.publish.article.measurements import BANDWIDTH, Binding
 from bench.publish.article.numerals import Conventions
 from bench.publish.article.printed import Printed
 from bench.publish.article.scan import Value
-from bench.publish.article.tables import units_in
+from bench.publish.article.tables import units_after_numbers, units_in
 from bench.publish.article.units import PERCENT, TIMES, UNIT, unit_named
 from bench.records.summary import METRICS
 from bench.records.verification import ClaimForm, Hedge
@@ -81,6 +81,12 @@ def printed_of(value: Value, binding: Binding, usual: Conventions) -> Printed:
     suitable = [text for unit, text in units.items() if unit.kind == binding.kind]
     if len(suitable) > 1:
         raise UsageError(f"The header above {value.number} has two units. Put one after it.")
+    for text in units_after_numbers(value.header) if not (suitable or binding.is_pair) else ():
+        if unit_named(text).kind == binding.kind and unit_named(text).scale != 1:
+            raise UsageError(
+                f"The {text} in the header above {value.number} may belong to the number before "
+                "it. Put the column's unit in parentheses."
+            )
     return Printed(value.number, next(iter([*suitable, *units.values()]), None), usual)
 
 

@@ -7,7 +7,8 @@ from typing import Self
 
 from bench.publish.article.units import LETTER
 
-SPACE = r"(?:[ \u00a0\u2009\u202f]|&nbsp;|&thinsp;|&#160;|&#8239;)"
+_SPACE_ENTITY = r"&(?:[a-z]{2,4}sp|#160|#8201|#8239|(?i:#x(?:a0|2009|202f)));"
+SPACE = rf"(?:[ \u00a0\u2000-\u200b\u202f\u3000]|{_SPACE_ENTITY})"
 _SPACING = rf"(?:['\u2019]|\{{,\}}|\\,|{SPACE})"
 _FRACTION = "[0-9]{1,17}"
 _GROUPED = "|".join(

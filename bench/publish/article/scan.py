@@ -46,7 +46,7 @@ _GAP = rf"(?:{SPACE}|[\t*_`~$}}]|\\,|{IN_ASIDE}++|(?:\r\n|\r|\n)(?:[ \t]*>)*){{0
 _PLUS_MINUS = r"(?:±|\+/?-|\\pm|&plusmn;)"
 _MARGIN = f"(?:{_GAP}{_PLUS_MINUS}{_GAP}{NUMBER})?"
 _COMMENT = f"(?:{_GAP}{IN_COMMENT}++)"
-_ITS_UNIT = rf"{_GAP}[-(]?(?P<unit>{UNIT})"
+_ITS_UNIT = rf"{_GAP}[-(\[]?(?P<unit>{UNIT})"
 _BEFORE_COMMENT = re.compile(
     rf"(?P<number>{WRITTEN})(?:{_MARGIN}{_GAP}[-(]?{UNIT})?"
     f"(?:{_MARGIN}(?:(?<=[0-9]){_GAP}[-(]?{UNIT})?)?"

@@ -2,13 +2,16 @@
 
 import re
 
+from bench.publish.article.numerals import NUMBER
 from bench.publish.article.passages import Passage
 from bench.publish.article.units import LETTER, TIMES, UNIT, unit_named
 
 CELL_BORDER = re.compile(r"(?i)(?<!\\)\||</?t[dhr]\b[^<>]{0,2000}>")
 _HTML_ROW, _HTML_CELL = re.compile(r"(?i)<tr\b"), re.compile(r"(?i)<t[dh]\b[^<>]*>")
-# Not the plural in "GPU(s)", nor the unit of another number, as in "95% interval".
-_UNIT_OF_LABEL = re.compile(rf"(?<!{LETTER})(?<![0-9] )(?<!['\u2019])(?!(?<={LETTER}[(/])s){UNIT}")
+# The plural in "GPU(s)" is no unit.
+_UNIT_OF_LABEL = re.compile(rf"(?<!{LETTER})(?<!['\u2019])(?!(?<={LETTER}[(/])s){UNIT}")
+# A unit after a number may be that number's, as in "4 MiB". The digits of "H100" are no number.
+_QUANTITY = re.compile(rf"{NUMBER} ({UNIT})")
 # Finding a cell reads all before it, so a header is sought only so far.
 _LONGEST_ROW, _LONGEST_HTML_TABLE = 10_000, 50_000
 
@@ -31,4 +34,10 @@ def header_at(text: str, passage: Passage, at: int) -> str | None:
 
 def units_in(header: str) -> list[str]:
     """A lone x or "times" is a word more often than a unit, and scales nothing."""
-    return [unit for unit in _UNIT_OF_LABEL.findall(header) if unit_named(unit) != TIMES]
+    found = _UNIT_OF_LABEL.findall(_QUANTITY.sub("", header))
+    return [unit for unit in found if unit_named(unit) != TIMES]
+
+
+def units_after_numbers(header: str) -> list[str]:
+    """That of "RTX 4090 ms" is the column's, but that of "500 ns kernels" is not."""
+    return _QUANTITY.findall(header)
