@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from emulating import module_in
 
+from bench.devices.base import POISON_BYTES
 from bench.devices.emulator.device import Emulator
 from bench.errors import CheckError
 from bench.model.plan import Buffer, Kernel, Launch, Plan
@@ -196,6 +197,11 @@ __global__ void add_up(int* sum, volatile int* x, int n) {
   while (n--) total += x[n];
   *sum = total;
 }
+__global__ void forget(int* to, int n) {
+  int bits;
+  while (n--) bits |= *(volatile int*)to & n / 2;
+  *to = bits;
+}
 __global__ void set(int* to) { cudaTriggerProgrammaticLaunchCompletion(); *to = 6; }
 __global__ void copy(int* to, const int* from) { *to = *from; }
 __global__ void copy_after_wait(int* to, const int* early, const int* late) {
@@ -258,6 +264,14 @@ def test_allowing_races_allows_nothing_else(emulator, module):
     for name in ("past_the_end", "unwritten_output"):
         with pytest.raises(CheckError, match=FAULTS[name][1]):
             run_fault(emulator, module, name, 1, allows_races=True)
+
+
+def test_a_variable_that_nothing_sets_holds_each_poison_in_turn(emulator, module):
+    output = array("output", [0])
+    program = emulator.load(Plan((one_thread(module, "forget", output, np.int32(2)),)))
+    for poison in POISON_BYTES:
+        program.run("stream")
+        assert emulator.memory.read(output).tobytes() == bytes([poison] * 4)
 
 
 def run_steps(emulator, *steps):

@@ -17,8 +17,8 @@ from bench.model.tolerance import Judgement
 from bench.model.variant import Variant
 
 _FROM_POISON = (
-    "were computed from memory that nothing had written. An array that a kernel adds to needs "
-    "`zero` first"
+    "were computed from memory or a variable that nothing had written. An array that a kernel "
+    "adds to needs `zero` first"
 )
 
 

@@ -33,6 +33,8 @@ void grow_to(std::vector<Item>& items, size_t count) {
 void start_warp(Warp& warp, Block& block, u32 number) {
   const Launch& launch = *block.launch;
   warp.banks[0] = &block.registers[number * launch.slots];
+  // A variable that the kernel reads before it sets it would otherwise hold a harmless zero.
+  memset(warp.banks[0], run->settings.poison, launch.slots * sizeof(Slot));
   warp.banks[1] = const_cast<Slot*>(launch.module->constants.data());
   warp.undefined = &block.undefined[number * launch.slots];
   warp.code = launch.module->code.data();
