@@ -17,6 +17,7 @@ from bench.model.plan import Buffer, Kernel, Launch, Plan
 
 HEADER = """#include <cooperative_groups.h>
 #include <cuda/atomic>
+#include <cuda/barrier>
 #include <cuda_pipeline.h>
 __device__ int dive(int n, int end) { return n == end ? 0 : dive(n + 1, end) * dive(end, end) + n; }
 __constant__ int TABLE[4] = {1, 2, 3, 4};
@@ -24,6 +25,10 @@ __device__ void spin(int* flag) { while (!*(volatile int*)flag) {} }
 """
 START = "const int t = threadIdx.x, b = blockIdx.x, i = 128 * b + t; __shared__ int s[128], u[128];"
 HAND_OVER = "if (t) return; if (b) { spin(flags); y[1] = y[0]; } else { y[0] = x[0]; %s }"
+BARRIER = (
+    "__shared__ cuda::barrier<cuda::thread_scope_block> bar; if (!t) init(&bar, 128);"
+    "__syncthreads();"
+)
 # For each: the kernel's body, and what its message must hold.
 FAULTS = {
     "past_the_end": (
@@ -136,6 +141,16 @@ FAULTS = {
         "__pipeline_memcpy_async(s + t, x + i, 4); __pipeline_commit(); __syncthreads();"
         "__pipeline_wait_prior(0); if (!WRONG) __syncthreads(); y[i] = s[t ^ 64];",
         r"shared s\[",
+    ),
+    "own_copy_before_its_barrier": (
+        BARRIER + "cuda::memcpy_async(s + t, x + i, 4, bar); auto token = bar.arrive();"
+        "if (!WRONG) bar.wait(cuda::std::move(token)); y[i] = s[t];",
+        r"nothing awaited.*shared s\[",
+    ),
+    "copy_of_a_barrier_awaited_as_a_group": (
+        BARRIER + "cuda::memcpy_async(s + t, x + i, 4, bar); __pipeline_commit();"
+        "__pipeline_wait_prior(WRONG); y[i] = s[t]; s[t] = 0; bar.arrive_and_wait();",
+        r"nothing awaited.*shared s\[",
     ),
     "unwritten_shared_memory": (
         "if (t < 128 - WRONG) s[t] = x[i]; __syncthreads(); y[i] = min(s[127], x[i]);",
@@ -254,7 +269,7 @@ def test_a_fault_is_found_on_every_schedule_and_its_cure_passes(emulator, module
     for _ in range(1 if "deadlock" in FAULTS[name][1] else 6):
         with pytest.raises(CheckError, match=FAULTS[name][1]) as caught:
             run_fault(emulator, module, name, 1)
-        assert f"user.cu:{4 if name == 'recursion' else line}" in str(caught.value)
+        assert f"user.cu:{5 if name == 'recursion' else line}" in str(caught.value)
         run_fault(emulator, module, name, 0)
 
 

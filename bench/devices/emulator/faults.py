@@ -42,7 +42,8 @@ _MESSAGES = {
     ),
     "copy in flight": (
         "an asynchronous copy that nothing awaited: {first} copies to {place}, and {second} "
-        "{second_does} it first"
+        "{second_does} it first. If that access is meant to come before the copy, a barrier must "
+        "lie between them"
     ),
     "size of copy": "{first} starts an asynchronous copy of a size that `{opcode}` does not take",
     "barrier not set up": "{first} uses {place} as an mbarrier, which nothing has initialised",
@@ -116,11 +117,11 @@ class FaultWriter:
         opcode = self._opcode(side)
         if opcode.startswith(("atom", "red")):
             return "atomically updates"
-        if opcode.startswith("cp."):
-            return "copies"
         if opcode.startswith(_WRITES):
             return "writes"
-        return "uses" if opcode.startswith("mbarrier") else "reads"
+        if "mbarrier." in opcode:
+            return "uses"
+        return "copies" if opcode.startswith("cp.") else "reads"
 
     def _place(self, address: int, side: Side) -> tuple[str, str]:
         """Return the element at or nearest to an address, and a clause on its array's size."""

@@ -35,6 +35,7 @@ void copy_for_thread(Warp& warp, const Instruction& instruction) {
     ThreadState& thread = warp.block->threads[warp.thread(lane)];
     thread.copies.push_back(start_copy(warp, instruction, lane, bytes, present, bytes));
     thread.copies.back().group = thread.committed_groups;
+    thread.copies.back().number = thread.started_copies++;
   }
 }
 
@@ -42,20 +43,24 @@ void commit_group(Warp& warp, const Instruction&) {
   for (u32 lane : Lanes{warp.active}) ++warp.block->threads[warp.thread(lane)].committed_groups;
 }
 
-// With no count of groups to leave, it waits for all copies, even those of no group.
-void wait_for_groups(Warp& warp, u32 lane, const Operand* left) {
-  ThreadState& thread = warp.block->threads[warp.thread(lane)];
-  auto copy = thread.copies.begin();
-  for (; copy != thread.copies.end(); ++copy) {
-    if (left && copy->group + warp.get(*left, lane) >= thread.committed_groups) break;
-    land(*copy, warp, lane);
-  }
-  thread.copies.erase(thread.copies.begin(), copy);
+// Lands a thread's oldest copies, for as long as they are due.
+template <class IsDue>
+void land_oldest(Block& block, u32 thread, u32 time, IsDue is_due) {
+  auto& copies = block.threads[thread].copies;
+  auto copy = copies.begin();
+  for (; copy != copies.end() && is_due(*copy); ++copy) land(*copy, block, thread, time);
+  copies.erase(copies.begin(), copy);
 }
 
+// With no count of groups to leave, it waits for all copies, even those of no group.
 void wait_for_copies(Warp& warp, const Instruction& instruction) {
-  for (u32 lane : Lanes{warp.active})
-    wait_for_groups(warp, lane, instruction.count ? instruction.operands : nullptr);
+  Block& block = *warp.block;
+  for (u32 lane : Lanes{warp.active}) {
+    const u32 groups = block.threads[warp.thread(lane)].committed_groups;
+    land_oldest(block, warp.thread(lane), block.clock, [&](const Copy& copy) {
+      return !instruction.count || copy.group + warp.get(instruction.operands[0], lane) < groups;
+    });
+  }
 }
 
 // The barrier's bytes get the same checks as any others, so its use must follow its set-up.
@@ -83,7 +88,7 @@ void end_phase_if_done(MemoryBarrier& barrier) {
 // Lands only as many copies as the phase needs to end. Any others stay in flight.
 void land_awaited_copies(MemoryBarrier& barrier, Warp& warp, u32 lane) {
   while (!barrier.missing && !barrier.copies.empty()) {
-    land(barrier.copies.front(), warp, lane);
+    land(barrier.copies.front(), *warp.block, warp.thread(lane), warp.block->clock);
     barrier.missing_bytes -= barrier.copies.front().bytes;
     barrier.copies.erase(barrier.copies.begin());
     fence(warp, BLOCK);
@@ -134,14 +139,27 @@ void arrive_at_memory_barrier(Warp& warp, const Instruction& instruction) {
   }
 }
 
-// The barrier gets an arrival when the thread's copies have landed, which they do at once.
+// The barrier gets its arrival at once, but the copies stay in flight until a thread has seen the
+// phase end.
 void arrive_after_copies(Warp& warp, const Instruction& instruction) {
-  for (u32 lane : Lanes{warp.active}) wait_for_groups(warp, lane, nullptr);
+  const u32 time = warp.block->clock;
   fence(warp, BLOCK);
   for (u32 lane : Lanes{warp.active}) {
+    const u32 thread = warp.thread(lane);
     MemoryBarrier& barrier = barrier_at(warp, instruction, lane, instruction.operands);
+    barrier.awaited.push_back(
+        {thread, barrier.phase, time, warp.block->threads[thread].started_copies});
     arrive_at(barrier, warp, instruction, lane, instruction.form->has("noinc"), warp.known);
   }
+}
+
+void see_end_of_phase(MemoryBarrier& barrier, Warp& warp) {
+  learn(warp, barrier.published);
+  auto each = barrier.awaited.begin();
+  for (; each != barrier.awaited.end() && each->phase != barrier.phase; ++each)
+    land_oldest(*warp.block, each->thread, each->time,
+                [&](const Copy& copy) { return copy.number < each->count; });
+  barrier.awaited.erase(barrier.awaited.begin(), each);
 }
 
 void test_memory_barrier(Warp& warp, const Instruction& instruction) {
@@ -156,7 +174,7 @@ void test_memory_barrier(Warp& warp, const Instruction& instruction) {
     // A state that `arrive` gave is the number of its phase, and so has that phase's parity.
     const auto is_over = [&] { return (barrier->phase ^ warp.get(sources[2], lane)) & 1; };
     if (!is_over()) land_awaited_copies(*barrier, warp, lane);
-    if (!is_same && is_over()) learn(warp, barrier->published);
+    if (!is_same && is_over()) see_end_of_phase(*barrier, warp);
     if (!is_same && !is_over()) poll(warp, instruction, lane, address);
     warp.set(instruction.operands[0], lane, is_over() ? TRUE : 0);
   }

@@ -71,12 +71,21 @@ struct Places {
 struct Copy {
   Place to;
   u32 bytes, group;
+  // How many copies its thread had started before it.
+  u64 number;
+};
+
+// A phase of a barrier waits for the first `count` copies of a thread, which arrived at `time`.
+struct AwaitedCopies {
+  u32 thread, phase, time;
+  u64 count;
 };
 
 struct MemoryBarrier {
   u32 expected, missing, phase;
   i64 missing_bytes;
   std::vector<Copy> copies;
+  std::vector<AwaitedCopies> awaited;
   Knowledge gathered, published;
 };
 
@@ -91,6 +100,7 @@ struct NamedBarrier {
 struct ThreadState {
   std::vector<Copy> copies;
   u32 committed_groups = 0;
+  u64 started_copies = 0;
   std::vector<u32> saved_registers;
 };
 
@@ -199,8 +209,8 @@ enum class Effect {
 void check_order(Warp& warp, const Instruction& instruction, u32 lane, Place place, u32 bytes,
                  Effect effect);
 void check_reads(Warp& warp, const Instruction& instruction, const Places& places, u32 bytes);
-// From now on, the copy counts as a write by this thread.
-void land(const Copy& copy, Warp& warp, u32 lane);
+// From now on, the copy counts as a write by this thread at this time.
+void land(const Copy& copy, const Block& block, u32 thread, u32 time);
 
 // accesses.cpp
 u64 address_in(const Warp& warp, const Operand* base_and_offset, u32 lane, Space space);

@@ -202,15 +202,13 @@ void check_reads(Warp& warp, const Instruction& instruction, const Places& place
     check_cells(warp, instruction, lane, warp.block->clock, places.of(lane), bytes, Effect::READ);
 }
 
-void land(const Copy& copy, Warp& warp, u32 lane) {
+void land(const Copy& copy, const Block& block, u32 thread, u32 time) {
   if (!is_watched(*copy.to.region)) return;
   for (u64 offset = copy.to.offset; offset < copy.to.offset + copy.bytes;) {
     Page& page = copy.to.region->pages[offset / Page::BYTES];
     Access& write = page.writes[offset % Page::BYTES >> page.shift];
-    write = {.block = warp.block_serial,
-             .time = warp.block->clock,
-             .thread = warp.thread(lane),
-             .instruction = write.instruction};
+    write = {
+        .block = block.serial, .time = time, .thread = thread, .instruction = write.instruction};
     offset += 1 << page.shift;
   }
 }
