@@ -101,8 +101,18 @@ def _efficient_attention(q, k, v, mask, keeps_sums, dropout=0, is_causal=False, 
     return _attention(q * (scale / 3), k, v, mask, is_causal, 3, torch.float32)
 
 
-# The operations that have no CPU kernel.
+def _widening(softmax, values, axis, widens):
+    return softmax(values.float() if widens else values, axis, False)
+
+
+def _narrowing(backward, gradient, result, axis, dtype):
+    return backward(gradient, result, axis, gradient.dtype)
+
+
+# The operations that have no CPU kernel, or none from fp16 to fp32.
 _ON_CPU = {
+    aten._softmax.default: partial(_widening, aten._softmax),
+    aten._softmax_backward_data.default: partial(_narrowing, aten._softmax_backward_data),
     aten._scaled_dot_product_flash_attention.default: _flash_attention,
     aten._scaled_dot_product_efficient_attention.default: _efficient_attention,
 }

@@ -82,19 +82,20 @@ def test_autocast_against_fp32(model, step):
     assert list(compare(several).mismatches) == ["unmasked", "scaled"]
 
 
-def test_a_missing_mask_under_autocast():
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_missing_mask_under_autocast(dtype):
     torch.manual_seed(0)
     x, project = torch.randn(2, 16, 32).cuda(), nn.Linear(32, 96).cuda()
     future = torch.ones(16, 16, dtype=torch.bool).triu(1).cuda()
 
     @torch.no_grad()
     def attend(is_narrow, is_masked=True):
-        with torch.autocast("cuda", torch.bfloat16, enabled=is_narrow):
+        with torch.autocast("cuda", dtype, enabled=is_narrow):
             q, k, v = project(x).chunk(3, -1)
             scores = (q @ k.mT / 32**0.5).masked_fill(future & is_masked, -torch.inf)
             return x + scores.softmax(-1) @ v
 
-    several = {"fp32": (False,), "bf16": (True,), "unmasked": (True, False)}
+    several = {"fp32": (False,), "narrow": (True,), "unmasked": (True, False)}
     result = compare({name: partial(attend, *how) for name, how in several.items()}, inputs=x)
     assert list(result.mismatches) == ["unmasked"]
 
