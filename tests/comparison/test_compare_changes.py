@@ -181,6 +181,20 @@ def test_a_cached_answer(toy):
     assert np.array_equal(x.get(), VALUES)
 
 
+def test_an_answer_that_the_first_call_caches(toy):
+    x, cache = array(VALUES), {}
+
+    def remembering():
+        if not cache:
+            cache["twice"] = x * 2
+        return x + cache["twice"]
+
+    for options in ({}, {"reference": lambda: 3 * x.get()}):
+        assert mismatch(lambda: x * 3, lambda: x + x * 2, inputs=x, **options) is None
+        assert "other values" in mismatch(lambda: x * 3, remembering, inputs=x, **options)
+    assert np.array_equal(x.get(), VALUES)
+
+
 def test_a_graph_that_holds_what_was_computed_from_the_first_inputs(toy):
     x, answer = array(VALUES), toy.asarray(2 * VALUES)
 

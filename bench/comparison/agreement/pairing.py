@@ -136,4 +136,4 @@ def _run_from_other_values(trial: Trial) -> list[Outcome]:
         moved = Nudge(np.concatenate(parts), _NUDGE, seed=0).times(1)
         for part, end in zip(parts, accumulate(map(len, parts)), strict=True):
             part[:] = moved[end - len(part) : end]
-    return trial.try_from(nudged, calls=1)
+    return trial.try_run(1, nudged, varies_inputs=False)

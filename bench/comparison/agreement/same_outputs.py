@@ -79,12 +79,14 @@ class _Side:
     def __init__(self, trial: Trial, stale: Overrides) -> None:
         self.trial, self.name = trial, trial.work.name
         self.stale = {} if trial.is_reference else stale
-        self.usual = trial.run(overrides=self.stale)
+        self.usual = trial.run(CALLS_IN_A_ROW, self.stale)
         self.changes = Changes(trial, self.usual)
 
-    def run_from(self, overrides: Overrides) -> _Run:
+    def run_from(self, overrides: Overrides, varies_inputs: bool) -> _Run:
         """Run from other values, and return no outcome if the work refuses them."""
-        return self.trial.try_from({**overrides, **self.stale}) if overrides else self.usual
+        if not overrides:
+            return self.usual
+        return self.trial.try_run(CALLS_IN_A_ROW, {**overrides, **self.stale}, varies_inputs)
 
 
 class _Check:
@@ -111,7 +113,8 @@ class _Check:
         if found := [each for each in faults if each]:
             return min(found, key=lambda each: each.outcome != "different")
         if other_inputs := self._state.other_inputs:
-            expected, given = first.run_from(other_inputs), second.run_from(other_inputs)
+            expected = first.run_from(other_inputs, varies_inputs=True)
+            given = second.run_from(other_inputs, varies_inputs=True)
             if not (expected and given):
                 return self._said("unknown", detail="Other values in `inputs` raise an exception.")
             if first.trial.is_reference and _are_same(first.usual[0], expected[0]):
@@ -132,9 +135,8 @@ class _Check:
                 return self._said("unknown", detail=why)
 
         def rerun(moved: Overrides) -> dict[_Key, Pair]:
-            return self._pairs(
-                first.run_from({**start, **moved}), second.run_from({**start, **moved})
-            )
+            runs = (side.run_from({**start, **moved}, bool(start)) for side in (first, second))
+            return self._pairs(*runs)
 
         contents = {**first.trial.contents, **second.trial.contents, **start}
         if not (real := differences.first_real(contents, rerun)):
@@ -143,7 +145,7 @@ class _Check:
         (call, where), why = real
         name = apart[call, where].name
         for side, run in ((first, expected), (second, found)):
-            again = side.trial.run(call + 1, {**start, **side.stale})
+            again = side.trial.run(call + 1, {**start, **side.stale}, bool(start))
             if any(each.mismatch(self._tolerance) for _, each in _outputs(run[call], again[call])):
                 why = (
                     f"They disagree on {name}, but so do two calls of {side.name} from the same "
@@ -215,12 +217,18 @@ class _Check:
             return 1
         return CALLS_IN_A_ROW if expected[0].works_in_place == found[0].works_in_place else 1
 
+    @cached_property
+    def _both_repeat(self) -> bool:
+        """Such outputs follow from the inputs alone, so they must agree after any call."""
+        return all(_are_same(side.usual[0], side.usual[-1]) for side in (self._first, self._second))
+
     def _pairs(self, expected: _Run, found: _Run) -> dict[_Key, Pair]:
         pairs: dict[_Key, Pair] = {}
-        for call, right, got in zip(range(self._calls), expected, found, strict=False):
-            if self._compares_outputs:
+        for call, (right, got) in enumerate(zip(expected, found, strict=False)):
+            if self._compares_outputs and (call < self._calls or self._both_repeat):
                 pairs |= {(call, path): pair for path, pair in _outputs(right, got)}
-            pairs |= {(call, place): pair for place, pair in self._state_pairs(right, got)}
+            if call < self._calls:
+                pairs |= {(call, place): pair for place, pair in self._state_pairs(right, got)}
         return pairs
 
     def _state_pairs(self, expected: Outcome, found: Outcome) -> Iterator[tuple[Place, Pair]]:
@@ -270,7 +278,7 @@ def _without_stale_answers(trials: Sequence[Trial]) -> Overrides:
     idle: dict[DeviceArray, Array] = {}
     for trial in trials:
         if buffers := list(filter(trial.returned.overlap, trial.contents)):
-            changed = set(trial.run(1)[0].changed)
+            changed = set(trial.run(1, {})[0].changed)
             idle |= {one: trial.contents[one] for one in buffers if Place(one) not in changed}
     overrides: dict[DeviceArray, Array] = {}
     # One at a time, since a scrambled input would spoil the answers in the others.

@@ -14,6 +14,7 @@ from bench.comparison.options import REFERENCE
 from bench.comparison.proof.caller import CALLS_IN_A_ROW
 from bench.comparison.state.arrays import DeviceArray, Spans, is_array, is_tensor, located
 from bench.comparison.state.find_arrays import Reach, values_in
+from bench.comparison.state.other_inputs import other_values
 from bench.comparison.state.ownership import has_state_dict
 from bench.comparison.state.user_state import UserState
 from bench.comparison.work import Work
@@ -102,30 +103,36 @@ class Trial:
         self.contents = self._journal.read_all(saved)
 
     @no_collection()
-    def run(self, calls: int = CALLS_IN_A_ROW, overrides: Overrides | None = None) -> list[Outcome]:
+    def run(self, calls: int, overrides: Overrides, varies_inputs: bool = False) -> list[Outcome]:
+        """With `varies_inputs`, no answer that the first call has cached is right in the second."""
         self._begin()
-        with self._journal.staging():
-            for array, values in (overrides or {}).items():
-                self._journal.write(array, values)
+        self._write(overrides)
         if self.work.reset:
             before = self._held(self._arrays(), {})
         else:
-            before = self._held(self._at_start, {}, {**self.contents, **(overrides or {})})
+            before = self._held(self._at_start, {}, {**self.contents, **overrides})
         outcomes = []
-        for _ in range(calls):
+        for call in range(calls):
+            if call and varies_inputs:
+                self._write({one: other_values(overrides[one]) for one in self._state.other_inputs})
             outputs = self._outputs(self._call())
             state = self._held(self._arrays(), before)
             outcomes.append(Outcome(outputs, state, before, self._scratch_now()))
         return outcomes
 
-    def try_from(self, overrides: Overrides, calls: int = CALLS_IN_A_ROW) -> list[Outcome]:
+    def try_run(self, calls: int, overrides: Overrides, varies_inputs: bool) -> list[Outcome]:
         """Return no outcome if the work insists on its own values, such as rows that sum to 1."""
         try:
-            return self.run(calls, overrides)
+            return self.run(calls, overrides, varies_inputs)
         except BenchError:
             raise
         except Exception:
             return []
+
+    def _write(self, overrides: Overrides) -> None:
+        with self._journal.staging():
+            for array, values in overrides.items():
+                self._journal.write(array, values)
 
     def _scratch_now(self) -> Spans:
         given = self._scratch
