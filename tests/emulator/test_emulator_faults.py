@@ -29,6 +29,7 @@ BARRIER = (
     "__shared__ cuda::barrier<cuda::thread_scope_block> bar; if (!t) init(&bar, 128);"
     "__syncthreads();"
 )
+CLUSTER = "auto c = cooperative_groups::this_cluster(); int* other = c.map_shared_rank(s, b ^ 1);"
 # For each: the kernel's body, and what its message must hold.
 FAULTS = {
     "past_the_end": (
@@ -142,6 +143,19 @@ FAULTS = {
         "__pipeline_wait_prior(0); if (!WRONG) __syncthreads(); y[i] = s[t ^ 64];",
         r"shared s\[",
     ),
+    "cluster_that_has_not_started": (
+        CLUSTER + "if (!WRONG) c.sync(); other[t] = x[i]; c.sync(); y[i] = s[t];",
+        r"writes shared s\[\d+\] of a block that may not have started",
+    ),
+    "cluster_that_ends_long_after_a_read": (
+        CLUSTER + "s[t] = x[i]; c.sync(); y[i] = other[t];"
+        "for (int j = 0; j < x[40]; ++j) __syncthreads(); if (!WRONG) c.sync();",
+        r"reads shared s\[\d+\] of a block that may have ended",
+    ),
+    "cluster_whose_reader_leaves_first": (
+        CLUSTER + "s[t] = x[i]; c.sync(); if (b) y[i] = other[t]; else if (!WRONG) c.sync();",
+        "may have ended",
+    ),
     "own_copy_before_its_barrier": (
         BARRIER + "cuda::memcpy_async(s + t, x + i, 4, bar); auto token = bar.arrive();"
         "if (!WRONG) bar.wait(cuda::std::move(token)); y[i] = s[t];",
@@ -254,7 +268,8 @@ def array(name, values=None, count=256):
 
 def run_fault(emulator, module, name, wrong, allows_races=False):
     x, y, flags = array("x", range(1, 257)), array("y"), array("flags", [0] * 256)
-    step = Launch(Kernel(module, f"{name}<{wrong}>", 128), 2, (x, y, flags))
+    cluster = 2 if name.startswith("cluster") else 1
+    step = Launch(Kernel(module, f"{name}<{wrong}>", 128, cluster=cluster), 2, (x, y, flags))
     try:
         emulator.load(Plan((step,), allows_races=allows_races)).run("stream")
         emulator.memory.require_defined(y)

@@ -23,7 +23,14 @@ _MESSAGES = {
     "outside": "an access out of bounds: {first} {first_does} {place}, {extent}",
     "misaligned": "a misaligned access: {first} {first_does} {place} with `{opcode}`",
     "read-only": "a write to constant memory: {first} writes {place}",
-    "block has ended": "{first} {first_does} {place} of a block that has ended",
+    "block has not started": (
+        "{first} {first_does} {place} of a block that may not have started. A cluster.sync() must "
+        "come first"
+    ),
+    "block has ended": (
+        "{first} {first_does} {place} of a block that may have ended. That block must wait for "
+        "the access, as a last cluster.sync() does"
+    ),
     "race of lanes": _RACE + "They are not both atomic, and no __syncwarp orders them",
     "race of warps": _RACE + "They are not both atomic, and no __syncthreads orders them",
     "race of blocks": _RACE + "They are not both atomic, and nothing orders their blocks",

@@ -33,6 +33,9 @@ Region* shared_region(Warp& warp, const Instruction& instruction, u32 lane, u64&
   Block& block = rank_and_one ? *blocks[rank_and_one - 1] : *warp.block;
   address -= rank_and_one << RANK_SHIFT;
   if (!block.live_warps) fail("block has ended", warp, instruction, lane, address);
+  // A warp that has heard from a block, in whatever way, knows that it has started.
+  if (&block != warp.block && !run->settings.allows_races && !warp.known.find(block.serial))
+    fail("block has not started", warp, instruction, lane, address);
   const u32 variable = u32(address) >> VARIABLE_SHIFT;
   return variable && variable <= block.launch->shared_count ? &block.shared[variable - 1] : nullptr;
 }
@@ -53,6 +56,8 @@ INLINE void for_places(Warp& warp, const Instruction& instruction, u32 bytes, Vi
     const u32 first = first_lane(left);
     const u64 address = address_in(warp, operands, first, instruction.form->space);
     const Place place = locate(warp, instruction, first, address, bytes, bytes);
+    if (place.region->owner && place.region->owner != warp.block)
+      note_visit(warp, instruction, first, place);
     const u64 stride = place.region->lane_stride, last = place.region->size - bytes;
     // The other lanes' offsets follow from how far their addresses are from the first one's.
     const u64 to_offset = place.offset - first * stride - warp.get(operands[0], first);

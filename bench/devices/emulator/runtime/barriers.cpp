@@ -127,6 +127,8 @@ void leave_barriers(Warp& warp, u32 ended_lanes) {
     arrive_as_warp(warp, warp.barrier_number, true);
   for (u32 number = 0; !warp.alive && number < 16; ++number)
     if (block.barriers[number].warps) release_if_complete(block, number);
+  if (block.launch->cluster_blocks > 1)
+    block.cluster->gathered = block.cluster->gathered.joined(knowledge_to_publish(warp));
   block.cluster->arrived_threads -= __builtin_popcount(counted_by_cluster(warp, ended_lanes));
   block.cluster->live_threads -= __builtin_popcount(ended_lanes);
   release_cluster_if_complete(*block.cluster);

@@ -32,6 +32,8 @@ struct Region {
   u64 address = 0, size = 0;
   u8* data = nullptr;
   bool is_read_only = false;
+  // The block that holds a shared variable.
+  Block* owner = nullptr;
   // In a warp's stacks, each lane has `size` bytes of its own.
   u64 lane_stride = 0;
   // For each byte, one of the constants above or an origin. It is empty while all are defined.
@@ -123,6 +125,8 @@ struct Block {
   NamedBarrier barriers[16];
   std::map<const u8*, MemoryBarrier> memory_barriers;
   std::map<u32, ThreadState> threads;
+  // The last access to its shared memory, and its address, by each warp of the other blocks.
+  std::map<const Warp*, std::pair<Access, u64>> visits;
 };
 
 struct Cluster {
@@ -209,6 +213,9 @@ enum class Effect {
 void check_order(Warp& warp, const Instruction& instruction, u32 lane, Place place, u32 bytes,
                  Effect effect);
 void check_reads(Warp& warp, const Instruction& instruction, const Places& places, u32 bytes);
+// A block's shared memory ends with it, so it must know that other blocks' accesses are over.
+void note_visit(Warp& warp, const Instruction& instruction, u32 lane, Place place);
+void check_visits(Block& block);
 // From now on, the copy counts as a write by this thread at this time.
 void land(const Copy& copy, const Block& block, u32 thread, u32 time);
 

@@ -202,6 +202,23 @@ void check_reads(Warp& warp, const Instruction& instruction, const Places& place
     check_cells(warp, instruction, lane, warp.block->clock, places.of(lane), bytes, Effect::READ);
 }
 
+void note_visit(Warp& warp, const Instruction& instruction, u32 lane, Place place) {
+  if (!is_watched(*place.region)) return;
+  auto& [access, address] = place.region->owner->visits[&warp];
+  Visit{warp, instruction, lane, warp.block->clock, place}.record_in(access);
+  address = place.address();
+}
+
+void check_visits(Block& block) {
+  const u32 warps = low_bits((block.launch->threads + LANES - 1) / LANES);
+  for (const auto& [visitor, visit] : block.visits) {
+    const auto& [access, address] = visit;
+    bool is_over = false;
+    for (u32 each : Lanes{warps}) is_over |= precedes(access, block.warps[each], 0, false);
+    if (!is_over) throw Fault{"block has ended", address, 1, {side_of(access)}};
+  }
+}
+
 void land(const Copy& copy, const Block& block, u32 thread, u32 time) {
   if (!is_watched(*copy.to.region)) return;
   for (u64 offset = copy.to.offset; offset < copy.to.offset + copy.bytes;) {

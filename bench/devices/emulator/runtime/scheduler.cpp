@@ -18,6 +18,7 @@ void end_lanes(Warp& warp, u32 lanes) {
   if (!warp.alive) {
     warp.block->live_warps &= ~(1u << warp.number);
     trigger_dependents(warp);
+    if (!warp.block->live_warps) check_visits(*warp.block);
   }
   leave_barriers(warp, lanes);
   run->has_progressed = true;
@@ -63,14 +64,17 @@ void start_block(Block& block, Launch& launch, u32 serial) {
     if (barrier.warps || barrier.threads) barrier = {};
   block.memory_barriers.clear();
   block.threads.clear();
+  block.visits.clear();
   grow_to(block.warps, warps);
   grow_to(block.stacks, warps);
   grow_to(block.registers, size_t(warps) * launch.slots);
   grow_to(block.undefined, size_t(warps) * launch.slots);
   grow_to(block.shared, launch.shared_count);
-  for (u32 at = 0; at < launch.shared_count; ++at)
+  for (u32 at = 0; at < launch.shared_count; ++at) {
+    block.shared[at].owner = &block;
     block.shared[at].start_unwritten(SHARED_WINDOW + (u64(at + 1) << VARIABLE_SHIFT),
                                      launch.shared_bytes[at]);
+  }
   for (u32 number = 0; number < warps; ++number) start_warp(block.warps[number], block, number);
 }
 
