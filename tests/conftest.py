@@ -16,6 +16,7 @@ from programs import export
 from bench.cli.app import main
 from bench.devices.emulator.device import Emulator
 from bench.devices.selection import has_nvidia_gpu, open_device
+from bench.measure import suite
 from bench.paths import KERNELS
 
 pytest_plugins = ["pytester"]
@@ -225,3 +226,23 @@ def corpus():
     if not (folder := os.environ.get("LAUNCHBENCH_CORPUS")):
         pytest.skip("LAUNCHBENCH_CORPUS names no folder of real profiler files")
     return Path(folder)
+
+
+@pytest.fixture
+def interrupted(cli, monkeypatch):
+    """Runs a command with Ctrl-C pressed during its second case."""
+
+    def invoke(*arguments):
+        real, started = suite.run_case, []
+
+        def run_case(*case):
+            started.append(case)
+            if len(started) == 2:
+                raise KeyboardInterrupt
+            return real(*case)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(suite, "run_case", run_case)
+            return cli(*arguments)
+
+    return invoke

@@ -22,7 +22,7 @@ FAULTS = {
     "missing cluster barrier": (
         ("row-1-9000-balanced", "tuned", "platform.cuh"),
         ('asm volatile("barrier.cluster.wait;" ::: "memory");', ""),
-        "mbarrier ... initialised|race ... inbox",
+        "may not have started|mbarrier ... initialised|race ... inbox",
     ),
     "bytes that nothing expects": (
         ("row-1-9000-balanced", "tuned", "platform.cuh"),

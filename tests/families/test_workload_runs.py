@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, edit_json
+from helpers import ROOT
 from standin import Script, installed_driver
 
 import bench
@@ -166,15 +166,9 @@ def test_a_wrong_variant_gets_no_timing_and_exits_1(scripted_cli, folder):
 
 
 @pytest.mark.slow
-def test_resuming_needs_the_same_source(cli, folder):
+def test_resuming_needs_the_same_source(cli, interrupted, folder):
     options = ["run", "--device", "cpu", "--case", CASE, "--case", "chain-1-0-line", "--out", "r"]
-    assert cli(*options).code == 0
-
-    def forget_the_last_case(summary):
-        for key in ("cases", "graph_nodes"):
-            del summary[key]["chain-1-0-line"]
-
-    edit_json(folder / "r/summary.json", forget_the_last_case)
+    assert interrupted(*options).code == 130
     edit(folder / "ops.cu", "as two kernels", "as 2 kernels")
     assert cli(*options, "--resume").code == 2
     edit(folder / "ops.cu", "as 2 kernels", "as two kernels")

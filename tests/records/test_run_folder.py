@@ -12,7 +12,6 @@ import pytest
 from helpers import ROOT, assert_manifest_matches, edit_json, mentions
 
 from bench.devices.emulator.device import Emulator
-from bench.measure import suite
 from bench.records import folder
 
 NAMES = ["row-2-8-balanced", "dag-1-0-balanced", "row-3-8-balanced"]
@@ -25,26 +24,6 @@ def finished(run):
 
 def contents(run):
     return {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
-
-
-@pytest.fixture
-def interrupted(cli, monkeypatch):
-    """Runs a command with Ctrl-C pressed during its second case."""
-
-    def invoke(*arguments):
-        real, started = suite.run_case, []
-
-        def run_case(*case):
-            started.append(case)
-            if len(started) == 2:
-                raise KeyboardInterrupt
-            return real(*case)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(suite, "run_case", run_case)
-            return cli(*arguments)
-
-    return invoke
 
 
 def test_ctrl_c_keeps_finished_cases_and_resume_does_the_rest(cli, interrupted, tmp_path):
