@@ -33,7 +33,10 @@ WIDE = replace(LLAMA, heads=3, kv_heads=1, head_width=128, ties_head=True)
 @pytest.fixture
 def on_the_cpu(monkeypatch):
     def tensor_of(buffer, memory):
-        raw = (ctypes.c_char * buffer.nbytes).from_address(memory.address_of(buffer))
+        # The emulator keeps no copy of a constant, so its address holds nothing for the host.
+        is_constant = buffer.is_read_only and buffer.initial is not None
+        address = buffer.initial.ctypes.data if is_constant else memory.address_of(buffer)
+        raw = (ctypes.c_char * buffer.nbytes).from_address(address)
         return torch.frombuffer(raw, dtype=getattr(torch, buffer.dtype.name))
 
     monkeypatch.setattr("bench.families.pytorch.tensor_of", tensor_of)
