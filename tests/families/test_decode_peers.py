@@ -20,6 +20,7 @@ from decode_helpers import (
 from helpers import run
 
 from bench.contract.problem import CHANGED_FIXTURE, TIMED_FIXTURE
+from bench.devices.emulator.memory import constant_values
 from bench.errors import UnsupportedError
 from bench.families.decode.peers import step_on_buffers
 from bench.families.decode.reference import forward
@@ -33,9 +34,8 @@ WIDE = replace(LLAMA, heads=3, kv_heads=1, head_width=128, ties_head=True)
 @pytest.fixture
 def on_the_cpu(monkeypatch):
     def tensor_of(buffer, memory):
-        # The emulator keeps no copy of a constant, so its address holds nothing for the host.
-        is_constant = buffer.is_read_only and buffer.initial is not None
-        address = buffer.initial.ctypes.data if is_constant else memory.address_of(buffer)
+        constant = constant_values(buffer)
+        address = memory.address_of(buffer) if constant is None else constant.ctypes.data
         raw = (ctypes.c_char * buffer.nbytes).from_address(address)
         return torch.frombuffer(raw, dtype=getattr(torch, buffer.dtype.name))
 

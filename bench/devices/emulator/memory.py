@@ -43,7 +43,7 @@ class HostMemory(Memory):
 
     def add_array(self, buffer: Buffer) -> int:
         """Return an address that holds zeros, or a constant's values, while this memory lasts."""
-        constant = _constant_values(buffer)
+        constant = constant_values(buffer)
         address: int = _libc.mmap(
             _FIRST_ADDRESS + next(_places) % _PLACES * _STRIDE,
             buffer.nbytes + 1,
@@ -60,7 +60,7 @@ class HostMemory(Memory):
         return address
 
     def reset(self, buffer: Buffer) -> None:
-        if _constant_values(buffer) is None:
+        if constant_values(buffer) is None:
             super().reset(buffer)
 
     def mark_unwritten(self, buffer: Buffer) -> None:
@@ -93,7 +93,7 @@ class HostMemory(Memory):
         runtime().mark_bytes(self.machine, destination, nbytes, False)
 
 
-def _constant_values(buffer: Buffer) -> Array | None:
+def constant_values(buffer: Buffer) -> Array | None:
     """Kernels read these where they are, so that a model's weights are not held twice.
 
     Their address is only reserved, and the host must not use it.
